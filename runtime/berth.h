@@ -1,0 +1,436 @@
+/* Berth: a dataflow graph runtime for nested maps, loops and reductions.
+ *
+ * A program builds a graph, opens a session on it, feeds the inputs, runs, and fetches the outputs.
+ *
+ * Errors. A function that returns `berth_error *` gives NULL on success; otherwise the caller owns the error. The
+ * functions that build a graph need no checks: the first error sticks to the graph, later calls do nothing, and
+ * berth_session_open reports it.
+ *
+ * Ownership. Strings and arrays passed in are copied. A result is "owned" when the caller must free or release it,
+ * and "borrowed" when it lasts as long as the object it came from. Every free, close and release accepts NULL. */
+#ifndef BERTH_H
+#define BERTH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#include <initializer_list>
+#define BERTH_ARRAY(type, ...) (std::initializer_list<type>{__VA_ARGS__}.begin())
+#define BERTH_COUNT(type, ...) ((int)std::initializer_list<type>{__VA_ARGS__}.size())
+extern "C" {
+#else
+#define BERTH_ARRAY(type, ...) ((const type[]){__VA_ARGS__})
+#define BERTH_COUNT(type, ...) ((int)(sizeof((const type[]){__VA_ARGS__}) / sizeof(type)))
+#endif
+
+/* Each of these stands for two arguments: a count and an array. */
+#define BERTH_LIST(type, ...) BERTH_COUNT(type, __VA_ARGS__), BERTH_ARRAY(type, __VA_ARGS__)
+#define BERTH_SHAPE(...) BERTH_LIST(int64_t, __VA_ARGS__)
+#define BERTH_VALUES(...) BERTH_LIST(berth_value, __VA_ARGS__)
+#define BERTH_SCALAR 0, NULL
+
+#pragma GCC visibility push(default)
+
+/* The library's version, such as "0.1.0". Borrowed. */
+const char *berth_version(void);
+
+/* Frees a string that the library returned as owned. */
+void berth_free(void *text);
+
+/* ---- Errors ---- */
+
+typedef struct berth_error berth_error;
+
+typedef enum {
+  BERTH_ERROR_USAGE = 1, /* a wrong argument, name or option */
+  BERTH_ERROR_GRAPH,     /* syntax, dtypes, shapes, races */
+  BERTH_ERROR_DATA,      /* a file that cannot be read or written, or a tensor that does not fit its input */
+  BERTH_ERROR_PLACEMENT, /* no device can run a node */
+  BERTH_ERROR_RUN,       /* an index out of range, a division by zero, a failed assert */
+  BERTH_ERROR_SYSTEM,    /* the compiler, a driver or a thread failed */
+  BERTH_ERROR_MEMORY
+} berth_error_kind;
+
+berth_error_kind berth_error_code(const berth_error *error);
+/* What is wrong, without the place. Borrowed. */
+const char *berth_error_message(const berth_error *error);
+/* The place, the message and the source line with a caret, ready to print. Borrowed. */
+const char *berth_error_text(const berth_error *error);
+/* The source of the node at fault: a .berth file, or the C file that built it. "" and 0 where there is none. */
+const char *berth_error_file(const berth_error *error);
+int berth_error_line(const berth_error *error);
+int berth_error_column(const berth_error *error);
+void berth_error_free(berth_error *error);
+
+/* ---- Tensors: dense, row-major and reference-counted ---- */
+
+typedef struct berth_tensor berth_tensor;
+
+/* A BERTH_BOOL element is one byte that holds 0 or 1. */
+typedef enum { BERTH_F32, BERTH_F64, BERTH_I32, BERTH_I64, BERTH_BOOL } berth_dtype;
+
+/* "f32", "f64", "i32", "i64" or "bool"; NULL for any other number. Borrowed. */
+const char *berth_dtype_name(berth_dtype dtype);
+
+/* Makes an owned tensor from a copy of `data`, whose size in bytes must fit the shape. NULL data gives zeros. */
+berth_error *berth_tensor_new(berth_dtype dtype, int rank, const int64_t *dims, const void *data, size_t bytes,
+                              berth_tensor **tensor);
+/* Makes an owned tensor from a literal such as "3" or "[[1, 2], [3, 4]]". */
+berth_error *berth_tensor_parse(const char *text, berth_dtype dtype, berth_tensor **tensor);
+/* Makes an owned copy with another dtype. Floats may round; any other change of value is an error. */
+berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, berth_tensor **tensor);
+/* Reads a .npy file into an owned tensor. */
+berth_error *berth_tensor_load(const char *path, berth_tensor **tensor);
+/* Writes a .npy file. The file appears whole or not at all. */
+berth_error *berth_tensor_save(const berth_tensor *tensor, const char *path);
+/* The elements as owned text, shortened in the middle when there are more than 1,000. NULL if memory runs out. */
+char *berth_tensor_format(const berth_tensor *tensor);
+
+berth_dtype berth_tensor_dtype(const berth_tensor *tensor);
+int berth_tensor_rank(const berth_tensor *tensor);
+const int64_t *berth_tensor_dims(const berth_tensor *tensor); /* borrowed */
+int64_t berth_tensor_count(const berth_tensor *tensor);
+size_t berth_tensor_bytes(const berth_tensor *tensor);
+/* The elements. Borrowed. After changing those of a tensor that was fed, feed it again. */
+void *berth_tensor_data(const berth_tensor *tensor);
+
+/* Adds a reference, which the caller owns, and returns the tensor. */
+berth_tensor *berth_tensor_retain(berth_tensor *tensor);
+void berth_tensor_release(berth_tensor *tensor);
+
+/* ---- Graphs ---- */
+
+typedef struct berth_graph berth_graph;
+
+/* A handle to a value of one graph. It needs no freeing, and its fields are private. All zeros means "no value". */
+typedef struct {
+  uint32_t graph, id;
+} berth_value;
+
+/* An owned, empty graph. NULL if memory runs out, which every other function takes as that error. */
+berth_graph *berth_graph_new(void);
+/* Sessions keep their graph alive, so this may come before they close. */
+void berth_graph_free(berth_graph *g);
+/* The graph's first error, or NULL. Borrowed. */
+const berth_error *berth_graph_error(const berth_graph *g);
+/* The index-th warning, or NULL past the last. Borrowed. */
+const char *berth_graph_warning(const berth_graph *g, int index);
+
+/* Adds a program in the text language to the graph. `name` is the file name that messages show. */
+void berth_graph_parse(berth_graph *g, const char *name, const char *text);
+void berth_graph_load(berth_graph *g, const char *path);
+
+/* Sets the source place of the nodes built next, and returns `g`. The macros at the end of this file call it. */
+berth_graph *berth_at(berth_graph *g, const char *file, int line, int column);
+
+/* The top-level value, input or variable with this name; no value if there is none. */
+berth_value berth_find(const berth_graph *g, const char *name);
+berth_value berth_none(void);
+int berth_is_none(berth_value value);
+/* What the builder knows of a value. A size that depends on the inputs is BERTH_ANY. The rank of no value is -1. */
+berth_dtype berth_value_dtype(const berth_graph *g, berth_value value);
+int berth_value_rank(const berth_graph *g, berth_value value);
+int64_t berth_value_dim(const berth_graph *g, berth_value value, int axis);
+
+/* -- Inputs, constants, names and outputs -- */
+
+#define BERTH_ANY (-1)
+
+/* An input. A dimension that is BERTH_ANY comes from the data. */
+berth_value berth_input(berth_graph *g, const char *name, berth_dtype dtype, int rank, const int64_t *dims);
+/* An input that takes the value `fallback` when it is not fed. */
+berth_value berth_input_or(berth_graph *g, const char *name, berth_dtype dtype, int rank, const int64_t *dims,
+                           berth_value fallback);
+/* Names an axis of an input and returns its size. Axes with one name must have one size. */
+berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const char *name);
+
+/* Literals. They have no dtype until they meet one. */
+berth_value berth_int(berth_graph *g, int64_t number);
+berth_value berth_float(berth_graph *g, double number);
+berth_value berth_ints(berth_graph *g, int count, const int64_t *numbers);
+berth_value berth_bool(berth_graph *g, int truth);
+/* A constant with a copy of the tensor's elements. */
+berth_value berth_constant(berth_graph *g, const berth_tensor *tensor);
+
+/* Names a value for logs and errors, and returns it. A name given at the top level can be fetched. */
+berth_value berth_name(berth_graph *g, const char *name, berth_value value);
+/* Declares an output. That of a variable is its value at the end of the run. */
+void berth_output(berth_graph *g, const char *name, berth_value value);
+
+/* -- Ops -- */
+
+/* Applies the op with this name, as the text language spells it: "add", "matmul", "fill", "softmax" and so on. */
+berth_value berth_op(berth_graph *g, const char *op, int count, const berth_value *args);
+/* The same for the ops that take axes: the reductions, "concat", "transpose" and "len". */
+berth_value berth_op_along(berth_graph *g, const char *op, int count, const berth_value *args, int axis_count,
+                           const int64_t *axes);
+berth_value berth_cast(berth_graph *g, berth_value x, berth_dtype dtype);
+
+/* One subscript. Make it with berth_pick or berth_slice. */
+typedef struct {
+  berth_value index, start, stop, step;
+} berth_subscript;
+
+#define BERTH_SUBSCRIPTS(...) BERTH_LIST(berth_subscript, __VA_ARGS__)
+
+/* An integer, or on one axis at most an integer tensor. */
+berth_subscript berth_pick(berth_value index);
+/* start:stop:step, where berth_none() leaves a part out. */
+berth_subscript berth_slice(berth_value start, berth_value stop, berth_value step);
+
+berth_value berth_index(berth_graph *g, berth_value x, int count, const berth_subscript *at);
+/* All of `x`, with the part at the subscripts replaced by `value`, or with `value` added to it. */
+berth_value berth_set(berth_graph *g, berth_value x, int count, const berth_subscript *at, berth_value value);
+berth_value berth_add_to(berth_graph *g, berth_value x, int count, const berth_subscript *at, berth_value value);
+
+/* -- Variables and effects -- */
+
+/* State that lasts from run to run. Using the handle as an operand reads the variable at that point. */
+berth_value berth_variable(berth_graph *g, const char *name, berth_value first);
+berth_value berth_read(berth_graph *g, berth_value variable);
+/* variable[at] := value, and variable[at] += value. With no subscripts they update all of it. */
+void berth_assign(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value);
+void berth_assign_add(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value);
+/* Prints one line. Item i is texts[i] where `texts` and that entry are not NULL, and values[i] otherwise. */
+void berth_print(berth_graph *g, int count, const berth_value *values, const char *const *texts);
+void berth_assert(berth_graph *g, berth_value condition, const char *message);
+
+/* -- Control flow. The nodes built between a begin and its end are the body. -- */
+
+/* A map over one tensor with one result. Begin returns the element, end the stacked result. */
+berth_value berth_map_begin(berth_graph *g, berth_value tensor);
+berth_value berth_map_end(berth_graph *g, berth_value value);
+/* A map over several tensors of one length, with any number of results. */
+void berth_map_begin_n(berth_graph *g, int count, const berth_value *tensors, berth_value *elements);
+void berth_map_end_n(berth_graph *g, int count, const berth_value *values, berth_value *results);
+
+/* Build the condition after begin, and the body after do. The carries serve in both. */
+void berth_while_begin(berth_graph *g, int count, const berth_value *firsts, berth_value *carries);
+void berth_while_do(berth_graph *g, berth_value condition);
+void berth_while_end(berth_graph *g, int count, const berth_value *nexts, berth_value *results);
+
+/* End takes the next carries and then further values. It gives the final carries and then those values stacked. */
+void berth_scan_begin(berth_graph *g, int carry_count, const berth_value *firsts, berth_value *carries,
+                      int tensor_count, const berth_value *tensors, berth_value *elements);
+void berth_scan_end(berth_graph *g, int count, const berth_value *values, berth_value *results);
+
+void berth_reduce_begin(berth_graph *g, berth_value first, berth_value tensor, berth_value *total,
+                        berth_value *element);
+berth_value berth_reduce_end(berth_graph *g, berth_value next);
+
+/* Else takes the values of the first arm and end those of the second. An `if` with no values may leave out else. */
+void berth_if_begin(berth_graph *g, berth_value condition);
+void berth_if_else(berth_graph *g, int count, const berth_value *values);
+void berth_if_end(berth_graph *g, int count, const berth_value *values, berth_value *results);
+
+/* -- Placement requests for the nodes built until the matching end -- */
+
+void berth_device_begin(berth_graph *g, const char *device);
+void berth_device_end(berth_graph *g);
+void berth_colocate_begin(berth_graph *g, berth_value with);
+void berth_colocate_end(berth_graph *g);
+
+/* ---- Options ---- */
+
+typedef struct berth_options berth_options;
+
+typedef enum {
+  BERTH_LOG_PRINT,    /* a line from the graph's `print` */
+  BERTH_LOG_WARNING,  /* pruned work, a missing compiler, a request that soft placement overrode */
+  BERTH_LOG_PLACEMENT /* a line of the placement log */
+} berth_log_kind;
+
+/* Receives one line with no line end. Calls for one session never overlap, but may come from any thread. */
+typedef void (*berth_log_fn)(void *user, berth_log_kind kind, const char *line);
+
+/* Owned options with every default. NULL if memory runs out. */
+berth_options *berth_options_new(void);
+void berth_options_free(berth_options *options);
+/* Sets an option by name, such as ("threads", "4") or ("soft", "true"). The manual lists them. */
+berth_error *berth_options_set(berth_options *options, const char *name, const char *value);
+/* With no callback, prints go to stdout, the placement log goes to stderr, and warnings are dropped. */
+void berth_options_set_log(berth_options *options, berth_log_fn log, void *user);
+
+/* ---- Sessions. One thread at a time may use a session; sessions on one graph are independent. ---- */
+
+typedef struct berth_session berth_session;
+
+/* Opens an owned session. The graph can no longer be changed. `options` is copied, and may be NULL. */
+berth_error *berth_session_open(berth_graph *g, const berth_options *options, berth_session **session);
+void berth_session_close(berth_session *session);
+
+/* Gives an input its value for every later run. The session shares the tensor. NULL restores the default. */
+berth_error *berth_feed(berth_session *session, const char *name, berth_tensor *tensor);
+/* Makes later runs compute these top-level names in place of the outputs. A count of 0 restores the outputs. */
+berth_error *berth_select(berth_session *session, int count, const char *const *names);
+
+berth_error *berth_run(berth_session *session);
+/* A run that discards its updates. */
+berth_error *berth_run_read_only(berth_session *session);
+
+/* A result of the last run. Borrowed until the next run, unless the caller retains it. */
+berth_error *berth_fetch(berth_session *session, const char *name, berth_tensor **tensor);
+/* The index-th result's name, and the full name of the device that computed it. NULL past the last. Borrowed. */
+const char *berth_result_name(const berth_session *session, int index);
+const char *berth_result_device(const berth_session *session, int index);
+
+/* An owned copy of a variable's value. */
+berth_error *berth_get_variable(berth_session *session, const char *name, berth_tensor **tensor);
+/* Sets a variable to a copy of the tensor. Before the first run, this replaces its first value. */
+berth_error *berth_set_variable(berth_session *session, const char *name, const berth_tensor *tensor);
+/* Whether the name is that of an input, or of a variable. */
+int berth_is_input(const berth_graph *g, const char *name);
+int berth_is_variable(const berth_graph *g, const char *name);
+
+typedef enum {
+  /* Of the last run: */
+  BERTH_STAT_LAUNCHES,
+  BERTH_STAT_INTERPRETED, /* nodes that the interpreter ran */
+  BERTH_STAT_COPIES,
+  BERTH_STAT_COPIED_BYTES,
+  BERTH_STAT_RUN_SECONDS, /* without planning, compiling, defaults and first values */
+  BERTH_STAT_POOL_WAKES,
+  BERTH_STAT_WORK_BYTES, /* memory for intermediate values */
+  /* Since the session opened: */
+  BERTH_STAT_COMPILES, /* misses of the disk cache */
+  BERTH_STAT_COMPILE_SECONDS
+} berth_stat;
+
+double berth_session_stat(const berth_session *session, berth_stat stat);
+
+/* ---- Explanations. None of these runs the graph, and a size that is not known is taken to be 1,000. ---- */
+
+typedef struct berth_report berth_report;
+
+/* Prunes and places. A graph that cannot be placed still gives an owned report, which is then not ok. */
+berth_error *berth_explain(berth_session *session, berth_report **report);
+int berth_report_ok(const berth_report *report);
+/* Where each node goes and why; the placement errors, or ""; and all of it as one JSON object. Borrowed;
+ * NULL if memory runs out. */
+const char *berth_report_text(berth_report *report);
+const char *berth_report_errors(berth_report *report);
+const char *berth_report_json(berth_report *report);
+void berth_report_free(berth_report *report);
+
+/* A stage as owned text: "graph", "pruned", "plan" or "code". */
+berth_error *berth_show(berth_session *session, const char *stage, char **text);
+/* The kernel table, and the devices, as owned text. `options` may be NULL. */
+berth_error *berth_list_ops(const berth_options *options, char **text);
+berth_error *berth_list_devices(const berth_options *options, char **text);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+/* ---- Macros that record the caller's line. Define BERTH_NO_MACROS to call berth_at yourself. ---- */
+
+#ifndef BERTH_NO_MACROS
+#define BERTH_HERE(g) berth_at(g, __FILE__, __LINE__, 0)
+
+#define berth_input(g, ...) berth_input(BERTH_HERE(g), __VA_ARGS__)
+#define berth_input_or(g, ...) berth_input_or(BERTH_HERE(g), __VA_ARGS__)
+#define berth_name_dim(g, ...) berth_name_dim(BERTH_HERE(g), __VA_ARGS__)
+#define berth_int(g, ...) berth_int(BERTH_HERE(g), __VA_ARGS__)
+#define berth_float(g, ...) berth_float(BERTH_HERE(g), __VA_ARGS__)
+#define berth_ints(g, ...) berth_ints(BERTH_HERE(g), __VA_ARGS__)
+#define berth_bool(g, ...) berth_bool(BERTH_HERE(g), __VA_ARGS__)
+#define berth_constant(g, ...) berth_constant(BERTH_HERE(g), __VA_ARGS__)
+#define berth_name(g, ...) berth_name(BERTH_HERE(g), __VA_ARGS__)
+#define berth_output(g, ...) berth_output(BERTH_HERE(g), __VA_ARGS__)
+#define berth_op(g, ...) berth_op(BERTH_HERE(g), __VA_ARGS__)
+#define berth_op_along(g, ...) berth_op_along(BERTH_HERE(g), __VA_ARGS__)
+#define berth_cast(g, ...) berth_cast(BERTH_HERE(g), __VA_ARGS__)
+#define berth_index(g, ...) berth_index(BERTH_HERE(g), __VA_ARGS__)
+#define berth_set(g, ...) berth_set(BERTH_HERE(g), __VA_ARGS__)
+#define berth_add_to(g, ...) berth_add_to(BERTH_HERE(g), __VA_ARGS__)
+#define berth_variable(g, ...) berth_variable(BERTH_HERE(g), __VA_ARGS__)
+#define berth_read(g, ...) berth_read(BERTH_HERE(g), __VA_ARGS__)
+#define berth_assign(g, ...) berth_assign(BERTH_HERE(g), __VA_ARGS__)
+#define berth_assign_add(g, ...) berth_assign_add(BERTH_HERE(g), __VA_ARGS__)
+#define berth_print(g, ...) berth_print(BERTH_HERE(g), __VA_ARGS__)
+#define berth_assert(g, ...) berth_assert(BERTH_HERE(g), __VA_ARGS__)
+#define berth_map_begin(g, ...) berth_map_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_map_end(g, ...) berth_map_end(BERTH_HERE(g), __VA_ARGS__)
+#define berth_map_begin_n(g, ...) berth_map_begin_n(BERTH_HERE(g), __VA_ARGS__)
+#define berth_map_end_n(g, ...) berth_map_end_n(BERTH_HERE(g), __VA_ARGS__)
+#define berth_while_begin(g, ...) berth_while_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_while_do(g, ...) berth_while_do(BERTH_HERE(g), __VA_ARGS__)
+#define berth_while_end(g, ...) berth_while_end(BERTH_HERE(g), __VA_ARGS__)
+#define berth_scan_begin(g, ...) berth_scan_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_scan_end(g, ...) berth_scan_end(BERTH_HERE(g), __VA_ARGS__)
+#define berth_reduce_begin(g, ...) berth_reduce_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_reduce_end(g, ...) berth_reduce_end(BERTH_HERE(g), __VA_ARGS__)
+#define berth_if_begin(g, ...) berth_if_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_if_else(g, ...) berth_if_else(BERTH_HERE(g), __VA_ARGS__)
+#define berth_if_end(g, ...) berth_if_end(BERTH_HERE(g), __VA_ARGS__)
+#define berth_device_begin(g, ...) berth_device_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_colocate_begin(g, ...) berth_colocate_begin(BERTH_HERE(g), __VA_ARGS__)
+#define berth_device_end(g) berth_device_end(BERTH_HERE(g))
+#define berth_colocate_end(g) berth_colocate_end(BERTH_HERE(g))
+
+/* A short form of berth_op for each built-in op. Shapes are values: berth_ints(g, BERTH_SHAPE(2, 3)). */
+#define berth_neg(g, x) berth_op(g, "neg", BERTH_VALUES(x))
+#define berth_not(g, x) berth_op(g, "not", BERTH_VALUES(x))
+#define berth_abs(g, x) berth_op(g, "abs", BERTH_VALUES(x))
+#define berth_sign(g, x) berth_op(g, "sign", BERTH_VALUES(x))
+#define berth_square(g, x) berth_op(g, "square", BERTH_VALUES(x))
+#define berth_sqrt(g, x) berth_op(g, "sqrt", BERTH_VALUES(x))
+#define berth_exp(g, x) berth_op(g, "exp", BERTH_VALUES(x))
+#define berth_log(g, x) berth_op(g, "log", BERTH_VALUES(x))
+#define berth_tanh(g, x) berth_op(g, "tanh", BERTH_VALUES(x))
+#define berth_sigmoid(g, x) berth_op(g, "sigmoid", BERTH_VALUES(x))
+#define berth_sin(g, x) berth_op(g, "sin", BERTH_VALUES(x))
+#define berth_cos(g, x) berth_op(g, "cos", BERTH_VALUES(x))
+#define berth_floor(g, x) berth_op(g, "floor", BERTH_VALUES(x))
+#define berth_relu(g, x) berth_op(g, "relu", BERTH_VALUES(x))
+#define berth_isnan(g, x) berth_op(g, "isnan", BERTH_VALUES(x))
+#define berth_sum(g, x) berth_op(g, "sum", BERTH_VALUES(x))
+#define berth_prod(g, x) berth_op(g, "prod", BERTH_VALUES(x))
+#define berth_mean(g, x) berth_op(g, "mean", BERTH_VALUES(x))
+#define berth_max(g, x) berth_op(g, "max", BERTH_VALUES(x))
+#define berth_min(g, x) berth_op(g, "min", BERTH_VALUES(x))
+#define berth_argmax(g, x) berth_op(g, "argmax", BERTH_VALUES(x))
+#define berth_argmin(g, x) berth_op(g, "argmin", BERTH_VALUES(x))
+#define berth_any(g, x) berth_op(g, "any", BERTH_VALUES(x))
+#define berth_all(g, x) berth_op(g, "all", BERTH_VALUES(x))
+#define berth_logsumexp(g, x) berth_op(g, "logsumexp", BERTH_VALUES(x))
+#define berth_softmax(g, x) berth_op(g, "softmax", BERTH_VALUES(x))
+#define berth_argsort(g, x) berth_op(g, "argsort", BERTH_VALUES(x))
+#define berth_transpose(g, x) berth_op(g, "transpose", BERTH_VALUES(x))
+#define berth_len(g, x) berth_op(g, "len", BERTH_VALUES(x))
+#define berth_add(g, a, b) berth_op(g, "add", BERTH_VALUES(a, b))
+#define berth_sub(g, a, b) berth_op(g, "sub", BERTH_VALUES(a, b))
+#define berth_mul(g, a, b) berth_op(g, "mul", BERTH_VALUES(a, b))
+#define berth_div(g, a, b) berth_op(g, "div", BERTH_VALUES(a, b))
+#define berth_floordiv(g, a, b) berth_op(g, "floordiv", BERTH_VALUES(a, b))
+#define berth_mod(g, a, b) berth_op(g, "mod", BERTH_VALUES(a, b))
+#define berth_pow(g, a, b) berth_op(g, "pow", BERTH_VALUES(a, b))
+#define berth_lt(g, a, b) berth_op(g, "lt", BERTH_VALUES(a, b))
+#define berth_le(g, a, b) berth_op(g, "le", BERTH_VALUES(a, b))
+#define berth_gt(g, a, b) berth_op(g, "gt", BERTH_VALUES(a, b))
+#define berth_ge(g, a, b) berth_op(g, "ge", BERTH_VALUES(a, b))
+#define berth_eq(g, a, b) berth_op(g, "eq", BERTH_VALUES(a, b))
+#define berth_ne(g, a, b) berth_op(g, "ne", BERTH_VALUES(a, b))
+#define berth_and(g, a, b) berth_op(g, "and", BERTH_VALUES(a, b))
+#define berth_or(g, a, b) berth_op(g, "or", BERTH_VALUES(a, b))
+#define berth_maximum(g, a, b) berth_op(g, "maximum", BERTH_VALUES(a, b))
+#define berth_minimum(g, a, b) berth_op(g, "minimum", BERTH_VALUES(a, b))
+#define berth_matmul(g, a, b) berth_op(g, "matmul", BERTH_VALUES(a, b))
+#define berth_where(g, condition, a, b) berth_op(g, "where", BERTH_VALUES(condition, a, b))
+#define berth_reshape(g, x, shape) berth_op(g, "reshape", BERTH_VALUES(x, shape))
+#define berth_broadcast(g, x, shape) berth_op(g, "broadcast", BERTH_VALUES(x, shape))
+#define berth_fill(g, shape, value) berth_op(g, "fill", BERTH_VALUES(shape, value))
+#define berth_range(g, count) berth_op(g, "range", BERTH_VALUES(count))
+#define berth_linspace(g, start, stop, count) berth_op(g, "linspace", BERTH_VALUES(start, stop, count))
+#define berth_uniform(g, shape, seed) berth_op(g, "uniform", BERTH_VALUES(shape, seed))
+#define berth_normal(g, shape, seed) berth_op(g, "normal", BERTH_VALUES(shape, seed))
+#define berth_concat(g, ...) berth_op(g, "concat", BERTH_VALUES(__VA_ARGS__))
+#define berth_stack(g, ...) berth_op(g, "stack", BERTH_VALUES(__VA_ARGS__))
+/* An op along one axis, such as berth_along(g, "sum", x, 0). */
+#define berth_along(g, op, x, axis) berth_op_along(g, op, BERTH_VALUES(x), BERTH_SHAPE(axis))
+#endif
+
+#endif

@@ -1,0 +1,107 @@
+#include "runtime/cache.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static void remove_path(void *path) { remove(path); }
+static char *temporary(Arena *arena, char *path) { return arena_adopt(arena, path, remove_path); }
+
+static const char *setting(const char *name) {
+  const char *value = getenv(name);
+  return value && *value ? value : NULL;
+}
+
+static char *cache_folder(Arena *arena) {
+  if (setting("BERTH_CACHE"))
+    return arena_format(arena, "%s%s", *setting("BERTH_CACHE") == '/' ? "" : "./", setting("BERTH_CACHE"));
+  if (setting("XDG_CACHE_HOME")) return arena_format(arena, "%s/berth", setting("XDG_CACHE_HOME"));
+  return setting("HOME") ? arena_format(arena, "%s/.cache/berth", setting("HOME")) : NULL;
+}
+
+/* The cache holds code that gets loaded, so nobody else may be able to write to it. */
+static bool make_private_folder(char *folder) {
+  for (char *slash = strchr(folder + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    mkdir(folder, 0700);
+    *slash = '/';
+  }
+  mkdir(folder, 0700);
+  struct stat status;
+  return !stat(folder, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+         !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+static const char *temporary_folder(Arena *arena) {
+  char *folder = arena_format(arena, "%s/berth-XXXXXX", setting("TMPDIR") ? setting("TMPDIR") : "/tmp");
+  if (!mkdtemp(folder))
+    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+         "neither the cache nor %s can be written: %s; set BERTH_CACHE to a folder of your own", folder,
+         strerror(errno));
+  return temporary(arena, folder);
+}
+
+static char *read_entry(Arena *arena, const char *path, size_t *size) {
+  struct stat status;
+  if (stat(path, &status)) return NULL;
+  *size = (size_t)status.st_size;
+  char *bytes = arena_alloc(arena, *size, 1);
+  FILE *file = fopen(path, "rbe");
+  bool whole = file && fread(bytes, 1, *size, file) == *size;
+  if (file) fclose(file);
+  return whole ? bytes : NULL;
+}
+
+static bool is_whole(Arena *arena, const char *path) {
+  size_t size = 0;
+  const char *bytes = read_entry(arena, path, &size);
+  if (!bytes || size < sizeof(uint64_t)) return false;
+  uint64_t checksum = XXH3_64bits(bytes, size - sizeof checksum);
+  return !memcmp(&checksum, bytes + size - sizeof checksum, sizeof checksum);
+}
+
+CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension) {
+  XXH128_hash_t hash = XXH3_128bits_withSeed(source, strlen(source), XXH3_64bits(key, strlen(key)));
+  const char *name = arena_format(arena, "%016" PRIx64 "%016" PRIx64 ".%s", hash.high64, hash.low64, extension);
+  char *folder = cache_folder(arena);
+  bool usable = folder && make_private_folder(folder);
+  CacheEntry entry = {.path = usable ? arena_format(arena, "%s/%s", folder, name) : NULL};
+  entry.found = usable && is_whole(arena, entry.path);
+  if (entry.found) return entry;
+  if (!usable || access(folder, W_OK))
+    entry.path = temporary(arena, arena_format(arena, "%s/%s", temporary_folder(arena), name));
+  entry.draft = temporary(arena, arena_format(arena, "%s.%ld.part", entry.path, (long)gettid()));
+  return entry;
+}
+
+static _Noreturn void cannot_write(Arena *arena, const char *path) {
+  fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+       "cannot write %s: %s; free some space, or set BERTH_CACHE to another folder", path, strerror(errno));
+}
+
+static void write_bytes(Arena *arena, const char *path, const char *mode, const void *bytes, size_t size) {
+  FILE *file = fopen(path, mode);
+  if (!file) cannot_write(arena, path);
+  bool whole = fwrite(bytes, 1, size, file) == size;
+  if (fclose(file) || !whole) cannot_write(arena, path);
+}
+
+const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text) {
+  const char *path = temporary(arena, arena_format(arena, "%s.%s", entry->draft, extension));
+  write_bytes(arena, path, "wbe", text, strlen(text));
+  return path;
+}
+
+void cache_commit(Arena *arena, const CacheEntry *entry) {
+  size_t size = 0;
+  const char *bytes = read_entry(arena, entry->draft, &size);
+  if (!bytes) cannot_write(arena, entry->draft);
+  uint64_t checksum = XXH3_64bits(bytes, size);
+  write_bytes(arena, entry->draft, "abe", &checksum, sizeof checksum);
+  if (chmod(entry->draft, 0600) || rename(entry->draft, entry->path)) cannot_write(arena, entry->path);
+}

@@ -1,0 +1,24 @@
+/* The disk cache of compiled kernels. An entry is named after the hash of everything that decides its bytes. It is
+ * written under another name and then renamed, so processes can share the folder, and it ends in a checksum, so one
+ * that is damaged is built again. */
+#pragma once
+
+#include "runtime/text.h"
+
+typedef struct {
+  int compiles;
+  double seconds;
+} CompileStats;
+
+typedef struct {
+  const char *path;
+  const char *draft; /* where to write an entry that was not found */
+  bool found;
+} CacheEntry;
+
+/* The draft and the scratch files go when the arena is freed. If the cache is not writable, or others can write to it,
+ * the entry goes too, from a temporary folder. */
+CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension);
+/* Writes a file beside the draft and returns its path. */
+const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text);
+void cache_commit(Arena *arena, const CacheEntry *entry);

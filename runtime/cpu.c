@@ -1,0 +1,161 @@
+#include "runtime/cpu.h"
+
+#include "runtime/pool.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#define NATIVE_FLAG "-march=native"
+#else
+#define NATIVE_FLAG "-mcpu=native"
+#endif
+
+/* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero. */
+static const char *const FLAGS[] = {"-std=gnu11",
+                                    "-O2",
+                                    NATIVE_FLAG,
+                                    "-fPIC",
+                                    "-shared",
+                                    "-pipe",
+                                    "-w",
+                                    "-fwrapv",
+                                    "-fno-math-errno",
+                                    "-fno-trapping-math",
+                                    "-ffp-contract=fast",
+                                    "-fno-strict-aliasing",
+                                    "-fno-stack-protector"};
+
+CpuTarget cpu_target(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return (CpuTarget){64, 32};
+  return (CpuTarget){__builtin_cpu_supports("avx2") ? 32 : 16, 16};
+#else
+  return (CpuTarget){16, 32};
+#endif
+}
+
+/* Describes the processor well enough that code built for it is never loaded on a lesser one. */
+static void add_processor_identity(Text *text) {
+  text_add(text, "%lx %lx", getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
+#ifdef __x86_64__
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  __get_cpuid(1, &a, &b, &c, &d);
+  text_add(text, " %x %x %x", a, c, d);
+  __get_cpuid_count(7, 0, &a, &b, &c, &d);
+  text_add(text, " %x %x %x %d", b, c, d, cpu_target().vector_bytes);
+#endif
+}
+
+const char *cpu_vector_function(Arena *arena, const char *function, int operands, int lanes, int vector_bytes) {
+  if (vector_bytes < 16 || vector_bytes > cpu_target().vector_bytes) return NULL;
+#ifdef __x86_64__
+  char isa = vector_bytes == 16 ? 'b' : vector_bytes == 32 ? 'd' : 'e';
+#else
+  char isa = 'n';
+#endif
+  const char *symbol = arena_format(arena, "_ZGV%cN%d%.*s_%s", isa, lanes, operands, "vv", function);
+  void *library = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_NODELETE);
+  bool found = library && dlsym(library, symbol);
+  if (library) dlclose(library);
+  return found ? symbol : NULL;
+}
+
+static bool is_program(const char *path) {
+  struct stat status;
+  return !access(path, X_OK) && !stat(path, &status) && S_ISREG(status.st_mode);
+}
+
+static const char *find_program(Arena *arena, const char *name) {
+  if (strchr(name, '/')) return is_program(name) ? name : NULL;
+  char *rest = NULL, *folders = arena_string(arena, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
+  for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest)) {
+    const char *path = arena_format(arena, "%s/%s", folder, name);
+    if (is_program(path)) return path;
+  }
+  return NULL;
+}
+
+Compiler compiler_find(Arena *arena) {
+  const char *setting = getenv("BERTH_CC");
+  Compiler compiler = {.name = arena_string(arena, setting && *setting ? setting : "cc")};
+  char *rest = NULL, *words = arena_string(arena, compiler.name);
+  const char *separators = is_program(words) ? "" : " ", *first = strtok_r(words, separators, &rest);
+  for (const char *word = first ? find_program(arena, first) : NULL; word; word = strtok_r(NULL, separators, &rest))
+    PUSH(arena, compiler.command, word);
+  return compiler;
+}
+
+/* Runs the command with its output in `log`, and returns its wait status, or -1 with errno set. */
+static int run_command(Strings command, const char *log) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child;
+  int problem = posix_spawn(&child, command.at[0], &files, NULL, (char *const *)command.at, environ), status = 0;
+  posix_spawn_file_actions_destroy(&files);
+  if (problem) return errno = problem, -1;
+  /* A host that ignores SIGCHLD leaves no status to collect; the output file then tells how it went. */
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status;
+}
+
+static void compile(Arena *arena, const Compiler *compiler, const char *source, const CacheEntry *entry) {
+  const char *input = cache_write_scratch(arena, entry, "c", source),
+             *log = cache_write_scratch(arena, entry, "log", "");
+  Strings command = {0};
+  FOR_EACH(const char, word, compiler->command) PUSH(arena, command, word);
+  for (int i = 0; i < LENGTH(FLAGS); i++) PUSH(arena, command, FLAGS[i]);
+  const char *rest[] = {input, "-o", entry->draft, "-lm", NULL};
+  for (int i = 0; i < LENGTH(rest); i++) PUSH(arena, command, rest[i]);
+  int status = run_command(command, log);
+  if (!status && !access(entry->draft, F_OK)) return;
+  const char *how = status < 0            ? arena_format(arena, "could not be started: %s", strerror(errno))
+                    : WIFSIGNALED(status) ? arena_format(arena, "was killed by signal %d", WTERMSIG(status))
+                    : status              ? arena_format(arena, "failed with status %d", WEXITSTATUS(status))
+                                          : "wrote no output";
+  const char *output = read_text_file(arena, log);
+  fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+       "the C compiler `%s` %s; set BERTH_CC to gcc or clang, or use the interpreter (--interpret)%s%.2000s",
+       compiler->name, how, *output ? "\n" : "", output);
+}
+
+static void unload(void *library) { dlclose(library); }
+
+void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
+  Arena *scratch = arena_child(arena);
+  Text key = {.arena = scratch};
+  struct stat program = {0};
+  stat(compiler->command.at[0], &program);
+  text_add(&key, "%lld %lld ", (long long)program.st_size, (long long)program.st_mtime);
+  FOR_EACH(const char, word, compiler->command) text_add(&key, "%s ", word);
+  for (int i = 0; i < LENGTH(FLAGS); i++) text_add(&key, "%s ", FLAGS[i]);
+  add_processor_identity(&key);
+  CacheEntry entry = cache_open(scratch, key.chars, source, "so");
+  if (!entry.found) {
+    double start = seconds_now();
+    compile(scratch, compiler, source, &entry);
+    cache_commit(scratch, &entry);
+    stats->compiles++;
+    stats->seconds += seconds_now() - start;
+  }
+  void *library = dlopen(entry.path, RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+         "cannot load the compiled kernels: %s; set BERTH_CACHE to a folder that allows programs", dlerror());
+  arena_adopt(arena, library, unload);
+  arena_free(scratch);
+  return library;
+}

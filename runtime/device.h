@@ -1,0 +1,38 @@
+/* The devices that a graph can be placed on: those of this machine, or pretended ones. */
+#pragma once
+
+#include "runtime/device_name.h"
+#include "runtime/tensor.h"
+
+typedef enum { DEVICE_CPU, DEVICE_GPU, DEVICE_KINDS } DeviceKind;
+
+/* The first device is always the host's CPU. A set of devices is one bit for each. */
+enum { HOST = 0, MAX_DEVICES = 64 };
+typedef uint64_t DeviceSet;
+
+typedef struct {
+  DeviceName name;
+  const char *full_name, *short_name;
+  DeviceKind kind;
+  const char *description;
+  unsigned dtypes; /* those that it can compute in */
+} Device;
+
+typedef struct {
+  VEC(Device) all;
+  bool pretended;
+} Devices;
+
+Devices devices_find(Arena *arena);
+/* Reads a list such as "cpu=1,gpu=2,/job:worker/task:1/gpu:0". */
+Devices devices_pretend(Arena *arena, const char *list);
+/* Their names and descriptions, in another arena. */
+Devices devices_copy(Arena *arena, const Devices *devices);
+DeviceSet devices_matching(const Devices *devices, const DeviceName *request);
+/* "CPU:0, GPU:0" */
+const char *devices_string(Arena *arena, const Devices *devices, DeviceSet set);
+static inline DeviceSet every_device(const Devices *devices) {
+  return ~(DeviceSet)0 >> (MAX_DEVICES - devices->all.count);
+}
+static inline DeviceSet only_device(int device) { return (DeviceSet)1 << device; }
+static inline const char *kind_name(DeviceKind kind) { return kind == DEVICE_CPU ? "CPU" : "GPU"; }

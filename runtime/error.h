@@ -1,0 +1,57 @@
+/* Errors. Inside the library a failure jumps to the Trap of the public function that is running, which returns it as a
+ * value. Memory belongs to arenas and to the public objects, so the frames in between have nothing to undo. */
+#pragma once
+
+#include "runtime/berth.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+
+#define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+/* A file that nodes come from. A C file has a name and no lines. */
+typedef struct {
+  const char *name;
+  const char **lines;
+  int line_count;
+} Source;
+
+/* Lines and columns count from 1, and columns count characters. 0 means unknown. */
+typedef struct {
+  const Source *source;
+  int line, column;
+} Location;
+
+#define NOWHERE ((Location){0})
+
+typedef struct {
+  jmp_buf jump;
+  berth_error *error;
+} Trap;
+
+/* Use as `if (CAUGHT(trap)) return trap_take(trap);` before the work that may fail. */
+#define CAUGHT(trap) setjmp((trap)->jump)
+
+_Noreturn void fail(Trap *trap, berth_error_kind kind, Location where, const char *format, ...) PRINTF(4, 5);
+_Noreturn void fail_with(Trap *trap, berth_error *error);
+/* Passes on an error from a public function; does nothing for NULL. */
+void fail_if(Trap *trap, berth_error *error);
+berth_error *trap_take(Trap *trap);
+
+/* These never return NULL: without memory they give error_out_of_memory(). */
+berth_error *error_new(berth_error_kind kind, Location where, const char *format, ...) PRINTF(3, 4);
+berth_error *error_vnew(berth_error_kind kind, Location where, const char *format, va_list args) PRINTF(3, 0);
+/* An error whose printed text is already laid out. */
+berth_error *error_with_text(berth_error_kind kind, Location where, const char *message, const char *text);
+berth_error *error_copy(const berth_error *error);
+berth_error *error_out_of_memory(void);
+/* The error for a NULL argument of a public function. */
+#define NULL_ARGUMENT() error_new(BERTH_ERROR_USAGE, NOWHERE, "%s was given NULL", __func__)
+
+/* The text of the line, or NULL. */
+const char *location_text(Location where);
+/* "file:3:5: label: message", then the source line and a caret. Owned; NULL without memory. */
+char *diagnostic_format(const char *label, Location where, const char *message);
+/* Replaces control characters other than line ends and tabs, so that users' text cannot drive a terminal. */
+void make_printable(char *text);

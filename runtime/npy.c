@@ -1,0 +1,170 @@
+/* NumPy's .npy files: a magic string, a version, a Python dict with `descr`, `fortran_order` and `shape`, then the
+ * elements. Versions 1 to 3 are read, in either byte order and either axis order. Version 1 is written. */
+#include "runtime/tensor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char MAGIC[] = "\x93NUMPY";
+static const char *const DESCRIPTORS[DTYPE_COUNT] = {"f4", "f8", "i4", "i8", "b1"};
+enum { MAGIC_BYTES = 6, LONGEST_HEADER = 1 << 20, HEADER_ALIGNMENT = 64 };
+#define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>')
+
+typedef struct {
+  Arena *arena;
+  const char *path;
+  FILE *file;
+  Tensor *tensor;
+} Npy;
+
+static _Noreturn void refuse(const Npy *npy, const char *reason) {
+  fail(npy->arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s: %s", npy->path, reason);
+}
+
+static void read_bytes(const Npy *npy, void *into, size_t bytes) {
+  if (fread(into, 1, bytes, npy->file) != bytes)
+    refuse(npy, ferror(npy->file) ? strerror(errno) : "the file is cut off");
+}
+
+static char *read_header(const Npy *npy) {
+  unsigned char start[MAGIC_BYTES + 2] = {0}, length[4] = {0};
+  if (fread(start, 1, MAGIC_BYTES, npy->file) < MAGIC_BYTES && ferror(npy->file)) refuse(npy, strerror(errno));
+  if (!memcmp(start, "PK", 2)) refuse(npy, "it is a .npz archive; save each array with numpy.save");
+  if (memcmp(start, MAGIC, MAGIC_BYTES) != 0) refuse(npy, "it is not a .npy file");
+  read_bytes(npy, start + MAGIC_BYTES, 2);
+  int version = start[MAGIC_BYTES];
+  if (version < 1 || version > 3) refuse(npy, arena_format(npy->arena, "its .npy version is %d, not 1 to 3", version));
+  read_bytes(npy, length, version == 1 ? 2 : 4);
+  size_t bytes = length[0] | (size_t)length[1] << 8 | (size_t)length[2] << 16 | (size_t)length[3] << 24;
+  if (bytes > LONGEST_HEADER) refuse(npy, "its header is damaged");
+  char *header = arena_alloc(npy->arena, bytes + 1, 1);
+  read_bytes(npy, header, bytes);
+  return header;
+}
+
+static const char *field(const Npy *npy, const char *header, const char *key) {
+  const char *at = strstr(header, key);
+  if (!at || !(at = strchr(at, ':'))) refuse(npy, arena_format(npy->arena, "its header has no `%s`", key));
+  return at + 1 + strspn(at + 1, " ");
+}
+
+static Dtype parse_descriptor(const Npy *npy, const char *text, bool *swapped) {
+  if (*text != '\'' && *text != '"') refuse(npy, "it holds a structured array; save each field by itself");
+  text++;
+  *swapped = (*text == '<' || *text == '>') && *text != NATIVE_ORDER;
+  text += strspn(text, "<>|=");
+  int length = (int)strcspn(text, "'\"");
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (length == 2 && !strncmp(text, DESCRIPTORS[i], 2)) return i;
+  if (*text == 'O') refuse(npy, "it holds an object array; save numbers with one dtype");
+  refuse(npy, arena_format(npy->arena,
+                           "its dtype is '%.*s'; convert it with astype to float32, float64, int32, int64 or bool",
+                           MIN(length, 20), text));
+}
+
+static void parse_shape(const Npy *npy, const char *text, Type *type) {
+  if (*text++ != '(') refuse(npy, "its shape is damaged");
+  while (*(text += strspn(text, " ,L")) != ')') {
+    char *end;
+    long long size = strtoll(text, &end, 10);
+    if (end == text || size < 0) refuse(npy, "its shape is damaged");
+    if (type->rank == MAX_RANK) refuse(npy, arena_format(npy->arena, "it has more than %d axes", MAX_RANK));
+    type->dims[type->rank++] = size;
+    text = end;
+  }
+  if (type_too_large(type)) refuse(npy, "its shape is too large");
+}
+
+static void swap_bytes(Tensor *tensor) {
+  size_t size = (size_t)dtype_size(tensor->type.dtype);
+  for (char *item = tensor->data, *end = item + type_bytes(&tensor->type); item < end; item += size)
+    for (size_t i = 0; i < size / 2; i++) {
+      char byte = item[i];
+      item[i] = item[size - 1 - i];
+      item[size - 1 - i] = byte;
+    }
+}
+
+static Tensor *from_fortran_order(Trap *trap, const Tensor *columns) {
+  const Type *type = &columns->type;
+  Tensor *rows = tensor_new(trap, type, NOWHERE);
+  size_t size = (size_t)dtype_size(type->dtype);
+  for (int64_t from = 0, count = type_count(type); from < count; from++) {
+    int64_t to = 0, rest = from;
+    for (int axis = 0; axis < type->rank; rest /= type->dims[axis++])
+      to = to * type->dims[axis] + rest % type->dims[axis];
+    memcpy((char *)rows->data + (size_t)to * size, (char *)columns->data + (size_t)from * size, size);
+  }
+  return rows;
+}
+
+static void load(Arena *arena, void *argument) {
+  Npy *npy = argument;
+  npy->arena = arena;
+  if (!(npy->file = fopen(npy->path, "rbe"))) refuse(npy, strerror(errno));
+  const char *header = read_header(npy);
+  bool swapped;
+  Type type = scalar_type(parse_descriptor(npy, field(npy, header, "descr"), &swapped));
+  parse_shape(npy, field(npy, header, "shape"), &type);
+  struct stat status;
+  if (!fstat(fileno(npy->file), &status) && S_ISREG(status.st_mode) &&
+      (size_t)(status.st_size - ftell(npy->file)) < type_bytes(&type))
+    refuse(npy, arena_format(arena, "the file is cut off: %s needs %zu bytes", type_string(arena, &type),
+                             type_bytes(&type)));
+  npy->tensor = tensor_new(arena->trap, &type, NOWHERE);
+  uint8_t *bytes = npy->tensor->data;
+  read_bytes(npy, bytes, type_bytes(&type));
+  if (type.dtype == BERTH_BOOL)
+    for (size_t i = 0, count = type_bytes(&type); i < count; i++) bytes[i] = bytes[i] != 0;
+  if (swapped) swap_bytes(npy->tensor);
+  if (*field(npy, header, "fortran_order") == 'T')
+    tensor_replace(&npy->tensor, from_fortran_order(arena->trap, npy->tensor));
+}
+
+berth_error *berth_tensor_load(const char *path, berth_tensor **tensor) {
+  if (!path || !tensor) return NULL_ARGUMENT();
+  Npy npy = {.path = path};
+  berth_error *error = with_arena(load, &npy);
+  if (npy.file) fclose(npy.file);
+  if (error) tensor_replace(&npy.tensor, NULL);
+  *tensor = npy.tensor;
+  return error;
+}
+
+static Text format_header(Arena *arena, const Type *type) {
+  Text text = {.arena = arena};
+  text_add(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+           type->dtype == BERTH_BOOL ? '|' : NATIVE_ORDER, DESCRIPTORS[type->dtype]);
+  for (int i = 0; i < type->rank; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", type->dims[i]);
+  text_add(&text, "%s), }", type->rank == 1 ? "," : "");
+  int64_t used = MAGIC_BYTES + 4 + (int64_t)text.length + 1;
+  text_add(&text, "%*s\n", (int)(round_up(used, HEADER_ALIGNMENT) - used), "");
+  return text;
+}
+
+static void save(Arena *arena, void *argument) {
+  const Npy *npy = argument;
+  const Tensor *tensor = npy->tensor;
+  Text header = format_header(arena, &tensor->type);
+  const char *draft = arena_format(arena, "%s.%ld.part", npy->path, (long)gettid());
+  FILE *file = fopen(draft, "wbe");
+  if (!file) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot write %s: %s", npy->path, strerror(errno));
+  fprintf(file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(header.length & 0xff), (int)(header.length >> 8), header.chars);
+  fwrite(tensor->data, 1, type_bytes(&tensor->type), file);
+  bool failed = ferror(file);
+  if (!(fclose(file) || failed || rename(draft, npy->path))) return;
+  int problem = errno;
+  unlink(draft);
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot write %s: %s", npy->path, strerror(problem));
+}
+
+berth_error *berth_tensor_save(const berth_tensor *tensor, const char *path) {
+  if (!tensor || !path) return NULL_ARGUMENT();
+  return with_arena(save, &(Npy){.path = path, .tensor = (Tensor *)tensor});
+}

@@ -1,0 +1,137 @@
+#include "runtime/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* A thread polls this long before it sleeps, because the launches of a loop follow each other faster than a wake-up. */
+#define POLL_SECONDS 100e-6
+
+typedef struct {
+  Pool *pool;
+  pthread_t thread;
+  int number;
+} Worker;
+
+struct Pool {
+  pthread_mutex_t lock;
+  pthread_cond_t offered, finished;
+  ItemFn run;
+  void *job;
+  int64_t items;
+  atomic_int_fast64_t next;
+  atomic_int offers; /* counts the jobs offered to the workers */
+  atomic_int busy;   /* workers inside the job */
+  bool open, closing;
+  int size, started;
+  Worker workers[];
+};
+
+double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int processor_count(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+}
+
+static void drain(Pool *pool, int worker) {
+  for (int64_t item; (item = atomic_fetch_add(&pool->next, 1)) < pool->items;) pool->run(pool->job, worker, item);
+}
+
+static void poll_until(atomic_int *counter, int value, bool equal) {
+  for (double end = seconds_now() + POLL_SECONDS; (atomic_load(counter) == value) != equal && seconds_now() < end;)
+    sched_yield();
+}
+
+static void *work(void *argument) {
+  const Worker *self = argument;
+  Pool *pool = self->pool;
+  for (int seen = 0;;) {
+    poll_until(&pool->offers, seen, false);
+    pthread_mutex_lock(&pool->lock);
+    while (atomic_load(&pool->offers) == seen) pthread_cond_wait(&pool->offered, &pool->lock);
+    seen = atomic_load(&pool->offers);
+    bool closing = pool->closing, joins = pool->open;
+    atomic_fetch_add(&pool->busy, joins);
+    pthread_mutex_unlock(&pool->lock);
+    if (closing) return NULL;
+    if (!joins) continue;
+    drain(pool, self->number);
+    pthread_mutex_lock(&pool->lock);
+    if (atomic_fetch_sub(&pool->busy, 1) == 1) pthread_cond_signal(&pool->finished);
+    pthread_mutex_unlock(&pool->lock);
+  }
+}
+
+/* Workers block the signals sent to the process, so those reach the host's own threads. A worker that cannot be
+ * started leaves its share to the others. */
+static void start_workers(Pool *pool) {
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  for (; pool->started < pool->size - 1; pool->started++) {
+    Worker *worker = &pool->workers[pool->started];
+    *worker = (Worker){.pool = pool, .number = pool->started + 1};
+    if (pthread_create(&worker->thread, NULL, work, worker)) break;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void offer(Pool *pool, bool *reason) {
+  pthread_mutex_lock(&pool->lock);
+  *reason = true;
+  atomic_fetch_add(&pool->offers, 1);
+  pthread_cond_broadcast(&pool->offered);
+  pthread_mutex_unlock(&pool->lock);
+}
+
+void pool_wake(Pool *pool) {
+  if (pool->open || pool->size == 1 || pool->items < 2 || atomic_load(&pool->next) >= pool->items) return;
+  if (pool->started < pool->size - 1) start_workers(pool);
+  offer(pool, &pool->open);
+}
+
+bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake) {
+  pool->run = run;
+  pool->job = job;
+  pool->items = items;
+  atomic_store_explicit(&pool->next, 0, memory_order_relaxed);
+  if (wake) pool_wake(pool);
+  drain(pool, 0);
+  if (!pool->open) return false;
+  poll_until(&pool->busy, 0, true);
+  pthread_mutex_lock(&pool->lock);
+  pool->open = false;
+  while (atomic_load(&pool->busy)) pthread_cond_wait(&pool->finished, &pool->lock);
+  pthread_mutex_unlock(&pool->lock);
+  return true;
+}
+
+Pool *pool_new(int threads) {
+  Pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(Worker));
+  if (!pool) return NULL;
+  pool->size = threads;
+  pthread_mutex_init(&pool->lock, NULL);
+  pthread_cond_init(&pool->offered, NULL);
+  pthread_cond_init(&pool->finished, NULL);
+  return pool;
+}
+
+int pool_size(const Pool *pool) { return pool->size; }
+
+void pool_free(Pool *pool) {
+  if (!pool) return;
+  offer(pool, &pool->closing);
+  for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+  pthread_cond_destroy(&pool->offered);
+  pthread_cond_destroy(&pool->finished);
+  pthread_mutex_destroy(&pool->lock);
+  free(pool);
+}

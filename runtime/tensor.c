@@ -1,0 +1,228 @@
+#include "runtime/tensor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+const char *berth_dtype_name(berth_dtype dtype) {
+  static const char *const NAMES[DTYPE_COUNT] = {"f32", "f64", "i32", "i64", "bool"};
+  return (unsigned)dtype < DTYPE_COUNT ? NAMES[dtype] : NULL;
+}
+
+bool dtype_find(const char *name, Dtype *dtype) {
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (!strcmp(name, berth_dtype_name(i))) {
+      *dtype = i;
+      return true;
+    }
+  return false;
+}
+
+const char *dtypes_string(Arena *arena, unsigned dtypes, const char *separator) {
+  Text text = {.arena = arena};
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (dtypes >> i & 1) text_add(&text, "%s%s", text.length ? separator : "", berth_dtype_name(i));
+  return dtypes ? text.chars : "none";
+}
+
+int64_t type_count(const Type *type) {
+  int64_t count = 1;
+  for (int i = 0; i < type->rank; i++) {
+    if (type->dims[i] == BERTH_ANY) return BERTH_ANY;
+    count *= type->dims[i];
+  }
+  return count;
+}
+
+size_t type_bytes(const Type *type) { return (size_t)type_count(type) * (size_t)dtype_size(type->dtype); }
+
+bool type_too_large(const Type *type) {
+  double count = 1;
+  for (int i = 0; i < type->rank; i++) count *= (double)MAX(type->dims[i], 1);
+  return count > (double)MAX_ELEMENTS;
+}
+
+bool type_equal(const Type *a, const Type *b) {
+  return a->dtype == b->dtype && a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims);
+}
+
+bool type_compatible(const Type *a, const Type *b) {
+  if (a->dtype != b->dtype || a->rank != b->rank) return false;
+  for (int i = 0; i < a->rank; i++)
+    if (a->dims[i] != b->dims[i] && a->dims[i] != BERTH_ANY && b->dims[i] != BERTH_ANY) return false;
+  return true;
+}
+
+Type type_row(const Type *type) {
+  Type row = {.dtype = type->dtype, .rank = type->rank - 1};
+  for (int i = 0; i < row.rank; i++) row.dims[i] = type->dims[i + 1];
+  return row;
+}
+
+const char *type_string(Arena *arena, const Type *type) {
+  Text text = {.arena = arena};
+  text_add(&text, "%s", berth_dtype_name(type->dtype));
+  for (int i = 0; i < type->rank; i++) {
+    text_add(&text, "%s", i ? ", " : "[");
+    if (type->dims[i] == BERTH_ANY)
+      text_add(&text, "?");
+    else
+      text_add(&text, "%" PRId64, type->dims[i]);
+  }
+  if (type->rank) text_add(&text, "]");
+  return text.chars;
+}
+
+berth_error *type_from(Dtype dtype, int rank, const int64_t *dims, bool allow_any, Location where, Type *type) {
+  if (!berth_dtype_name(dtype)) return error_new(BERTH_ERROR_USAGE, where, "%d is not a dtype", (int)dtype);
+  if (rank < 0 || rank > MAX_RANK)
+    return error_new(BERTH_ERROR_USAGE, where, "a tensor has 0 to %d axes, not %d", MAX_RANK, rank);
+  if (rank && !dims) return error_new(BERTH_ERROR_USAGE, where, "the rank is %d, but the sizes are NULL", rank);
+  *type = (Type){.dtype = dtype, .rank = rank};
+  for (int i = 0; i < rank; i++) {
+    if (dims[i] < 0 && !(allow_any && dims[i] == BERTH_ANY))
+      return error_new(BERTH_ERROR_USAGE, where, "axis %d has the negative size %" PRId64, i, dims[i]);
+    type->dims[i] = dims[i];
+  }
+  return type_too_large(type) ? error_new(BERTH_ERROR_USAGE, where, "a tensor holds at most 2^48 elements") : NULL;
+}
+
+Scalar scalar_load(const void *data, Dtype dtype, int64_t at) {
+  switch (dtype) {
+  case BERTH_F32: return (Scalar){.f = ((const float *)data)[at]};
+  case BERTH_F64: return (Scalar){.f = ((const double *)data)[at]};
+  case BERTH_I32: return (Scalar){.i = ((const int32_t *)data)[at]};
+  case BERTH_I64: return (Scalar){.i = ((const int64_t *)data)[at]};
+  default: return (Scalar){.i = ((const uint8_t *)data)[at] != 0};
+  }
+}
+
+void scalar_store(void *data, Dtype dtype, int64_t at, Scalar x) {
+  switch (dtype) {
+  case BERTH_F32: ((float *)data)[at] = (float)x.f; break;
+  case BERTH_F64: ((double *)data)[at] = x.f; break;
+  case BERTH_I32: ((int32_t *)data)[at] = (int32_t)x.i; break;
+  case BERTH_I64: ((int64_t *)data)[at] = x.i; break;
+  default: ((uint8_t *)data)[at] = x.i != 0;
+  }
+}
+
+Scalar scalar_narrow(Scalar x, Dtype dtype) {
+  if (dtype == BERTH_F32) x.f = (float)x.f;
+  if (dtype == BERTH_I32) x.i = (int32_t)x.i;
+  if (dtype == BERTH_BOOL) x.i = x.i != 0;
+  return x;
+}
+
+Scalar scalar_cast(Scalar x, Dtype from, Dtype to) {
+  if (is_float(from) == is_float(to)) return scalar_narrow(x, to);
+  if (is_float(to)) return (Scalar){.f = to == BERTH_F32 ? (float)x.i : (double)x.i};
+  if (to == BERTH_BOOL) return (Scalar){.i = x.f != 0};
+  int64_t highest = to == BERTH_I32 ? INT32_MAX : INT64_MAX;
+  double limit = to == BERTH_I32 ? 0x1p31 : 0x1p63;
+  return (Scalar){.i = isnan(x.f) ? 0 : x.f >= limit ? highest : x.f <= -limit ? -highest - 1 : (int64_t)x.f};
+}
+
+char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype) {
+  if (is_float(dtype)) return format_float(out, x.f, dtype == BERTH_F32);
+  if (dtype == BERTH_BOOL)
+    snprintf(out, NUMBER_CHARS, "%s", x.i ? "true" : "false");
+  else
+    snprintf(out, NUMBER_CHARS, "%" PRId64, x.i);
+  return out;
+}
+
+berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor) {
+  size_t header = (size_t)round_up(sizeof(Tensor), TENSOR_ALIGNMENT), bytes = header + type_bytes(type);
+  bool huge = bytes >= 2 * (size_t)HUGE_PAGE;
+  void *memory;
+  if (posix_memalign(&memory, huge ? HUGE_PAGE : TENSOR_ALIGNMENT, bytes))
+    return error_new(BERTH_ERROR_MEMORY, where, "out of memory: a tensor needs %zu bytes", type_bytes(type));
+  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+  *tensor = memory;
+  atomic_init(&(*tensor)->references, 1);
+  (*tensor)->type = *type;
+  (*tensor)->data = (char *)memory + header;
+  return NULL;
+}
+
+Tensor *tensor_new(Trap *trap, const Type *type, Location where) {
+  Tensor *tensor = NULL;
+  fail_if(trap, tensor_try_new(type, where, &tensor));
+  return tensor;
+}
+
+Tensor *tensor_copy(Trap *trap, const Tensor *tensor) {
+  Tensor *copy = tensor_new(trap, &tensor->type, NOWHERE);
+  memcpy(copy->data, tensor->data, type_bytes(&tensor->type));
+  return copy;
+}
+
+void tensor_replace(Tensor **slot, Tensor *tensor) {
+  berth_tensor_release(*slot);
+  *slot = tensor;
+}
+
+berth_error *berth_tensor_new(berth_dtype dtype, int rank, const int64_t *dims, const void *data, size_t bytes,
+                              berth_tensor **tensor) {
+  if (!tensor) return NULL_ARGUMENT();
+  *tensor = NULL;
+  Type type = {0};
+  berth_error *error = type_from(dtype, rank, dims, false, NOWHERE, &type);
+  if (error) return error;
+  if (data && bytes != type_bytes(&type))
+    return error_new(BERTH_ERROR_USAGE, NOWHERE, "%" PRId64 " elements of %s take %zu bytes, but the buffer has %zu",
+                     type_count(&type), berth_dtype_name(dtype), type_bytes(&type), bytes);
+  if ((error = tensor_try_new(&type, NOWHERE, tensor))) return error;
+  if (!data)
+    memset((*tensor)->data, 0, type_bytes(&type));
+  else if (dtype != BERTH_BOOL)
+    memcpy((*tensor)->data, data, bytes);
+  else
+    for (int64_t i = 0; i < (int64_t)bytes; i++) scalar_store((*tensor)->data, dtype, i, scalar_load(data, dtype, i));
+  return NULL;
+}
+
+static bool converts(Scalar x, Dtype from, Dtype to) {
+  Scalar y = scalar_cast(x, from, to);
+  if (is_float(from) && is_float(to)) return isinf(x.f) || !isinf(y.f);
+  long double before = is_float(from) ? x.f : (long double)x.i, after = is_float(to) ? y.f : (long double)y.i;
+  return before == after;
+}
+
+berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, berth_tensor **tensor) {
+  if (!from || !tensor) return NULL_ARGUMENT();
+  berth_error *error = berth_tensor_new(dtype, from->type.rank, from->type.dims, NULL, 0, tensor);
+  for (int64_t i = 0, count = type_count(&from->type); !error && i < count; i++) {
+    Scalar x = scalar_load(from->data, from->type.dtype, i);
+    scalar_store((*tensor)->data, dtype, i, scalar_cast(x, from->type.dtype, dtype));
+    if (converts(x, from->type.dtype, dtype)) continue;
+    char number[NUMBER_CHARS];
+    error = error_new(BERTH_ERROR_DATA, NOWHERE, "element %" PRId64 " is the %s %s, which %s cannot hold", i,
+                      berth_dtype_name(from->type.dtype), scalar_format(number, x, from->type.dtype),
+                      berth_dtype_name(dtype));
+    tensor_replace(tensor, NULL);
+  }
+  return error;
+}
+
+berth_dtype berth_tensor_dtype(const berth_tensor *tensor) { return tensor ? tensor->type.dtype : BERTH_F32; }
+int berth_tensor_rank(const berth_tensor *tensor) { return tensor ? tensor->type.rank : -1; }
+const int64_t *berth_tensor_dims(const berth_tensor *tensor) { return tensor ? tensor->type.dims : NULL; }
+int64_t berth_tensor_count(const berth_tensor *tensor) { return tensor ? type_count(&tensor->type) : 0; }
+size_t berth_tensor_bytes(const berth_tensor *tensor) { return tensor ? type_bytes(&tensor->type) : 0; }
+void *berth_tensor_data(const berth_tensor *tensor) { return tensor ? tensor->data : NULL; }
+
+berth_tensor *berth_tensor_retain(berth_tensor *tensor) {
+  if (tensor) atomic_fetch_add(&tensor->references, 1);
+  return tensor;
+}
+
+void berth_tensor_release(berth_tensor *tensor) {
+  if (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) free(tensor);
+}

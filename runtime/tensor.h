@@ -1,0 +1,90 @@
+/* Dtypes, types, single elements and tensors. */
+#pragma once
+
+#include "runtime/text.h"
+
+#include <stdatomic.h>
+
+enum { MAX_RANK = 8, DTYPE_COUNT = 5, TENSOR_ALIGNMENT = 64 };
+/* Products of sizes stay below this, so index arithmetic cannot overflow. */
+#define MAX_ELEMENTS ((int64_t)1 << 48)
+
+typedef berth_dtype Dtype;
+
+/* Sets of dtypes, with bit `1 << dtype` for each. */
+enum {
+  FLOATS = 1 << BERTH_F32 | 1 << BERTH_F64,
+  INTEGERS = 1 << BERTH_I32 | 1 << BERTH_I64,
+  BOOLS = 1 << BERTH_BOOL,
+  NUMBERS = FLOATS | INTEGERS,
+  ALL_DTYPES = NUMBERS | BOOLS
+};
+
+static inline bool is_float(Dtype dtype) { return dtype == BERTH_F32 || dtype == BERTH_F64; }
+static inline bool is_integer(Dtype dtype) { return dtype == BERTH_I32 || dtype == BERTH_I64; }
+static inline int dtype_size(Dtype dtype) {
+  return dtype == BERTH_BOOL ? 1 : dtype == BERTH_F32 || dtype == BERTH_I32 ? 4 : 8;
+}
+bool dtype_find(const char *name, Dtype *dtype);
+/* "f32, f64" */
+const char *dtypes_string(Arena *arena, unsigned dtypes, const char *separator);
+
+/* A dimension is BERTH_ANY until shapes are fixed. */
+typedef struct {
+  Dtype dtype;
+  int rank;
+  int64_t dims[MAX_RANK];
+} Type;
+
+static inline Type scalar_type(Dtype dtype) { return (Type){.dtype = dtype}; }
+static inline Type vector_type(Dtype dtype, int64_t length) { return (Type){dtype, 1, {length}}; }
+/* The number of elements, or BERTH_ANY. */
+int64_t type_count(const Type *type);
+size_t type_bytes(const Type *type);
+bool type_too_large(const Type *type);
+bool type_equal(const Type *a, const Type *b);
+/* Equal, as far as both are known. */
+bool type_compatible(const Type *a, const Type *b);
+/* The type of one element of the first axis. */
+Type type_row(const Type *type);
+/* "f32[2, ?]" */
+const char *type_string(Arena *arena, const Type *type);
+/* Checks a type that a caller gave. */
+berth_error *type_from(Dtype dtype, int rank, const int64_t *dims, bool allow_any, Location where, Type *type);
+
+/* One element: `f` for floats, and `i` for integers and bools. */
+typedef union {
+  double f;
+  int64_t i;
+} Scalar;
+
+Scalar scalar_load(const void *data, Dtype dtype, int64_t at);
+void scalar_store(void *data, Dtype dtype, int64_t at, Scalar x);
+/* Rounds or wraps to what the dtype can hold. */
+Scalar scalar_narrow(Scalar x, Dtype dtype);
+/* Floats become integers by truncating and saturating, and NaN becomes 0. */
+Scalar scalar_cast(Scalar x, Dtype from, Dtype to);
+char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype);
+
+struct berth_tensor {
+  atomic_int references;
+  Type type;
+  void *data;
+};
+typedef struct berth_tensor Tensor;
+
+/* A tensor whose elements are not set. */
+berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor);
+Tensor *tensor_new(Trap *trap, const Type *type, Location where);
+Tensor *tensor_copy(Trap *trap, const Tensor *tensor);
+static inline bool tensor_is_shared(const Tensor *tensor) { return atomic_load(&tensor->references) > 1; }
+/* Releases what the slot held, and gives it the caller's reference. */
+void tensor_replace(Tensor **slot, Tensor *tensor);
+
+typedef enum { LAYOUT_ROWS, LAYOUT_LINE, LAYOUT_WHOLE_LINE } Layout;
+
+/* Writes nested lists. Every layout but the last leaves out the middle of a large tensor. */
+void elements_format(Text *text, const Type *type, const void *data, Layout layout);
+
+/* Fills `order` with the stable ascending order of `count` keys, NaNs last. `spare` has the same size. */
+void stable_argsort(const void *keys, Dtype dtype, int64_t count, int64_t *order, int64_t *spare);
