@@ -1,0 +1,114 @@
+/* Ops that are built from simpler ones once shapes are known. */
+#include "ops/rewrite.h"
+#include "ops/shape.h"
+
+#include <math.h>
+
+/* Gives a reduction's result its axes back, with size 1, so that it broadcasts against the operand. */
+static Value *with_axes(Graph *g, Value *reduced, const Value *x, unsigned axes) {
+  if (!reduced->type.rank) return reduced;
+  Type type = x->type;
+  for (int axis = 0; axis < type.rank; axis++)
+    if (axes >> axis & 1) type.dims[axis] = 1;
+  return ADD(g, OP_RESHAPE, reduced, add_shape(g, &type));
+}
+
+static int64_t count_along(const Value *x, unsigned axes) {
+  int64_t count = 1;
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (axes >> axis & 1) count *= x->type.dims[axis];
+  return count;
+}
+
+static Value *softmax(Graph *g, Value *x) {
+  unsigned last = 1U << (x->type.rank - 1);
+  if (!count_along(x, last)) return ADD(g, OP_EXP, x);
+  Value *e = ADD(g, OP_EXP, ADD(g, OP_SUB, x, with_axes(g, add_reduction(g, OP_MAX, x, last), x, last)));
+  return ADD(g, OP_DIV, e, with_axes(g, add_reduction(g, OP_SUM, e, last), x, last));
+}
+
+/* The largest term is taken out first, unless it is infinite: inf - inf would turn the answer into NaN. */
+static Value *logsumexp(Graph *g, Value *x, unsigned axes) {
+  if (!count_along(x, axes)) return ADD(g, OP_LOG, add_reduction(g, OP_SUM, x, axes));
+  Value *top = add_reduction(g, OP_MAX, x, axes);
+  Value *finite = ADD(g, OP_LT, ADD(g, OP_ABS, top), add_number(g, x->type.dtype, INFINITY));
+  Value *shift = ADD(g, OP_WHERE, finite, top, add_number(g, x->type.dtype, 0));
+  Value *terms = ADD(g, OP_EXP, ADD(g, OP_SUB, x, with_axes(g, shift, x, axes)));
+  return ADD(g, OP_ADD, ADD(g, OP_LOG, add_reduction(g, OP_SUM, terms, axes)), shift);
+}
+
+Value *expand_composite(Graph *g, const Node *node, Value *x) {
+  if (node->op == OP_SOFTMAX) return softmax(g, x);
+  unsigned axes = reduced_axes(node);
+  if (node->op == OP_LOGSUMEXP) return logsumexp(g, x, axes);
+  Value *sum = add_reduction(g, OP_SUM, x, axes);
+  return ADD(g, OP_DIV, sum, add_number(g, x->type.dtype, (double)count_along(x, axes)));
+}
+
+static int uses_in(const Rewriter *r, const Region *body, const Value *value, Node **user) {
+  int uses = 0;
+  FOR_EACH(Node, node, body->nodes) {
+    if (!r->live->nodes[node->id]) continue;
+    int before = uses;
+    FOR_EACH(Value, arg, node->args) uses += arg == value;
+    FOR_EACH(Value, capture, node->captures) uses += 2 * (capture == value);
+    if (uses > before) *user = node;
+  }
+  return uses;
+}
+
+enum { LONGEST_SPINE = 16 };
+
+/* The nodes that lead from the total to the body's value, if each combines it with a term that does not use it.
+ * Subtracting a term counts as adding. */
+static int find_spine(const Rewriter *r, const Region *body, OpCode *reduction, Node *spine[LONGEST_SPINE]) {
+  int length = 0;
+  Node *user = NULL;
+  const Value *at = body->params.at[0];
+  for (; at != body->yields.at[0]; at = user->results.at[0]) {
+    OpCode kind;
+    if (length == LONGEST_SPINE || uses_in(r, body, at, &user) != 1 || !user) return 0;
+    if (!op_reduction_of(user->op == OP_SUB && user->args.at[0] == at ? OP_ADD : user->op, &kind)) return 0;
+    if (length && kind != *reduction) return 0;
+    *reduction = kind;
+    spine[length++] = user;
+  }
+  return uses_in(r, body, at, &user) ? 0 : length;
+}
+
+Value *expand_reduce(Rewriter *r, const Node *node) {
+  Graph *g = r->to;
+  const Region *body = node->bodies[0];
+  OpCode reduction = OP_SUM;
+  Node *spine[LONGEST_SPINE];
+  if (node->attributes.carries != 1 || node->args.count != 2 || !r->live->values[node->results.at[0]->id] ||
+      !r->live->values[body->params.at[1]->id])
+    return NULL;
+  int length = find_spine(r, body, &reduction, spine);
+  Value *total = rewritten(r, node->args.at[0]), *tensor = rewritten(r, node->args.at[1]);
+  if (!length || !tensor->type.dims[0]) return NULL;
+
+  Node *map = node_new(g, OP_MAP);
+  PUSH(g->arena, map->args, tensor);
+  infer_length(g, map);
+  Region *lanes = region_open(g, map, 0);
+  r->values[body->params.at[1]->id] = param_new(g, lanes, type_row(&tensor->type));
+  for (int i = 0; i < length; i++) r->live->nodes[spine[i]->id] = false;
+  rewrite_nodes(r, body);
+  for (int i = 0; i < length; i++) {
+    const Value *before = i ? spine[i - 1]->results.at[0] : body->params.at[0];
+    PUSH(g->arena, lanes->yields, rewritten(r, spine[i]->args.at[spine[i]->args.at[0] == before]));
+    r->live->nodes[spine[i]->id] = true;
+  }
+  region_close(g);
+  rewriter_stand_at(r, node);
+  map = graph_add(g, map);
+
+  Type first = total->type;
+  for (int i = 0; i < length; i++)
+    total = ADD(g, spine[i]->op, total, add_reduction(g, reduction, map->results.at[i], 1));
+  if (!type_equal(&first, &total->type))
+    graph_fail(g, "the total of this reduce starts as %s, but the body gives %s: a carry keeps its shape and dtype",
+               type_string(g->arena, &first), type_string(g->arena, &total->type));
+  return total;
+}

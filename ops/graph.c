@@ -1,0 +1,195 @@
+#include "ops/graph.h"
+
+#include "ops/shape.h"
+#include "ops/simplify.h"
+
+#include <stdlib.h>
+
+Graph *graph_new(Arena *arena) {
+  Graph *g = NEW(arena, Graph);
+  g->arena = arena;
+  g->current = g->top = NEW(arena, Region);
+  g->top->open = true;
+  return g;
+}
+
+void graph_fail(const Graph *g, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  berth_error *error = error_vnew(BERTH_ERROR_GRAPH, g->where, format, args);
+  va_end(args);
+  fail_with(g->arena->trap, error);
+}
+
+Node *node_new(Graph *g, OpCode op) {
+  if (g->node_count == MAX_NODES) graph_fail(g, "the graph has more than %d nodes; write a loop or a map", MAX_NODES);
+  Node *node = NEW(g->arena, Node);
+  *node = (Node){.id = g->node_count++, .op = op, .shown = op, .scope = g->scope, .where = g->where, .source = node};
+  if (g->origin) {
+    node->source = g->origin->source;
+    node->for_setup = g->origin->for_setup;
+  }
+  return node;
+}
+
+static Value *value_new(Graph *g, Values *list, Type type) {
+  Value *value = NEW(g->arena, Value);
+  *value = (Value){.id = g->values.count, .position = list->count, .variable = NO_VARIABLE, .type = type};
+  PUSH(g->arena, g->values, value);
+  PUSH(g->arena, *list, value);
+  return value;
+}
+
+Value *result_new(Graph *g, Node *node, Type type) {
+  if (type_too_large(&type)) graph_fail(g, "%s has more than 2^48 elements", type_string(g->arena, &type));
+  Value *value = value_new(g, &node->results, type);
+  value->node = node;
+  return value;
+}
+
+Value *param_new(Graph *g, Region *region, Type type) {
+  Value *value = value_new(g, &region->params, type);
+  value->owner = region;
+  return value;
+}
+
+Region *region_open(Graph *g, Node *node, int which) {
+  int depth = 0;
+  for (const Region *outer = g->current; outer->parent; outer = outer->parent) depth++;
+  if (depth == MAX_NESTING) graph_fail(g, "bodies nest more than %d deep", MAX_NESTING);
+  Region *region = NEW(g->arena, Region);
+  *region = (Region){.node = node, .parent = g->current, .open = true};
+  return g->current = node->bodies[which] = region;
+}
+
+void region_close(Graph *g) {
+  g->current->open = false;
+  g->current = g->current->parent;
+}
+
+bool region_contains(const Region *outer, const Region *inner) {
+  while (inner && inner != outer) inner = inner->parent;
+  return inner;
+}
+
+static void note_captures(Graph *g, Node *node, const Region *body, Values used) {
+  FOR_EACH(Value, value, used)
+    if (value_region(value) != body) PUSH(g->arena, node->captures, value);
+}
+
+static int by_id(const void *a, const void *b) { return (*(Value *const *)a)->id - (*(Value *const *)b)->id; }
+
+static void summarise_bodies(Graph *g, Node *node) {
+  for (int i = 0; i < body_count(node); i++) {
+    const Region *body = node->bodies[i];
+    FOR_EACH(Node, inner, body->nodes) {
+      node->traits |= inner->traits;
+      note_captures(g, node, body, inner->args);
+      note_captures(g, node, body, inner->captures);
+    }
+    note_captures(g, node, body, body->yields);
+  }
+  Values *captures = &node->captures;
+  if (!captures->count) return;
+  qsort(captures->at, (size_t)captures->count, sizeof(Value *), by_id);
+  int kept = 1;
+  EACH(i, *captures)
+    if (captures->at[i] != captures->at[kept - 1]) captures->at[kept++] = captures->at[i];
+  captures->count = kept;
+}
+
+static void summarise(Graph *g, Node *node) {
+  node->traits = own_traits(node);
+  summarise_bodies(g, node);
+  bool is_static = !op_is(node->op, IS_CONTROL), varies = node->op == OP_INPUT || node->op == OP_VAR;
+  FOR_EACH(Value, arg, node->args) {
+    is_static &= arg->is_static;
+    varies |= arg->varies;
+  }
+  FOR_EACH(Value, capture, node->captures) varies |= capture->varies;
+  FOR_EACH(Value, result, node->results) {
+    result->varies = varies;
+    result->is_static = node->op == OP_INPUT ? is_integer(result->type.dtype) && !result->type.rank
+                                             : node->op == OP_LEN || (is_static && node->op != OP_VAR);
+  }
+}
+
+Node *graph_add(Graph *g, Node *node) {
+  infer_results(g, node);
+  summarise(g, node);
+  node->region = node->op == OP_CONST ? g->top : g->current;
+  Node *simpler = simplify_node(g, node);
+  if (simpler) return simpler;
+  if (g->origin && g->origin->name && !node->name && node->op != OP_CONST)
+    node->name = unique_name(g->arena, &g->names, arena_format(g->arena, "%s/%s", g->origin->name, node_op_name(node)));
+  PUSH(g->arena, node->region->nodes, node);
+  return node;
+}
+
+static Value *finish(Graph *g, Node *node, int count, Value *const *args) {
+  for (int i = 0; i < count; i++) PUSH(g->arena, node->args, args[i]);
+  return graph_add(g, node)->results.at[0];
+}
+
+Value *add_op(Graph *g, OpCode op, int count, Value *const *args) { return finish(g, node_new(g, op), count, args); }
+
+Value *add_constant(Graph *g, const Type *type, const void *data) {
+  Node *node = node_new(g, OP_CONST);
+  node->data = data;
+  node->scope = NULL;
+  result_new(g, node, *type);
+  return finish(g, node, 0, NULL);
+}
+
+Value *add_number(Graph *g, Dtype dtype, double number) {
+  Scalar *data = NEW(g->arena, Scalar);
+  scalar_store(data, dtype, 0, scalar_cast((Scalar){.f = number}, BERTH_F64, dtype));
+  return add_constant(g, &(Type){.dtype = dtype}, data);
+}
+
+Value *add_shape(Graph *g, const Type *type) {
+  Type list = vector_type(BERTH_I64, type->rank);
+  return add_constant(g, &list, arena_copy(g->arena, type->dims, type_bytes(&list)));
+}
+
+Value *add_cast(Graph *g, Value *x, Dtype dtype) {
+  if (x->type.dtype == dtype) return x;
+  Node *node = node_new(g, OP_CAST);
+  node->attributes.dtype = dtype;
+  return finish(g, node, 1, &x);
+}
+
+Value *add_reduction(Graph *g, OpCode op, Value *x, unsigned axes) {
+  if (!axes && x->type.rank) return x;
+  Node *node = node_new(g, op);
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (axes >> axis & 1) node->attributes.axes[node->attributes.axis_count++] = (int8_t)axis;
+  return finish(g, node, 1, &x);
+}
+
+bool is_shape_operand(const Node *node, int position) {
+  if (!node->attributes.subscript_count) return position < 8 && OPS[node->op].shape_operands >> position & 1;
+  int at = node->op == OP_INDEX ? 1 : 2;
+  if (position < at) return false;
+  for (const uint8_t *form = node->attributes.subscripts;; form++) {
+    at += *form == PICK ? 1 : __builtin_popcount(*form) - 1;
+    if (position < at) return *form != PICK;
+  }
+}
+
+Dtype node_dtype(const Node *node) {
+  bool by_operand = op_is(node->op, GIVES_BOOL | IS_REDUCTION) || node->op == OP_ARGSORT || node->op == OP_CAST;
+  if (!by_operand && node->results.count) return node->results.at[0]->type.dtype;
+  return node->args.count ? node->args.at[0]->type.dtype : BERTH_BOOL;
+}
+
+const char *node_op_name(const Node *node) {
+  return !is_update(node) ? OPS[node->shown].name : node->op == OP_SET ? "assign" : "assign_add";
+}
+
+void region_walk(Region *region, void (*visit)(Node *, void *), void *context) {
+  FOR_EACH(Node, node, region->nodes) {
+    visit(node, context);
+    for (int i = 0; i < body_count(node); i++) region_walk(node->bodies[i], visit, context);
+  }
+}

@@ -1,0 +1,190 @@
+/* The graph: typed SSA with nested regions. A body may use any value of the regions around it.
+ *
+ * Variables are SSA too. A variable's *state* is a chain of values that starts at its `var` node and passes through
+ * each update, which is a `set` or `add_to` whose result is the next state. A loop or `if` that updates a variable
+ * carries its state. Programs see a state only through `read`, and nothing uses a state after its update.
+ *
+ * Control nodes have these layouts:
+ *
+ *   op                  operands             parameters           yields                results
+ *   map, scan, reduce   carries, tensors     carries, elements    carries, further      carries, further stacked
+ *   while: bodies[0]    carries              carries              carries, condition    carries
+ *          bodies[1]                         carries              carries
+ *   if                  condition            none                 values, in each arm   values
+ *
+ * A map means the same as a scan. Its only carries are states, and the builder has shown that its lanes cannot race. */
+#pragma once
+
+#include "ops/op.h"
+#include "runtime/device_name.h"
+
+typedef struct Region Region;
+
+enum { NO_VARIABLE = -1, MAX_NESTING = 200, MAX_NODES = 8000000 };
+/* The size or trip count that estimates use for one that is not known. */
+enum { ASSUMED_SIZE = 1000 };
+
+typedef struct Value {
+  int id, position; /* position among its node's results or its region's parameters */
+  int variable;     /* the variable whose state this is */
+  bool literal;     /* a constant with no dtype yet, held as i64 or f64 */
+  bool is_static;   /* known once the shapes are */
+  bool shapes;      /* some shape is computed from it */
+  bool varies;      /* it depends on an input or a variable */
+  bool summed;      /* a map's carry that lanes only add to; in its other carries each lane has its own elements */
+  Type type;
+  Node *node;       /* NULL for a parameter */
+  Region *owner;    /* NULL for a result */
+  const char *name; /* as the user bound it, or NULL */
+} Value;
+
+typedef VEC(Value *) Values;
+typedef VEC(Node *) Nodes;
+
+/* What the `on` and `colocate` blocks around a node ask for. */
+typedef struct Scope {
+  const struct Scope *parent;
+  Location where;
+  const Node *with; /* the source node that this block colocates with; NULL for an `on` block */
+  /* Merged from all the `on` blocks so far: */
+  DeviceName request;
+  const char *request_text; /* NULL when there is no request */
+  Location request_where;
+} Scope;
+
+/* How a subscript is written. A slice has an operand for each part that it gives. */
+enum { PICK = 0, SLICE = 1, HAS_START = 2, HAS_STOP = 4, HAS_STEP = 8 };
+
+/* Plain bytes with no padding, so that equal attributes compare equal. */
+typedef struct {
+  int64_t length; /* the trips of a map, scan or reduce */
+  int32_t carries;
+  int32_t slot; /* which input or variable */
+  Dtype dtype;  /* of a cast */
+  int16_t axis_count, subscript_count;
+  int8_t axes[MAX_RANK];
+  uint8_t subscripts[MAX_RANK];
+} Attributes;
+
+/* What a node or anything in its bodies may do. */
+enum { PRINTS = 1, ASSERTS = 2, CAN_FAIL = 4, CAN_HANG = 8, EFFECTS = PRINTS | ASSERTS };
+
+struct Node {
+  int id;
+  OpCode op;
+  OpCode shown; /* the op that the user wrote: a composite one for the last node of its expansion */
+  unsigned traits;
+  bool for_setup; /* a default or a variable's first value needs it */
+  Attributes attributes;
+  Values args, results;
+  Values captures; /* the values from outside that its bodies use */
+  Region *region, *bodies[2];
+  const void *data; /* a constant's elements */
+  /* Print has an entry per item, NULL for the next operand. Assert has its message. */
+  Strings texts;
+  const char *label; /* the name that the user bound, or NULL */
+  const char *name;  /* unique in the graph, once that is frozen */
+  const Scope *scope;
+  Location where;
+  const Node *source; /* the node of the user's graph that it comes from */
+};
+
+struct Region {
+  Node *node; /* NULL at the top level */
+  Region *parent;
+  Values params, yields;
+  Nodes nodes;
+  bool open;
+};
+
+typedef struct {
+  const char *name;
+  Node *node; /* its operand, if it has one, is the default; NULL if pruned */
+  Type declared;
+  const char *dim_names[MAX_RANK];
+} Input;
+
+typedef struct {
+  const char *name;
+  Node *node;   /* its operand, if it has one, is the first value; NULL if pruned */
+  Value *state; /* the newest; NULL if the run keeps no update of it */
+} Variable;
+
+typedef struct {
+  const char *name;
+  Value *value;
+} Output;
+typedef VEC(Output) Outputs;
+
+struct Graph {
+  Arena *arena;
+  Region *top;
+  Values values;
+  int node_count;
+  VEC(Input) inputs;
+  VEC(Variable) variables;
+  Outputs outputs;
+  Table names; /* of nodes, to keep them unique */
+
+  /* What new nodes get: */
+  Region *current;
+  const Scope *scope;
+  Location where;
+  const Node *origin; /* the node being rewritten, which they take their name and source from */
+
+  bool simplify; /* fold, merge and hoist nodes as they are added */
+  Table seen;    /* the nodes that a new one can be merged with */
+};
+
+Graph *graph_new(Arena *arena);
+/* Fails with an error of the graph at g->where. */
+_Noreturn void graph_fail(const Graph *g, const char *format, ...) PRINTF(2, 3);
+
+/* A node is made, given operands, attributes and bodies, and then added. */
+Node *node_new(Graph *g, OpCode op);
+Value *result_new(Graph *g, Node *node, Type type);
+/* Checks the node, gives it results and appends it. Returns it, or the simpler or earlier node that stands for it. */
+Node *graph_add(Graph *g, Node *node);
+
+/* Makes a body of the node the current region. */
+Region *region_open(Graph *g, Node *node, int which);
+Value *param_new(Graph *g, Region *region, Type type);
+void region_close(Graph *g);
+
+/* Short ways to add a node with one result. */
+Value *add_op(Graph *g, OpCode op, int count, Value *const *args);
+#define ADD(g, op, ...)                                                                                                \
+  add_op(g, op, (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)), (Value *[]){__VA_ARGS__})
+/* `data` must last as long as the graph. */
+Value *add_constant(Graph *g, const Type *type, const void *data);
+Value *add_number(Graph *g, Dtype dtype, double number);
+Value *add_shape(Graph *g, const Type *type);
+Value *add_cast(Graph *g, Value *x, Dtype dtype);
+Value *add_reduction(Graph *g, OpCode op, Value *x, unsigned axes);
+
+static inline Region *value_region(const Value *value) { return value->node ? value->node->region : value->owner; }
+static inline bool is_constant(const Value *value) { return value->node && value->node->op == OP_CONST; }
+static inline bool is_state(const Value *value) { return value->variable != NO_VARIABLE; }
+static inline bool is_loop(const Node *node) { return op_is(node->op, IS_CONTROL) && node->op != OP_IF; }
+static inline int body_count(const Node *node) { return !!node->bodies[0] + !!node->bodies[1]; }
+static inline bool is_update(const Node *node) {
+  return (node->op == OP_SET || node->op == OP_ADD_TO) && is_state(node->args.at[0]);
+}
+/* Whether the operand only gives a shape, so that no kernel reads it. */
+bool is_shape_operand(const Node *node, int position);
+/* The dtype that the node's kernel is chosen by. */
+Dtype node_dtype(const Node *node);
+/* The op as logs show it: an update of a variable is "assign" or "assign_add". */
+const char *node_op_name(const Node *node);
+bool region_contains(const Region *outer, const Region *inner);
+
+/* Calls `visit` for every node of the region and of the bodies in it, each node before its bodies. */
+void region_walk(Region *region, void (*visit)(Node *, void *), void *context);
+
+/* Gives every node its unique name. */
+void graph_name_nodes(Graph *g);
+/* `stem`, or stem_1, stem_2 and so on: the first that the table does not hold yet. */
+const char *unique_name(Arena *arena, Table *taken, const char *stem);
+
+/* Fails if the graph breaks a rule of this file. */
+void graph_verify(Graph *g);

@@ -1,0 +1,225 @@
+#include "ops/interpret.h"
+
+#include "ops/evaluate.h"
+
+#include <string.h>
+
+/* Every tensor that a run holds is in `slots`, so a run that fails has only those to release. */
+struct Interpreter {
+  Graph *g;
+  Trap trap;
+  Text line;
+  int64_t max_trips, lane;
+  const RunData *data;
+  Tensor **slots;        /* by value */
+  const Node **last_use; /* by value: the node of its own region after which it is dead, or NULL */
+  Tensor **constants;    /* by value */
+  const void **args;
+};
+
+static void note_uses(Interpreter *in, const Node *user, Values used) {
+  FOR_EACH(Value, value, used)
+    if (value_region(value) == user->region) in->last_use[value->id] = user;
+}
+
+static void plan_region(Interpreter *in, const Region *region, int *most_args) {
+  FOR_EACH(Node, node, region->nodes) {
+    *most_args = MAX(*most_args, node->args.count);
+    note_uses(in, node, node->args);
+    note_uses(in, node, node->captures);
+    for (int i = 0; i < body_count(node); i++) plan_region(in, node->bodies[i], most_args);
+  }
+  FOR_EACH(Value, value, region->yields)
+    if (value_region(value) == region) in->last_use[value->id] = NULL;
+}
+
+static void release_tensor(void *tensor) { berth_tensor_release(tensor); }
+
+Interpreter *interpreter_new(Arena *arena, Graph *g, int64_t max_trips) {
+  Interpreter *in = NEW(arena, Interpreter);
+  *in = (Interpreter){.g = g, .line = {.arena = arena_child(arena)}, .max_trips = max_trips};
+  in->line.arena->trap = &in->trap;
+  in->slots = NEW_ARRAY(arena, Tensor *, g->values.count);
+  in->constants = NEW_ARRAY(arena, Tensor *, g->values.count);
+  in->last_use = NEW_ARRAY(arena, const Node *, g->values.count);
+  int most_args = 0;
+  plan_region(in, g->top, &most_args);
+  in->args = NEW_ARRAY(arena, const void *, most_args);
+  EACH(i, g->outputs) in->last_use[g->outputs.at[i].value->id] = NULL;
+  EACH(i, g->variables)
+    if (g->variables.at[i].state) in->last_use[g->variables.at[i].state->id] = NULL;
+  FOR_EACH(Node, node, g->top->nodes) {
+    if (node->op != OP_CONST) continue;
+    const Value *value = node->results.at[0];
+    Tensor *copy = tensor_copy(arena->trap, &(Tensor){.type = value->type, .data = (void *)node->data});
+    in->constants[value->id] = arena_adopt(arena, copy, release_tensor);
+  }
+  return in;
+}
+
+static Tensor *get(const Interpreter *in, const Value *value) { return in->slots[value->id]; }
+static void put(Interpreter *in, const Value *value, Tensor *tensor) { tensor_replace(&in->slots[value->id], tensor); }
+
+static Tensor *allocate(Interpreter *in, const Value *value, const Node *node) {
+  put(in, value, tensor_new(&in->trap, &value->type, node->where));
+  return get(in, value);
+}
+
+/* Nothing uses a state after the next one is made from it, so it moves, and updates find it unshared. */
+static void pass(Interpreter *in, const Value *to, const Value *from) {
+  put(in, to, berth_tensor_retain(get(in, from)));
+  if (is_state(from) && to->variable == from->variable) put(in, from, NULL);
+}
+
+static void clear(Interpreter *in, Values values) {
+  FOR_EACH(Value, value, values) put(in, value, NULL);
+}
+
+static void release_dead(Interpreter *in, const Node *node, Values used) {
+  FOR_EACH(Value, value, used)
+    if (in->last_use[value->id] == node) put(in, value, NULL);
+}
+
+static void run_region(Interpreter *in, const Region *region);
+
+/* Passes the first `count` yields on, and lets go of what the body still holds. */
+static void leave(Interpreter *in, const Region *body, Values to, int count) {
+  for (int i = 0; i < count; i++) pass(in, to.at[i], body->yields.at[i]);
+  FOR_EACH(Value, value, body->yields)
+    if (value_region(value) == body) put(in, value, NULL);
+  clear(in, body->params);
+}
+
+/* Between trips a loop's carries wait in its results. */
+static void enter(Interpreter *in, const Node *node, const Region *body) {
+  for (int i = 0; i < node->attributes.carries; i++) {
+    pass(in, body->params.at[i], node->results.at[i]);
+    put(in, node->results.at[i], NULL);
+  }
+}
+
+static bool truth(const Interpreter *in, const Value *value) { return *(const uint8_t *)get(in, value)->data; }
+
+static void run_while(Interpreter *in, const Node *node) {
+  for (int64_t trip = 0;; trip++)
+    for (int part = 0; part < 2; part++) {
+      const Region *body = node->bodies[part];
+      if (part && in->max_trips && trip == in->max_trips)
+        fail_with(&in->trap, fault_error(node, (Fault){FAULT_TRIPS, trip, 0}, in->lane));
+      enter(in, node, body);
+      run_region(in, body);
+      bool done = !part && !truth(in, LAST(body->yields));
+      leave(in, body, node->results, node->attributes.carries);
+      if (done) return;
+    }
+}
+
+static void run_counted(Interpreter *in, const Node *node) {
+  const Region *body = node->bodies[0];
+  int carries = node->attributes.carries;
+  bool outermost_map = node->op == OP_MAP && in->lane == NO_LANE;
+  for (int i = carries; i < node->results.count; i++) allocate(in, node->results.at[i], node);
+  for (int64_t trip = 0; trip < node->attributes.length; trip++) {
+    if (outermost_map) in->lane = trip;
+    enter(in, node, body);
+    for (int i = carries; i < node->args.count; i++) {
+      size_t bytes = type_bytes(&body->params.at[i]->type);
+      memcpy(allocate(in, body->params.at[i], node)->data,
+             (char *)get(in, node->args.at[i])->data + (size_t)trip * bytes, bytes);
+    }
+    run_region(in, body);
+    for (int i = carries; i < node->results.count; i++) {
+      size_t bytes = type_bytes(&body->yields.at[i]->type);
+      memcpy((char *)get(in, node->results.at[i])->data + (size_t)trip * bytes, get(in, body->yields.at[i])->data,
+             bytes);
+    }
+    leave(in, body, node->results, carries);
+  }
+  if (outermost_map) in->lane = NO_LANE;
+}
+
+static void run_control(Interpreter *in, const Node *node) {
+  if (node->op == OP_IF) {
+    const Region *arm = node->bodies[!truth(in, node->args.at[0])];
+    run_region(in, arm);
+    leave(in, arm, node->results, node->results.count);
+    return;
+  }
+  for (int i = 0; i < node->attributes.carries; i++) pass(in, node->results.at[i], node->args.at[i]);
+  (node->op == OP_WHILE ? run_while : run_counted)(in, node);
+}
+
+/* Gives a set or add_to the tensor to change: its operand's own if nothing else can see that, and otherwise a copy. */
+static void start_update(Interpreter *in, const Node *node) {
+  const Value *x = node->args.at[0], *result = node->results.at[0];
+  bool dies = is_state(x) || in->last_use[x->id] == node;
+  for (int i = 1; i < node->args.count; i++) dies &= node->args.at[i] != x;
+  if (dies && !tensor_is_shared(get(in, x)))
+    pass(in, result, x);
+  else
+    put(in, result, tensor_copy(&in->trap, get(in, x)));
+}
+
+static void run_op(Interpreter *in, const Node *node) {
+  EACH(i, node->args) in->args[i] = get(in, node->args.at[i])->data;
+  Fault fault = {0};
+  if (node->op == OP_PRINT) {
+    format_print(&in->line, node, in->args);
+    in->data->log(in->data->log_user, BERTH_LOG_PRINT, in->line.chars);
+  } else if (node->op == OP_ASSERT) {
+    if (!truth(in, node->args.at[0])) fault.kind = FAULT_ASSERT;
+  } else {
+    if (node->op == OP_SET || node->op == OP_ADD_TO)
+      start_update(in, node);
+    else
+      allocate(in, node->results.at[0], node);
+    fault = evaluate(&in->trap, node, in->args, get(in, node->results.at[0])->data);
+  }
+  if (fault.kind) fail_with(&in->trap, fault_error(node, fault, in->lane));
+}
+
+static Tensor *existing_result(const Interpreter *in, const Node *node) {
+  switch (node->op) {
+  case OP_CONST: return in->constants[node->results.at[0]->id];
+  case OP_INPUT: return in->data->inputs[node->attributes.slot];
+  case OP_VAR: return node->args.count ? get(in, node->args.at[0]) : in->data->variables[node->attributes.slot];
+  case OP_READ: return get(in, node->args.at[0]);
+  default: return NULL;
+  }
+}
+
+static void run_region(Interpreter *in, const Region *region) {
+  FOR_EACH(Node, node, region->nodes) {
+    Tensor *existing = existing_result(in, node);
+    if (existing)
+      put(in, node->results.at[0], berth_tensor_retain(existing));
+    else if (op_is(node->op, IS_CONTROL))
+      run_control(in, node);
+    else
+      run_op(in, node);
+    release_dead(in, node, node->args);
+    release_dead(in, node, node->captures);
+  }
+}
+
+static void run_graph(Interpreter *in) {
+  const Graph *g = in->g;
+  run_region(in, g->top);
+  /* Callers may write to their results, which must therefore not be constants or inputs. */
+  EACH(i, g->outputs) {
+    Tensor *result = get(in, g->outputs.at[i].value);
+    tensor_replace(&in->data->outputs[i],
+                   tensor_is_shared(result) ? tensor_copy(&in->trap, result) : berth_tensor_retain(result));
+  }
+  EACH(i, g->variables)
+    if (g->variables.at[i].state)
+      tensor_replace(&in->data->variables[i], berth_tensor_retain(get(in, g->variables.at[i].state)));
+}
+
+berth_error *interpreter_run(Interpreter *in, const RunData *data) {
+  in->data = data;
+  in->lane = NO_LANE;
+  if (!CAUGHT(&in->trap)) run_graph(in);
+  clear(in, in->g->values);
+  return trap_take(&in->trap);
+}

@@ -1,0 +1,72 @@
+#include "ops/live.h"
+
+Liveness liveness_new(Arena *arena, const Graph *g) {
+  return (Liveness){arena, g, NEW_ARRAY(arena, bool, g->node_count), .values = NEW_ARRAY(arena, bool, g->values.count)};
+}
+
+static void mark(Liveness *live, Value *value) {
+  if (live->values[value->id]) return;
+  live->values[value->id] = true;
+  PUSH(live->arena, live->pending, value);
+}
+
+static bool needs_operands(const Liveness *live, const Node *node) {
+  const bool *follow = node->op == OP_INPUT ? live->follow_inputs : live->follow_variables;
+  return (node->op != OP_INPUT && node->op != OP_VAR) || (follow && follow[node->attributes.slot]);
+}
+
+static void mark_node(Liveness *live, const Node *node) {
+  for (; node && !live->nodes[node->id]; node = node->region->node) {
+    live->nodes[node->id] = true;
+    if (node->op == OP_WHILE) mark(live, LAST(node->bodies[0]->yields));
+    if (!is_loop(node) && needs_operands(live, node))
+      FOR_EACH(Value, arg, node->args) mark(live, arg);
+    if (is_loop(node) && live->keep_elements)
+      for (int i = node->attributes.carries; i < node->args.count; i++) mark(live, node->bodies[0]->params.at[i]);
+  }
+}
+
+/* A carry lives or dies as a whole: its first value, parameters, yields and result. */
+static void mark_carry(Liveness *live, const Node *loop, int carry) {
+  mark(live, loop->args.at[carry]);
+  mark(live, loop->results.at[carry]);
+  for (int i = 0; i < body_count(loop); i++) {
+    mark(live, loop->bodies[i]->params.at[carry]);
+    mark(live, loop->bodies[i]->yields.at[carry]);
+  }
+}
+
+static void settle(Liveness *live) {
+  while (live->pending.count) {
+    const Value *value = live->pending.at[--live->pending.count];
+    const Node *node = value->node ? value->node : value->owner->node;
+    mark_node(live, node);
+    if (value->position < node->attributes.carries)
+      mark_carry(live, node, value->position);
+    else if (!value->node)
+      mark(live, node->args.at[value->position]);
+    else
+      for (int i = 0; i < body_count(node); i++) mark(live, node->bodies[i]->yields.at[value->position]);
+  }
+}
+
+void need_value(Liveness *live, Value *value) {
+  mark(live, value);
+  settle(live);
+}
+
+static void mark_effect(Node *node, void *live) {
+  if (node->op == OP_PRINT || node->op == OP_ASSERT) mark_node(live, node);
+}
+
+void need_effects(Liveness *live) {
+  region_walk(live->g->top, mark_effect, live);
+  settle(live);
+}
+
+void need_updates(Liveness *live) {
+  EACH(i, live->g->variables) {
+    Value *state = live->g->variables.at[i].state;
+    if (state) need_value(live, state);
+  }
+}

@@ -1,0 +1,17 @@
+sources += files(
+  'evaluate.c',
+  'expand.c',
+  'graph.c',
+  'interpret.c',
+  'live.c',
+  'names.c',
+  'op.c',
+  'race.c',
+  'rewrite.c',
+  'shape.c',
+  'simplify.c',
+  'specialise.c',
+  'subscripts.c',
+  'verify.c',
+  'work.c',
+)

@@ -1,0 +1,74 @@
+/* The op table: one record for each op. */
+#pragma once
+
+#include "runtime/tensor.h"
+
+typedef struct Graph Graph;
+typedef struct Node Node;
+
+/* clang-format off */
+typedef enum {
+#define ELEMENTWISE(id, ...) OP_##id,
+#include "ops/elementwise.def"
+#undef ELEMENTWISE
+  OP_WHERE, OP_CAST,
+  OP_SUM, OP_PROD, OP_MAX, OP_MIN, OP_ARGMAX, OP_ARGMIN, OP_ANY, OP_ALL, OP_MEAN, OP_LOGSUMEXP,
+  OP_RESHAPE, OP_TRANSPOSE, OP_BROADCAST, OP_CONCAT, OP_STACK, OP_LEN, OP_INDEX,
+  OP_FILL, OP_RANGE, OP_LINSPACE, OP_UNIFORM, OP_NORMAL,
+  OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO,
+  OP_CONST, OP_INPUT, OP_VAR, OP_READ, OP_PRINT, OP_ASSERT,
+  OP_MAP, OP_SCAN, OP_REDUCE, OP_WHILE, OP_IF,
+  OP_COUNT
+} OpCode;
+/* clang-format on */
+
+enum {
+  IS_REDUCTION = 1 << 0,
+  IS_COMPOSITE = 1 << 1, /* replaced by simpler ops when shapes are fixed */
+  IS_VIEW = 1 << 2,      /* only rearranges its operand */
+  IS_CONTROL = 1 << 3,
+  NOT_CALLABLE = 1 << 4, /* built by its own function of the API, not by berth_op */
+  HOST_ONLY = 1 << 5,
+  GIVES_BOOL = 1 << 6,
+  TAKES_AXES = 1 << 7,
+  WRAPS = 1 << 8,              /* integer overflow is possible, and wraps */
+  LANEWISE = 1 << 9,           /* the source text is for scalars only */
+  LANEWISE_INTEGERS = 1 << 10, /* the same, for its integer text */
+};
+
+enum { ANY_COUNT = -1 };
+
+typedef struct {
+  const char *name;
+  int operands;
+  unsigned dtypes; /* those that it has kernels for */
+  unsigned flags;
+  const char *operand_names; /* separated by spaces */
+  unsigned shape_operands;   /* bit i: operand i must be known with the shapes */
+  const char *symbol;        /* its operator in the text language */
+  int cost;                  /* additions' worth of time per element; 0 counts as 1 */
+  OpCode combine;            /* a reduction's elementwise op */
+
+  /* Checks the operands and gives the result's type. */
+  Type (*infer)(Graph *g, Node *node);
+  double (*on_floats)(double a, double b);
+  int64_t (*on_integers)(int64_t a, int64_t b);
+  const char *floats, *integers; /* see elementwise.def */
+} Op;
+
+extern const Op OPS[OP_COUNT];
+
+static inline bool op_is(OpCode op, unsigned flags) { return OPS[op].flags & flags; }
+static inline bool op_is_elementwise(OpCode op) { return op <= OP_CAST; }
+static inline int op_cost(OpCode op) { return MAX(OPS[op].cost, 1); }
+bool op_find(const char *name, OpCode *op);
+/* The position of the operand with this name, or -1. */
+int op_operand_position(OpCode op, const char *name);
+const char *op_operand_name(Arena *arena, OpCode op, int position);
+
+/* An op of elementwise.def on operands of one dtype. An integer divisor must not be zero. */
+Scalar op_apply(OpCode op, Dtype dtype, Scalar a, Scalar b);
+/* The value that a reduction starts from. */
+Scalar op_identity(OpCode reduction, Dtype dtype);
+/* The reduction that folds with this elementwise op. */
+bool op_reduction_of(OpCode combine, OpCode *reduction);

@@ -1,0 +1,35 @@
+/* Copies the live part of a graph into a new one, through the same checks that built it. This one pass fixes shapes,
+ * prunes, expands composite ops, and lets each node be folded, merged or hoisted as it arrives. */
+#pragma once
+
+#include "ops/live.h"
+
+typedef struct Rewriter Rewriter;
+
+struct Rewriter {
+  const Graph *from;
+  Graph *to;
+  const Liveness *live;
+  Value **values; /* by id in `from`: what stands for it in `to` */
+  Node **nodes;   /* the same for nodes */
+  /* Gives the value that stands for an input or variable. NULL copies the node as it is. */
+  Value *(*source)(Rewriter *r, const Node *node);
+  void *context;
+};
+
+Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify);
+/* Copies the nodes, the given outputs and, if asked, the last states of the variables. */
+void rewrite_graph(Rewriter *r, Outputs outputs, bool keep_updates);
+
+/* A copy of an input or variable node with this type. It keeps its default or first value if `with_operand`. */
+Value *rewrite_source(Rewriter *r, const Node *node, Type type, bool with_operand);
+static inline Value *rewritten(const Rewriter *r, const Value *value) { return r->values[value->id]; }
+/* Makes new nodes take their name, place and scope from this node of `from`. */
+void rewriter_stand_at(Rewriter *r, const Node *node);
+/* Copies the live nodes of a region into the current one. */
+void rewrite_nodes(Rewriter *r, const Region *region);
+
+/* Builds a composite op from simpler ones. */
+Value *expand_composite(Graph *g, const Node *node, Value *x);
+/* Builds a reduce whose body is `total op f(x)` as a map and a reduction. Returns NULL for any other body. */
+Value *expand_reduce(Rewriter *r, const Node *node);

@@ -1,0 +1,105 @@
+#include "ops/simplify.h"
+
+#include "ops/evaluate.h"
+#include "ops/work.h"
+
+#include <string.h>
+
+/* Folding a larger value would only move it from a fused kernel into memory. */
+enum { MOST_FOLDED_ELEMENTS = 256, MOST_FOLDED_WORK = 100000, MOST_KEY_WORDS = 48 };
+
+void *fold_node(Graph *g, const Node *node, bool must) {
+  const Type *type = &node->results.at[0]->type;
+  const void **args = NEW_ARRAY(g->arena, const void *, node->args.count);
+  EACH(i, node->args) args[i] = node->args.at[i]->node->data;
+  void *data = node->op == OP_SET || node->op == OP_ADD_TO ? arena_copy(g->arena, args[0], type_bytes(type))
+                                                           : arena_alloc(g->arena, type_bytes(type), 1);
+  Fault fault = evaluate(g->arena->trap, node, args, data);
+  if (fault.kind && must) fail_with(g->arena->trap, fault_error(node, fault, NO_LANE));
+  return fault.kind ? NULL : data;
+}
+
+/* A node with a request is left for the placer to judge, unless it is mere arithmetic on sizes. */
+static bool worth_folding(const Node *node) {
+  const Type *type = &node->results.at[0]->type;
+  if (node->scope && (type->rank || !is_integer(type->dtype))) return false;
+  return type_count(type) <= MOST_FOLDED_ELEMENTS && node_work(node) <= MOST_FOLDED_WORK;
+}
+
+static void fold(Graph *g, Node *node) {
+  if (!OPS[node->op].infer || op_is(node->op, IS_COMPOSITE)) return;
+  const void *data = NULL;
+  if (node->op == OP_LEN) {
+    data = &node->args.at[0]->type.dims[node->attributes.axes[0]];
+    data = arena_copy(g->arena, data, sizeof(int64_t));
+  } else {
+    FOR_EACH(Value, arg, node->args)
+      if (!is_constant(arg)) return;
+    bool must = g->origin->results.count && g->origin->results.at[0]->shapes;
+    if (must || (g->simplify && worth_folding(node))) data = fold_node(g, node, must);
+  }
+  if (!data) return;
+  node->op = node->shown = OP_CONST;
+  node->data = data;
+  node->args.count = 0;
+  node->traits = 0;
+  node->attributes = (Attributes){0};
+  node->region = g->top;
+  if (!node->label) node->name = NULL;
+  if (!node->label) node->scope = NULL;
+}
+
+static bool uses_region(Values used, const Region *region) {
+  FOR_EACH(Value, value, used)
+    if (value_region(value) == region) return true;
+  return false;
+}
+
+/* A node that can fail or hang stays where it is, because the loop may run no trip, or an assert in it may guard the
+ * node. Nothing leaves the arm of an `if`. */
+static void hoist(Node *node) {
+  if (node->traits) return;
+  FOR_EACH(Value, result, node->results)
+    if (is_state(result)) return;
+  while (node->region->node && is_loop(node->region->node) && !uses_region(node->args, node->region) &&
+         !uses_region(node->captures, node->region))
+    node->region = node->region->parent;
+  for (int i = 0; i < body_count(node); i++) node->bodies[i]->parent = node->region;
+}
+
+/* Writes what makes two nodes equal, and returns its size in bytes, or 0 if the node is never merged. */
+static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
+  if (!(OPS[node->op].infer || node->op == OP_CONST) || is_update(node)) return 0;
+  const Type *type = &node->results.at[0]->type;
+  size_t words = 0;
+  key[words++] = node->op + OP_COUNT * (type->dtype + DTYPE_COUNT * type->rank);
+  key[words++] = (intptr_t)node->scope;
+  if (node->op == OP_CONST) {
+    for (int i = 0; i < type->rank; i++) key[words++] = type->dims[i];
+    if (node->label || type_bytes(type) > (MOST_KEY_WORDS - words) * sizeof *key) return 0;
+    memcpy(key + words, node->data, type_bytes(type));
+    return words * sizeof *key + type_bytes(type);
+  }
+  memcpy(key + words, &node->attributes, sizeof node->attributes);
+  words += sizeof node->attributes / sizeof *key;
+  if (words + (size_t)node->args.count > MOST_KEY_WORDS) return 0;
+  FOR_EACH(Value, arg, node->args) key[words++] = arg->id;
+  return words * sizeof *key;
+}
+
+Node *simplify_node(Graph *g, Node *node) {
+  if (!g->origin) return NULL;
+  fold(g, node);
+  if (!g->simplify) return NULL;
+  hoist(node);
+  int64_t key[MOST_KEY_WORDS];
+  size_t size = merge_key(node, key);
+  if (!size) return NULL;
+  Node **earlier = (Node **)table_slot(g->arena, &g->seen, key, size);
+  if (*earlier && (*earlier)->region->open) {
+    (*earlier)->for_setup &= node->for_setup;
+    return *earlier;
+  }
+  *earlier = node;
+  return NULL;
+}

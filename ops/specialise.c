@@ -1,0 +1,206 @@
+#include "ops/specialise.h"
+
+#include "ops/rewrite.h"
+#include "ops/work.h"
+
+#include <inttypes.h>
+
+/* A named dimension, and the input that gave it its size. */
+typedef struct {
+  int64_t size;
+  const char *input;
+} Dimension;
+
+typedef struct {
+  const Request *request;
+  Specialised *result;
+  Arena *arena;
+  Table dimensions;
+} Fixer;
+
+static void mark_for_setup(Node *node, void *live) { node->for_setup = ((Liveness *)live)->nodes[node->id]; }
+
+void graph_freeze(Graph *g) {
+  graph_name_nodes(g);
+  Liveness live = liveness_new(g->arena, g);
+  live.keep_elements = true;
+  EACH(i, g->variables)
+    if (g->variables.at[i].state->node->op == OP_VAR) g->variables.at[i].state = NULL;
+  FOR_EACH(Node, node, g->top->nodes)
+    if ((node->op == OP_INPUT || node->op == OP_VAR) && node->args.count) need_value(&live, node->args.at[0]);
+  region_walk(g->top, mark_for_setup, &live);
+}
+
+const char *input_type_string(Arena *arena, const Input *input) {
+  Text text = {.arena = arena};
+  text_add(&text, "%s", berth_dtype_name(input->declared.dtype));
+  for (int i = 0; i < input->declared.rank; i++) {
+    text_add(&text, "%s", i ? ", " : "[");
+    if (input->dim_names[i] || input->declared.dims[i] == BERTH_ANY)
+      text_add(&text, "%s", input->dim_names[i] ? input->dim_names[i] : "_");
+    else
+      text_add(&text, "%" PRId64, input->declared.dims[i]);
+  }
+  if (input->declared.rank) text_add(&text, "]");
+  return text.chars;
+}
+
+void check_feed(Arena *arena, const Input *input, const Type *type) {
+  if (type_compatible(&input->declared, type)) return;
+  fail(arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` is declared as %s, but its value is %s",
+       input->name, input_type_string(arena, input), type_string(arena, type));
+}
+
+static void bind_dimension(Fixer *f, const Input *input, const char *name, int64_t size) {
+  Dimension **known = (Dimension **)name_slot(f->arena, &f->dimensions, name);
+  if (!*known) *known = arena_copy(f->arena, &(Dimension){size, input->name}, sizeof(Dimension));
+  if ((*known)->size == size) return;
+  fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where,
+       "the dimension `%s` is %" PRId64 " in `%s`, but %" PRId64 " in `%s`", name, (*known)->size, (*known)->input,
+       size, input->name);
+}
+
+static void bind_dimensions(Fixer *f, const Input *input, const Type *type) {
+  check_feed(f->arena, input, type);
+  for (int axis = 0; axis < type->rank; axis++)
+    if (input->dim_names[axis]) bind_dimension(f, input, input->dim_names[axis], type->dims[axis]);
+}
+
+static void assume(Fixer *f, Graph *g, const char *what) {
+  PUSH(g->arena, f->result->assumptions, arena_format(g->arena, "%s = %d", what, ASSUMED_SIZE));
+}
+
+static Type assumed_type(Fixer *f, Graph *g, const Input *input) {
+  if (!f->request->assume)
+    fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` (%s) has no value and no default",
+         input->name, input_type_string(f->arena, input));
+  Type type = input->declared;
+  for (int axis = 0; axis < type.rank; axis++) {
+    const char *name = input->dim_names[axis];
+    const Dimension *known = name ? name_get(&f->dimensions, name) : NULL;
+    if (type.dims[axis] != BERTH_ANY) continue;
+    type.dims[axis] = known ? known->size : ASSUMED_SIZE;
+    if (!known) assume(f, g, name ? name : arena_format(f->arena, "axis %d of %s", axis, input->name));
+    if (name) bind_dimension(f, input, name, type.dims[axis]);
+  }
+  return type;
+}
+
+/* An integer input that a shape uses becomes a constant of the plan. */
+static Value *fix_size_input(Fixer *f, Graph *g, const Input *input, const Tensor *fed, Value *fallback) {
+  Type type = input->declared;
+  const Dimension *known = name_get(&f->dimensions, input->name);
+  Value *size = fed ? add_constant(g, &type, arena_copy(g->arena, fed->data, type_bytes(&type))) : fallback;
+  if (!size || !is_constant(size)) {
+    if (!f->request->assume)
+      graph_fail(g, "the default of `%s` gives a shape, so it must be known with the shapes", input->name);
+    if (!known) assume(f, g, input->name);
+    size = add_number(g, type.dtype, known ? (double)known->size : ASSUMED_SIZE);
+  }
+  bind_dimension(f, input, input->name, scalar_load(size->node->data, type.dtype, 0).i);
+  return size;
+}
+
+static Value *fix_input(Rewriter *r, const Node *node) {
+  Fixer *f = r->context;
+  const Input *input = &r->from->inputs.at[node->attributes.slot];
+  const Tensor *fed = f->request->inputs[node->attributes.slot];
+  Value *fallback = !fed && node->args.count ? rewritten(r, node->args.at[0]) : NULL;
+  Type type = fed ? fed->type : fallback ? fallback->type : assumed_type(f, r->to, input);
+  bind_dimensions(f, input, &type);
+  Value *value = fallback && f->request->purpose == FOR_SETUP
+                     ? fallback
+                     : rewrite_source(r, node, type, f->request->purpose == FOR_TEXT);
+  return node->results.at[0]->shapes ? fix_size_input(f, r->to, input, fed, fallback) : value;
+}
+
+static Value *fix_source(Rewriter *r, const Node *node) {
+  if (node->op == OP_INPUT) return fix_input(r, node);
+  const Request *request = ((Fixer *)r->context)->request;
+  const Tensor *held = request->variables[node->attributes.slot];
+  if (held && request->purpose != FOR_TEXT) return rewrite_source(r, node, held->type, false);
+  return rewrite_source(r, node, rewritten(r, node->args.at[0])->type, request->purpose != FOR_RUN);
+}
+
+static bool keeps_updates(const Request *request) { return request->purpose != FOR_SETUP && !request->read_only; }
+
+static void need_results(Liveness *live, Outputs outputs, const Request *request) {
+  EACH(i, outputs) need_value(live, outputs.at[i].value);
+  if (request->purpose != FOR_SETUP) need_effects(live);
+  if (keeps_updates(request)) need_updates(live);
+}
+
+void find_needed(Arena *arena, const Graph *g, const Request *request, bool *needed) {
+  Liveness live = liveness_new(arena, g);
+  live.keep_elements = true;
+  need_results(&live, request->outputs, request);
+  EACH(i, g->inputs) needed[i] = live.nodes[g->inputs.at[i].node->id];
+  EACH(i, g->variables) needed[g->inputs.count + i] = live.nodes[g->variables.at[i].node->id];
+}
+
+static bool *where_missing(Arena *arena, Tensor *const *tensors, int count, bool everywhere) {
+  bool *missing = NEW_ARRAY(arena, bool, count);
+  for (int i = 0; i < count; i++) missing[i] = everywhere || !tensors[i];
+  return missing;
+}
+
+/* A printed program declares every input, so that it takes the same arguments as the original. */
+static void need_all_inputs(Liveness *live) {
+  EACH(i, live->g->inputs)
+    if (live->g->inputs.at[i].node) need_value(live, live->g->inputs.at[i].node->results.at[0]);
+}
+
+typedef struct {
+  Arena *arena;
+  Specialised *result;
+  const Rewriter *first, *second;
+} Survey;
+
+static void survey_node(Node *node, void *context) {
+  const Survey *s = context;
+  const Node *middle = s->first->nodes[node->id];
+  Node *last = middle ? s->second->nodes[middle->id] : NULL;
+  s->result->image[node->id] = last;
+  if (last && node->label && last->source != node && last->op != OP_CONST) PUSH(s->arena, s->result->merged, node);
+  bool vanished = middle ? !last && middle->op != OP_CONST : !s->first->live->nodes[node->id];
+  bool trivial = node->op == OP_CONST || node->op == OP_LEN || node->op == OP_READ || node->for_setup ||
+                 (node->results.count && node->results.at[0]->shapes);
+  if (!vanished || trivial) return;
+  const Node *sized = middle ? middle : node;
+  PUSH(s->arena, s->result->pruned, (Pruned){node, node_work(sized) * region_trips(sized->region)});
+}
+
+/* The first pass leaves out what was dead as written, so that it cannot fail a shape check. Fixing the shapes and
+ * folding then leave more behind, which the second pass drops. */
+Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
+  Specialised result = {.image = NEW_ARRAY(arena, Node *, g->node_count)};
+  Arena *scratch = arena_child(arena);
+  bool for_text = request->purpose == FOR_TEXT;
+
+  Fixer fixer = {request, &result, scratch, {0}};
+  EACH(i, g->inputs)
+    if (request->inputs[i]) bind_dimensions(&fixer, &g->inputs.at[i], &request->inputs[i]->type);
+  Liveness written = liveness_new(scratch, g);
+  written.keep_elements = true;
+  written.follow_inputs = where_missing(scratch, request->inputs, g->inputs.count, false);
+  written.follow_variables = where_missing(scratch, request->variables, g->variables.count, for_text);
+  need_results(&written, request->outputs, request);
+  if (for_text) need_all_inputs(&written);
+  Rewriter first = rewriter_new(arena, g, &written, request->simplify);
+  first.source = fix_source;
+  first.context = &fixer;
+  rewrite_graph(&first, request->outputs, keeps_updates(request));
+
+  Liveness fixed = liveness_new(scratch, first.to);
+  fixed.follow_inputs = written.follow_inputs;
+  fixed.follow_variables = written.follow_variables;
+  need_results(&fixed, first.to->outputs, request);
+  if (for_text) need_all_inputs(&fixed);
+  Rewriter second = rewriter_new(arena, first.to, &fixed, request->simplify);
+  rewrite_graph(&second, first.to->outputs, keeps_updates(request));
+
+  result.graph = second.to;
+  region_walk(g->top, survey_node, &(Survey){arena, &result, &first, &second});
+  arena_free(scratch);
+  return result;
+}

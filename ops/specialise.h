@@ -1,0 +1,42 @@
+/* From the user's graph to the one that is placed and run: every size a number, and nothing dead. */
+#pragma once
+
+#include "ops/graph.h"
+
+typedef enum {
+  FOR_RUN,   /* inputs and variables get their values from outside */
+  FOR_SETUP, /* computes defaults and first values: they stand in for what is missing, and there are no effects */
+  FOR_TEXT   /* as for a run, but defaults and first values stay, so that it prints as a whole program */
+} Purpose;
+
+typedef struct {
+  Purpose purpose;
+  Outputs outputs;
+  /* The tensors at hand, by input and by variable; NULL where there is none. */
+  Tensor *const *inputs, *const *variables;
+  bool read_only;
+  bool assume;   /* an input with no value and no default is not an error */
+  bool simplify; /* fold, merge and hoist */
+} Request;
+
+typedef struct {
+  const Node *node; /* of the user's graph */
+  double work;      /* what it would have computed in a run */
+} Pruned;
+
+typedef struct {
+  Graph *graph;
+  Node **image; /* by id of a node of the user's graph: the node that stands for it, or NULL */
+  VEC(Pruned) pruned;
+  Nodes merged; /* named nodes of the user's graph that an equal one stands for */
+  Strings assumptions;
+} Specialised;
+
+/* Ends the building of a graph: names its nodes, and notes which of them serve defaults and first values. */
+void graph_freeze(Graph *g);
+/* Sets needed[i] for each input and then each variable that the request uses directly. */
+void find_needed(Arena *arena, const Graph *g, const Request *request, bool *needed);
+Specialised specialise(Arena *arena, const Graph *g, const Request *request);
+/* Fails unless the tensor has the input's dtype, rank and fixed sizes. */
+void check_feed(Arena *arena, const Input *input, const Type *type);
+const char *input_type_string(Arena *arena, const Input *input);

@@ -1,0 +1,98 @@
+/* What subscripts select, by NumPy's rules. */
+#include "ops/shape.h"
+
+static void require_integer(Graph *g, const Value *value) {
+  if (value->type.dtype == BERTH_BOOL)
+    graph_fail(g, "a mask cannot be a subscript, because the shape would depend on the data: use where(mask, x, 0)");
+  if (!is_integer(value->type.dtype))
+    graph_fail(g, "a subscript must be an integer, not %s: cast it with i64(...)", type_string(g->arena, &value->type));
+}
+
+static int64_t slice_end(int64_t end, int64_t size, bool backwards) {
+  return clamp(end < 0 ? end + size : end, -(int64_t)backwards, size - backwards);
+}
+
+/* Reads a slice's operands from `*next` on, and returns its length. */
+static int64_t resolve_slice(Graph *g, unsigned form, Value *const **next, int64_t size, int64_t *start,
+                             int64_t *step) {
+  int64_t parts[3] = {0, 0, 1};
+  bool known = size != BERTH_ANY;
+  for (int i = 0; i < 3; i++) {
+    if (!(form & HAS_START << i)) continue;
+    const Value *part = *(*next)++;
+    require_integer(g, part);
+    if (part->type.rank) graph_fail(g, "the bounds and step of a slice must be scalars");
+    int64_t number;
+    if (known_integer(part, 0, &number))
+      parts[i] = clamp(number, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS);
+    else
+      known = false;
+  }
+  if (!parts[2]) graph_fail(g, "the step of a slice cannot be 0");
+  if (!known) return BERTH_ANY;
+  bool backwards = parts[2] < 0;
+  *start = form & HAS_START ? slice_end(parts[0], size, backwards) : backwards ? size - 1 : 0;
+  int64_t stop = form & HAS_STOP ? slice_end(parts[1], size, backwards) : backwards ? -1 : size;
+  int64_t length = divide_up(MAX(backwards ? *start - stop : stop - *start, 0), backwards ? -parts[2] : parts[2]);
+  *step = length > 1 ? parts[2] : 1;
+  return length;
+}
+
+/* The axes of an index tensor stand where it does, unless a slice separates it from an integer: then they come first.
+ */
+static bool tensor_comes_first(const Node *node) {
+  int runs = 0;
+  const uint8_t *forms = node->attributes.subscripts;
+  for (int i = 0; i < node->attributes.subscript_count; i++) runs += forms[i] == PICK && (!i || forms[i - 1] != PICK);
+  return runs > 1;
+}
+
+static int append_axes(Graph *g, Type *part, int count, const int64_t *dims) {
+  if (part->rank + count > MAX_RANK) graph_fail(g, "a tensor has at most %d axes", MAX_RANK);
+  for (int i = 0; i < count; i++) part->dims[part->rank++] = dims[i];
+  return part->rank - count;
+}
+
+Access node_access(Graph *g, const Node *node) {
+  const Type *x = &node->args.at[0]->type;
+  int given = node->attributes.subscript_count, tensor = -1;
+  if (given > x->rank)
+    graph_fail(g, "%d subscript%s for %s, which has %d axes", given, plural(given), type_string(g->arena, x), x->rank);
+  Access access = {.part = scalar_type(x->dtype)};
+  int64_t lengths[MAX_RANK] = {0};
+  Value *const *next = node->args.at + (node->op == OP_INDEX ? 1 : 2);
+  for (int axis = 0; axis < x->rank; axis++) {
+    unsigned form = axis < given ? node->attributes.subscripts[axis] : SLICE;
+    if (form != PICK) {
+      lengths[axis] = resolve_slice(g, form, &next, x->dims[axis], &access.axes[axis].start, &access.axes[axis].step);
+      continue;
+    }
+    require_integer(g, access.axes[axis].index = *next++);
+    if (!access.axes[axis].index->type.rank) continue;
+    if (tensor >= 0) graph_fail(g, "only one subscript may be a tensor; to pair two, map over them");
+    tensor = axis;
+  }
+  int first = tensor_comes_first(node) ? tensor : -1;
+  for (int turn = first < 0 ? 0 : -1; turn < x->rank; turn++) {
+    if (turn >= 0 && turn == first) continue;
+    int axis = turn < 0 ? first : turn;
+    const Value *index = access.axes[axis].index;
+    access.axes[axis].part_axis = index ? append_axes(g, &access.part, index->type.rank, index->type.dims)
+                                        : append_axes(g, &access.part, 1, &lengths[axis]);
+  }
+  return access;
+}
+
+bool subscripts_can_fail(const Node *node) {
+  const Type *x = &node->args.at[0]->type;
+  Access access = node_access(NULL, node);
+  for (int axis = 0; axis < x->rank; axis++) {
+    const Value *index = access.axes[axis].index;
+    if (index && !is_constant(index)) return true;
+    for (int64_t i = 0, count = index ? type_count(&index->type) : 0; i < count; i++) {
+      int64_t at = scalar_load(index->node->data, index->type.dtype, i).i;
+      if (at < -x->dims[axis] || at >= x->dims[axis]) return true;
+    }
+  }
+  return false;
+}

@@ -1,0 +1,74 @@
+#include "ops/work.h"
+
+#include "ops/shape.h"
+
+#include <stdlib.h>
+
+static double estimated_size(int64_t size) { return size == BERTH_ANY ? ASSUMED_SIZE : (double)size; }
+
+double estimated_count(const Type *type) {
+  double count = 1;
+  for (int i = 0; i < type->rank; i++) count *= estimated_size(type->dims[i]);
+  return count;
+}
+
+double node_work(const Node *node) {
+  if (!OPS[node->op].infer || op_is(node->op, IS_VIEW) || node->op == OP_LEN) return 0;
+  const Type *first = &node->args.at[0]->type;
+  if (node->op == OP_SET || node->op == OP_ADD_TO) {
+    Type part = node_access(NULL, node).part;
+    return estimated_count(&part);
+  }
+  double work = estimated_count(op_is(node->op, IS_REDUCTION) ? first : &node->results.at[0]->type) * op_cost(node->op);
+  return node->op == OP_MATMUL ? work * estimated_size(first->dims[first->rank - 1]) : work;
+}
+
+/* The constant that the body adds to a carry, or 0. */
+static int64_t step_of(const Region *body, int carry) {
+  const Node *next = body->yields.at[carry]->node;
+  if (!next || (next->op != OP_ADD && next->op != OP_SUB)) return 0;
+  int at = next->op == OP_ADD && next->args.at[1] == body->params.at[carry];
+  int64_t step;
+  if (next->args.at[at] != body->params.at[carry] || !known_integer(next->args.at[!at], 0, &step)) return 0;
+  return step < -INT32_MAX || step > INT32_MAX ? 0 : next->op == OP_ADD ? step : -step;
+}
+
+bool find_counter(const Node *loop, Counter *counter) {
+  const Region *test = loop->bodies[0];
+  const Node *compare = LAST(test->yields)->node;
+  if (!compare || compare->op < OP_LT || compare->op > OP_GE || !is_integer(node_dtype(compare))) return false;
+  int at = compare->args.at[1]->owner == test;
+  const Value *carry = compare->args.at[at];
+  Value *bound = compare->args.at[!at];
+  if (carry->owner != test || is_state(carry) || value_region(bound) == test) return false;
+  bool rises = (compare->op == OP_LT || compare->op == OP_LE) != at;
+  *counter = (Counter){carry->position, bound, step_of(loop->bodies[1], carry->position),
+                       compare->op == OP_LE || compare->op == OP_GE};
+  return rises ? counter->step > 0 : counter->step < 0;
+}
+
+bool known_trips(const Node *loop, int64_t *trips) {
+  if (loop->op != OP_WHILE) return (*trips = loop->attributes.length) != BERTH_ANY;
+  Counter counter;
+  int64_t start, bound;
+  if (!find_counter(loop, &counter) || !known_integer(loop->args.at[counter.carry], 0, &start) ||
+      !known_integer(counter.bound, 0, &bound))
+    return false;
+  /* Near the ends of its dtype the counter might wrap instead of stopping. */
+  int64_t reach = counter.bound->type.dtype == BERTH_I32 ? INT32_MAX - llabs(counter.step) : INT64_MAX / 4;
+  if (start < -reach || start > reach || bound < -reach || bound > reach) return false;
+  int64_t distance = (counter.step > 0 ? bound - start : start - bound) + counter.inclusive;
+  *trips = divide_up(MAX(distance, 0), llabs(counter.step));
+  return true;
+}
+
+double node_trips(const Node *node) {
+  int64_t trips;
+  return !is_loop(node) ? 1 : known_trips(node, &trips) ? (double)trips : ASSUMED_SIZE;
+}
+
+double region_trips(const Region *region) {
+  double trips = 1;
+  for (; region->node; region = region->parent) trips *= node_trips(region->node);
+  return trips;
+}

@@ -1,0 +1,24 @@
+/* Estimates of how much a node computes, in additions' worth. Unknown sizes and trip counts are ASSUMED_SIZE. */
+#pragma once
+
+#include "ops/graph.h"
+
+double estimated_count(const Type *type);
+/* One execution of the node, without its bodies. */
+double node_work(const Node *node);
+/* The trips of a loop, and 1 for any other node. */
+double node_trips(const Node *node);
+/* How often the region runs in one run of the graph. */
+double region_trips(const Region *region);
+
+/* A `while` that counts: its condition compares a carry with a bound from outside, and each trip adds `step` to it. */
+typedef struct {
+  int carry;
+  Value *bound;
+  int64_t step;
+  bool inclusive;
+} Counter;
+
+bool find_counter(const Node *loop, Counter *counter);
+/* Whether the trips of a loop are known before the run. */
+bool known_trips(const Node *loop, int64_t *trips);
