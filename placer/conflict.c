@@ -1,0 +1,185 @@
+/* Why a group has no device. Each request and each kernel allows a set of devices, and the conflict is the closest
+ * pair whose sets do not meet, with the links between them. */
+#include "placer/groups.h"
+
+#include <limits.h>
+
+/* An item's request, or its kernels. */
+typedef struct {
+  int item;
+  bool is_wish;
+  DeviceSet allows;
+} Demand;
+
+typedef VEC(Demand) Demands;
+
+static Demands demands_of(const Groups *groups, const Group *group) {
+  Demands demands = {0};
+  for (int wishes = 1; wishes >= 0; wishes--)
+    EACH(i, group->items) {
+      int item = group->items.at[i];
+      const Wish *wish = wish_of(groups, item);
+      if (wishes && wish) PUSH(groups->arena, demands, (Demand){item, true, wish->matches});
+      if (!wishes && item_at(groups, item)->runs_on != every_device(groups->problem->devices))
+        PUSH(groups->arena, demands, (Demand){item, false, item_at(groups, item)->runs_on});
+    }
+  return demands;
+}
+
+const char *missing_kernel(const Groups *groups, int index, DeviceSet devices) {
+  const Item *item = item_at(groups, index);
+  const Device *device = &groups->problem->devices->all.at[__builtin_ctzll(devices)];
+  if (!item->offered[device->kind])
+    return arena_format(groups->arena, "%s has no %s kernel", item->op, kind_name(device->kind));
+  return arena_format(groups->arena, "%s has no %s kernel for %s", item->op, kind_name(device->kind), item->dtype);
+}
+
+static const char *kernel_note(const Groups *groups, int index, DeviceSet devices) {
+  const Item *item = item_at(groups, index);
+  DeviceKind kind = groups->problem->devices->all.at[__builtin_ctzll(devices)].kind;
+  if (!item->offered[kind]) return missing_kernel(groups, index, devices);
+  return arena_format(groups->arena, "%s on %s takes %s", item->op, kind_name(kind), item->offered[kind]);
+}
+
+static void remark(const Groups *groups, Conflict *conflict, Location where, const char *note) {
+  PUSH(groups->arena, conflict->remarks, (Remark){where, note});
+}
+
+static void remark_on_demand(const Groups *groups, Conflict *conflict, const Demand *demand, DeviceSet others) {
+  const Wish *wish = wish_of(groups, demand->item);
+  DeviceSet refused = others & ~demand->allows;
+  if (!demand->is_wish)
+    remark(groups, conflict, item_at(groups, demand->item)->where, kernel_note(groups, demand->item, refused));
+  else if (wish->is_default)
+    remark(groups, conflict, item_at(groups, demand->item)->where,
+           arena_format(groups->arena, "has no request, so it takes --device %s", wish->text));
+  else
+    remark(groups, conflict, wish->where, conflict->remarks.count ? "the other request" : "the request");
+}
+
+static void remark_on_link(const Groups *groups, Conflict *conflict, const Link *link) {
+  const Item *anchor = item_at(groups, link->anchor), *member = item_at(groups, link->member);
+  if (link->kind == LINK_BODY)
+    remark(groups, conflict, anchor->where, "runs as one kernel, so its body goes with it");
+  else if (link->kind == LINK_VARIABLE)
+    remark(groups, conflict, member->where,
+           arena_format(groups->arena, "updates `%s`, so it runs where that is kept", anchor->name));
+  else
+    remark(groups, conflict, link->where,
+           arena_format(groups->arena, "puts `%s` with `%s`", member->name, anchor->name));
+}
+
+/* Extends the chain along the last walk, from the item on it that is nearest to `end`. */
+static void extend_chain(Groups *groups, const Group *group, Conflict *conflict, int end) {
+  walk_group(groups, group, conflict->chain);
+  int added = groups->distance[end], first = conflict->links.count;
+  for (int i = 0; i < added; i++) {
+    PUSH(groups->arena, conflict->chain, NO_ITEM);
+    PUSH(groups->arena, conflict->links, NO_LINK);
+  }
+  for (int i = 1, at = end; i <= added; i++) {
+    conflict->chain.at[conflict->chain.count - i] = at;
+    conflict->links.at[conflict->links.count - i] = groups->via[at];
+    at = other_end(&groups->problem->links.at[groups->via[at]], at);
+  }
+  for (int i = first; i < conflict->links.count; i++)
+    remark_on_link(groups, conflict, &groups->problem->links.at[conflict->links.at[i]]);
+}
+
+static bool same_demand(const Demand *a, const Demand *b) { return a->allows == b->allows && a->is_wish == b->is_wish; }
+
+/* One walk for each different set of devices finds the closest pair. */
+static Demands closest_pair(Groups *groups, const Group *group, Demands demands) {
+  Demands tried = {0}, pair = {0};
+  int shortest = INT_MAX;
+  EACH(i, demands) {
+    bool seen = false;
+    EACH(j, tried) seen |= same_demand(&tried.at[j], &demands.at[i]);
+    if (seen) continue;
+    PUSH(groups->arena, tried, demands.at[i]);
+    Ints starts = {0};
+    EACH(j, demands)
+      if (same_demand(&demands.at[j], &demands.at[i])) PUSH(groups->arena, starts, demands.at[j].item);
+    walk_group(groups, group, starts);
+    EACH(j, demands) {
+      Demand start = demands.at[i], end = demands.at[j];
+      if (start.allows & end.allows || groups->distance[end.item] >= shortest) continue;
+      shortest = groups->distance[end.item];
+      for (start.item = end.item; groups->via[start.item] != NO_LINK;)
+        start.item = other_end(&groups->problem->links.at[groups->via[start.item]], start.item);
+      pair.count = 0;
+      PUSH(groups->arena, pair, start);
+      PUSH(groups->arena, pair, end);
+    }
+  }
+  return pair;
+}
+
+/* Where every pair can be met, as with three partial names: a set from which no demand can be dropped. */
+static Demands irreducible_set(const Groups *groups, Demands demands) {
+  Demands needed = {0};
+  DeviceSet every = every_device(groups->problem->devices), left = every;
+  EACH(i, demands)
+    if (left & ~demands.at[i].allows) {
+      PUSH(groups->arena, needed, demands.at[i]);
+      left &= demands.at[i].allows;
+    }
+  for (int drop = needed.count - 1; drop >= 0; drop--) {
+    left = every;
+    EACH(i, needed) left &= i == drop ? every : needed.at[i].allows;
+    if (left) continue;
+    for (int i = drop + 1; i < needed.count; i++) needed.at[i - 1] = needed.at[i];
+    needed.count--;
+  }
+  return needed;
+}
+
+static void describe(const Groups *groups, Conflict *conflict, const Demand *first, const Demand *last,
+                     DeviceSet others) {
+  const Devices *devices = groups->problem->devices;
+  const char *name = item_at(groups, first->item)->name, *culprit = item_at(groups, last->item)->name;
+  const char *lack = last->is_wish ? NULL : missing_kernel(groups, last->item, others);
+  if (last->is_wish && first == last) {
+    conflict->kind = NO_SUCH_DEVICE;
+    conflict->message =
+        arena_format(groups->arena, "`%s` cannot run on %s: there is no such device, only %s", name,
+                     conflict->wish->text, devices_string(groups->arena, devices, every_device(devices)));
+  } else if (last->is_wish) {
+    conflict->kind = CONFLICTING_DEVICES;
+    conflict->message = arena_format(groups->arena, "`%s` asks for %s and `%s` for %s, but they must share a device",
+                                     name, conflict->wish->text, culprit, wish_of(groups, last->item)->text);
+  } else if (first->is_wish || first == last) {
+    conflict->kind = NO_KERNEL;
+    conflict->message = arena_format(groups->arena, "`%s` cannot run on %s: %s", name,
+                                     first->is_wish ? conflict->wish->text : "any device", lack);
+  } else {
+    conflict->kind = NO_COMMON_DEVICE;
+    conflict->message = arena_format(groups->arena, "`%s` and `%s` must share a device, but %s and %s", name, culprit,
+                                     missing_kernel(groups, first->item, last->allows & ~first->allows), lack);
+  }
+}
+
+Conflict find_conflict(Groups *groups, const Group *group) {
+  Demands demands = demands_of(groups, group), cause = {0};
+  DeviceSet every = every_device(groups->problem->devices);
+  /* With soft placement a request is not to blame if the kernels alone leave no device. */
+  while (groups->problem->soft && !group->runs_on && demands.at[0].is_wish)
+    demands = (Demands){demands.at + 1, demands.count - 1, 0};
+  EACH(i, demands)
+    if (!demands.at[i].allows && !cause.count) PUSH(groups->arena, cause, demands.at[i]);
+  if (!cause.count) cause = closest_pair(groups, group, demands);
+  if (!cause.count) cause = irreducible_set(groups, demands);
+
+  const Demand *first = &cause.at[0], *last = &LAST(cause);
+  Conflict conflict = {.culprit = last->item, .wish = first->is_wish ? wish_of(groups, first->item) : NULL};
+  PUSH(groups->arena, conflict.chain, first->item);
+  DeviceSet others = every;
+  EACH(i, cause) {
+    extend_chain(groups, group, &conflict, cause.at[i].item);
+    others = every;
+    EACH(j, cause) others &= j == i ? every : cause.at[j].allows;
+    remark_on_demand(groups, &conflict, &cause.at[i], others);
+  }
+  describe(groups, &conflict, first, last, others);
+  return conflict;
+}

@@ -1,0 +1,80 @@
+#include "placer/groups.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int by_place(const void *a, const void *b, void *problem) {
+  const Item *items = ((const Problem *)problem)->items.at, *x = &items[*(const int *)a], *y = &items[*(const int *)b];
+  if (x->where.line != y->where.line) return x->where.line - y->where.line;
+  return x->where.column != y->where.column ? x->where.column - y->where.column : strcmp(x->name, y->name);
+}
+
+static void gather(Groups *groups, int first) {
+  const Problem *problem = groups->problem;
+  Group group = {.runs_on = every_device(problem->devices), .wished = every_device(problem->devices)};
+  bool asks = false, computes = false;
+  groups->group_of[first] = groups->groups.count;
+  PUSH(groups->arena, group.items, first);
+  EACH(next, group.items) {
+    int at = group.items.at[next];
+    const Item *item = item_at(groups, at);
+    group.runs_on &= item->runs_on;
+    if (item->wish) group.wished &= item->wish->matches;
+    asks |= item->wish != NULL;
+    computes |= !item->follows;
+    EACH(i, groups->links_of[at]) {
+      int other = other_end(&problem->links.at[groups->links_of[at].at[i]], at);
+      if (groups->group_of[other] >= 0) continue;
+      groups->group_of[other] = groups->groups.count;
+      PUSH(groups->arena, group.items, other);
+    }
+  }
+  qsort_r(group.items.at, (size_t)group.items.count, sizeof(int), by_place, (void *)problem);
+  group.takes_default = problem->default_wish && computes && !asks;
+  if (group.takes_default) group.wished = problem->default_wish->matches;
+  PUSH(groups->arena, groups->groups, group);
+}
+
+Groups find_groups(Arena *arena, const Problem *problem) {
+  int count = problem->items.count, *order = NEW_ARRAY(arena, int, count);
+  Groups groups = {arena,
+                   problem,
+                   .group_of = NEW_ARRAY(arena, int, count),
+                   .links_of = NEW_ARRAY(arena, Ints, count),
+                   .via = NEW_ARRAY(arena, int, count),
+                   .distance = NEW_ARRAY(arena, int, count)};
+  EACH(i, problem->links) {
+    PUSH(arena, groups.links_of[problem->links.at[i].anchor], i);
+    PUSH(arena, groups.links_of[problem->links.at[i].member], i);
+  }
+  for (int i = 0; i < count; i++) groups.group_of[order[i] = i] = -1;
+  qsort_r(order, (size_t)count, sizeof(int), by_place, (void *)problem);
+  for (int i = 0; i < count; i++)
+    if (groups.group_of[order[i]] < 0) gather(&groups, order[i]);
+  return groups;
+}
+
+const Wish *wish_of(const Groups *groups, int item) {
+  const Group *group = &groups->groups.at[groups->group_of[item]];
+  return group->takes_default && group->items.at[0] == item ? groups->problem->default_wish
+                                                            : item_at(groups, item)->wish;
+}
+
+Ints walk_group(Groups *groups, const Group *group, Ints starts) {
+  Ints order = {NEW_ARRAY(groups->arena, int, group->items.count), 0, group->items.count};
+  EACH(i, group->items) groups->distance[group->items.at[i]] = -1;
+  EACH(i, starts) {
+    groups->distance[order.at[order.count++] = starts.at[i]] = 0;
+    groups->via[starts.at[i]] = NO_LINK;
+  }
+  EACH(next, order) {
+    int at = order.at[next];
+    EACH(i, groups->links_of[at]) {
+      int link = groups->links_of[at].at[i], other = other_end(&groups->problem->links.at[link], at);
+      if (groups->distance[other] >= 0) continue;
+      groups->distance[order.at[order.count++] = other] = groups->distance[at] + 1;
+      groups->via[other] = link;
+    }
+  }
+  return order;
+}

@@ -1,0 +1,122 @@
+#include "placer/place_graph.h"
+
+typedef struct {
+  Arena *arena;
+  const Specialised *specialised;
+  const PlacementRules *rules;
+  Placement *placement;
+  Table wishes;  /* by the text and place of a request */
+  Table anchors; /* by `colocate` block whose target is gone: the first item in it */
+  const char *offered[ALL_DTYPES + 1];
+} Poser;
+
+void add_bad_name(Arena *arena, Solution *solution, const char *text, const char *problem, Location where) {
+  Conflict conflict = {BAD_DEVICE_NAME, NO_ITEM,
+                       .message = arena_format(arena, "\"%s\" is not a device name: %s", text, problem)};
+  if (where.source)
+    PUSH(arena, conflict.remarks, (Remark){where, "a name looks like /gpu:0 or /job:worker/task:1/device:GPU:0"});
+  PUSH(arena, solution->conflicts, conflict);
+}
+
+static const char *request_of(const Node *node) { return node->scope ? node->scope->request_text : NULL; }
+
+static bool same_request(const Node *a, const Node *b) {
+  return request_of(a) && request_of(b) ? device_name_equal(&a->scope->request, &b->scope->request) : !request_of(a);
+}
+
+/* Print always runs on the host, and a node with a request of its own leaves the body's group. */
+static bool joins_body(const Node *node) {
+  return node->region->node && node->op != OP_PRINT && same_request(node, node->region->node);
+}
+
+static const Wish *wish_for(Poser *p, const Node *node) {
+  if (!request_of(node) || node->op == OP_PRINT || joins_body(node)) return NULL;
+  const Scope *scope = node->scope;
+  Wish **wish = (Wish **)table_slot(p->arena, &p->wishes, (const void *)&scope->request_text, sizeof(char *));
+  if (!*wish) {
+    *wish = NEW(p->arena, Wish);
+    **wish =
+        (Wish){scope->request_text, scope->request_where, devices_matching(p->rules->devices, &scope->request), false};
+  }
+  return *wish;
+}
+
+/* A cast, a comparison and the like need both their dtypes on the device. */
+static unsigned dtypes_used(const Node *node) {
+  unsigned dtypes = 0;
+  FOR_EACH(Value, arg, node->args) dtypes |= 1U << arg->type.dtype;
+  FOR_EACH(Value, result, node->results) dtypes |= 1U << result->type.dtype;
+  return dtypes;
+}
+
+static void find_kernels(Poser *p, const Node *node, Item *item) {
+  Dtype dtype = node_dtype(node);
+  item->dtype = berth_dtype_name(dtype);
+  EACH(i, p->rules->devices->all) {
+    const Device *device = &p->rules->devices->all.at[i];
+    unsigned dtypes = p->rules->kernels->of[node->shown][device->kind].dtypes & device->dtypes;
+    unsigned lacking = dtypes_used(node) & ~device->dtypes;
+    if (!p->offered[dtypes]) p->offered[dtypes] = dtypes_string(p->arena, dtypes, ", ");
+    item->offered[device->kind] = dtypes ? p->offered[dtypes] : NULL;
+    if (lacking) item->dtype = berth_dtype_name(__builtin_ctz(lacking));
+    if (dtypes >> dtype & 1 && !lacking) item->runs_on |= only_device(i);
+  }
+}
+
+static void add_item(Node *node, void *poser) {
+  Poser *p = poser;
+  Placement *placement = p->placement;
+  placement->item_of[node->id] = NO_ITEM;
+  if ((node->op == OP_CONST || node->op == OP_READ) && !node->label) return;
+  Item item = {node->name, node_op_name(node), node->where, wish_for(p, node),
+               .follows = node->op == OP_CONST || node->op == OP_INPUT || node->op == OP_PRINT};
+  find_kernels(p, node, &item);
+  placement->item_of[node->id] = placement->nodes.count;
+  PUSH(p->arena, placement->nodes, node);
+  PUSH(p->arena, placement->problem.items, item);
+}
+
+static void link_to(Poser *p, int anchor, int member, LinkKind kind, Location where) {
+  if (anchor != NO_ITEM && anchor != member)
+    PUSH(p->arena, p->placement->problem.links, (Link){anchor, member, kind, where});
+}
+
+/* A target that was pruned binds nobody, but the nodes of its block still go together. */
+static int colocation_anchor(Poser *p, const Scope *scope, int item) {
+  const Node *target = p->specialised->image[scope->with->id];
+  if (scope->with->op == OP_READ) target = p->specialised->graph->variables.at[scope->with->args.at[0]->variable].node;
+  if (target && p->placement->item_of[target->id] != NO_ITEM) return p->placement->item_of[target->id];
+  int **first = (int **)table_slot(p->arena, &p->anchors, (const void *)&scope, sizeof(Scope *));
+  if (!*first) *first = arena_copy(p->arena, &item, sizeof item);
+  return **first;
+}
+
+static void add_links(Poser *p, int item) {
+  const Node *node = p->placement->nodes.at[item], *owner = node->region->node;
+  const int *item_of = p->placement->item_of;
+  if (owner && joins_body(node)) link_to(p, item_of[owner->id], item, LINK_BODY, owner->where);
+  if (is_update(node))
+    link_to(p, item_of[p->specialised->graph->variables.at[node->args.at[0]->variable].node->id], item, LINK_VARIABLE,
+            node->where);
+  /* The blocks around a body's owner reach its members through the owner. */
+  for (const Scope *scope = node->scope; scope && !(owner && scope == owner->scope) && node->op != OP_PRINT;
+       scope = scope->parent)
+    if (scope->with) link_to(p, colocation_anchor(p, scope, item), item, LINK_COLOCATE, scope->where);
+}
+
+Placement place_graph(Arena *arena, const Specialised *specialised, const PlacementRules *rules) {
+  Placement placement = {.problem = {rules->devices, .soft = rules->soft},
+                         .item_of = NEW_ARRAY(arena, int, specialised->graph->node_count)};
+  Poser poser = {arena, specialised, rules, .placement = &placement};
+  region_walk(specialised->graph->top, add_item, &poser);
+  EACH(item, placement.nodes) add_links(&poser, item);
+  DeviceName name;
+  const char *problem = rules->default_request ? device_name_parse(arena, rules->default_request, &name) : NULL;
+  if (rules->default_request && !problem && !device_name_is_empty(&name)) {
+    Wish wish = {rules->default_request, NOWHERE, devices_matching(rules->devices, &name), true};
+    placement.problem.default_wish = arena_copy(arena, &wish, sizeof wish);
+  }
+  placement.solution = place(arena, &placement.problem);
+  if (problem) add_bad_name(arena, &placement.solution, rules->default_request, problem, NOWHERE);
+  return placement;
+}

@@ -1,0 +1,29 @@
+/* Poses a graph as a placement problem, and solves it. */
+#pragma once
+
+#include "ops/specialise.h"
+#include "placer/kernels.h"
+#include "placer/placer.h"
+
+typedef struct {
+  const Devices *devices;
+  const KernelTable *kernels;
+  const char *default_request; /* or NULL */
+  unsigned soft;
+} PlacementRules;
+
+typedef struct {
+  Problem problem;
+  Solution solution;
+  Nodes nodes;  /* by item */
+  int *item_of; /* by node; NO_ITEM for one that is wherever it is read, such as a number in an expression */
+} Placement;
+
+Placement place_graph(Arena *arena, const Specialised *specialised, const PlacementRules *rules);
+/* Reports a device name that does not parse. */
+void add_bad_name(Arena *arena, Solution *solution, const char *text, const char *problem, Location where);
+
+static inline int node_device(const Placement *placement, const Node *node) {
+  int item = placement->item_of[node->id];
+  return item == NO_ITEM ? NO_DEVICE : placement->solution.devices[item];
+}
