@@ -1,0 +1,84 @@
+/* Generating source text. Each expression gets a variable in the outermost scope where its indices are known, so what
+ * does not change in a loop is computed before it. Along at most one slot at a time, values are SIMD vectors.
+ *
+ * Unrolling is a substitution: a register tile is the same expression at several indices, whose shared loads interning
+ * has merged and whose reductions are emitted as one loop. */
+#pragma once
+
+#include "executor/schedule.h"
+
+typedef struct {
+  int slot;          /* NO_SLOT in scalar code */
+  int width, active; /* lanes, and how many of them are in use */
+  int mask_bytes;    /* of a lane of a bool vector */
+} Vectors;
+
+#define SCALARS ((Vectors){NO_SLOT, 1, 1, 4})
+
+typedef struct {
+  Program *p;
+  ExprPool *x;
+  Arena *arena;
+  int vector_bytes;
+  bool can_fail; /* some kernel can, so loops must look whether to stop */
+  Text prelude, out;
+  Table declared; /* the types and functions in the prelude */
+
+  const Kernel *kernel;
+  const Stmt *nest;
+  int variables;
+  Slots open;                      /* the indices that have a value here */
+  const char *indices[SLOT_COUNT]; /* how each is written */
+  Vectors vectors;
+  Exprs named;    /* those with a variable in an open scope */
+  bool *by_value; /* by buffer: the kernel holds it in a scalar variable */
+} Emitter;
+
+/* The C source of all the program's CPU kernels. It exports `berth_kernels`, an array of KernelFn. */
+const char *emit_cpu(Program *p, int vector_bytes);
+
+/* -- Types, literals and the text of ops (emit_op.c) -- */
+
+const char *type_name(Emitter *e, Dtype dtype, bool vector);
+/* The type of a vector of bools as they lie in memory. */
+const char *byte_vector_name(Emitter *e);
+const char *literal(Emitter *e, Dtype dtype, Scalar number);
+/* A bool vector with lanes as wide as the dtype's, and the reverse. */
+const char *mask_for(Emitter *e, const char *mask, Dtype dtype);
+const char *mask_from(Emitter *e, const char *mask, Dtype dtype);
+const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector);
+const char *random_text(Emitter *e, int word, const char *const *args);
+/* Returns true the first time that it sees a name. */
+bool first_mention(Emitter *e, const char *name);
+
+/* -- Expressions (emit_expr.c) -- */
+
+typedef struct {
+  int named;
+  Slots open;
+  Vectors vectors;
+} EmitScope;
+
+EmitScope scope_begin(const Emitter *e);
+/* Forgets the variables made since the scope began. */
+void scope_end(Emitter *e, EmitScope scope);
+static inline bool is_vector(const Emitter *e, const Expr *x) { return x_uses(x, e->vectors.slot); }
+const char *fresh_variable(Emitter *e, const char *stem);
+const char *buffer_name(Emitter *e, const Buffer *buffer);
+/* Opens an index, and returns the name of its variable. */
+const char *open_index(Emitter *e, const Expr *index);
+
+const char *emit_value(Emitter *e, Expr *x);
+/* The same, repeated in every lane if it is a scalar. */
+const char *emit_vector(Emitter *e, Expr *x);
+/* Emits the roots' reductions, sharing loops where they can. */
+void emit_together(Emitter *e, Exprs roots);
+/* Emits the parts of the roots that can be computed with the indices open so far. */
+void emit_invariants(Emitter *e, Exprs roots);
+void emit_stores(Emitter *e, Stores stores);
+void give_name(Emitter *e, Expr *x, const char *name);
+
+/* -- Reductions (emit_reduce.c) -- */
+
+/* Emits one loop for reductions that share an index. */
+void emit_reductions(Emitter *e, Exprs reductions);

@@ -1,0 +1,151 @@
+/* Scalar expressions of the loop IR. They are interned, so equal ones are the same pointer, and each knows the indices
+ * it depends on, which drives hoisting, vectorising and tiling.
+ *
+ * An index lives in a slot. A tensor is lowered to an expression for its element at the axis slots, where slot 0 is the
+ * last axis, so broadcasting needs no work and a view is a substitution. No reduction binds a slot that is bound or
+ * free in its body for another reason, so a substitution never has to rename. */
+#pragma once
+
+#include "ops/graph.h"
+
+typedef struct Buffer Buffer;
+
+/* Slots: the axes, then the lanes of inlined maps, then those of reductions and schedules. */
+enum { FIRST_LANE_SLOT = MAX_RANK, FIRST_SPARE_SLOT = 24, SLOT_COUNT = 64, NO_SLOT = -1 };
+typedef uint64_t Slots;
+#define AXIS_SLOTS (((Slots)1 << MAX_RANK) - 1)
+static inline Slots slot_bit(int slot) { return slot == NO_SLOT ? 0 : (Slots)1 << slot; }
+
+typedef enum {
+  X_CONST,    /* number */
+  X_INDEX,    /* slot, counting from 0 to below number */
+  X_LOAD,     /* buffer[args[0]] */
+  X_OP,       /* an elementwise op */
+  X_QUOTIENT, /* args[0] / number, where args[0] is not negative */
+  X_REDUCE,   /* op of args[1] over the index args[0] */
+  X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
+  X_AFTER,    /* args[1], once args[0] has been checked */
+  X_RANDOM,   /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
+  X_VARIABLE  /* a variable of the generated code, such as an accumulator */
+} ExprKind;
+
+enum {
+  HAS_REDUCE = 1,
+  HAS_CHECK = 2,
+  HAS_SLOW_OP = 4,
+  HAS_QUOTIENT = 8,
+  HAS_ELEMENT = 16 /* a load that is not of one fixed place */
+};
+
+typedef struct Expr {
+  /* What it is: */
+  ExprKind kind;
+  OpCode op;
+  Dtype dtype;
+  int slot;
+  Scalar number;
+  Buffer *buffer;
+  struct Expr *args[4];
+
+  /* What follows from that: */
+  int id, count;
+  unsigned has;
+  int depth, size; /* size counts a shared part each time, leaves out plain addresses, and saturates */
+  Slots free, bound;
+  int64_t low, high; /* of an integer */
+  uint64_t reads;    /* bit `id % 64` of each buffer that it loads */
+
+  /* Notes of the walk with this stamp: */
+  int stamp;
+  struct Expr *image;
+
+  /* While the code generator has it in a variable: */
+  const char *name;
+  int name_slot; /* the slot that the variable is a vector along */
+} Expr;
+
+typedef VEC(Expr *) Exprs;
+
+typedef struct {
+  Arena *arena;
+  Table interned;
+  int count, stamp;
+} ExprPool;
+
+Expr *x_const(ExprPool *pool, Dtype dtype, Scalar number);
+Expr *x_number(ExprPool *pool, Dtype dtype, double number);
+Expr *x_int(ExprPool *pool, int64_t number);
+/* An index with fewer than two values is the constant 0. */
+Expr *x_index(ExprPool *pool, int slot, int64_t extent);
+/* An index in a spare slot that is not among `used`. */
+Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent);
+Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address);
+/* `b` is NULL for an op with one operand. */
+Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b);
+Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b);
+Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
+Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
+Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane);
+Expr *x_after(ExprPool *pool, Expr *check, Expr *x);
+Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]);
+Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot);
+/* Interns the expression as it is. */
+Expr *x_intern(ExprPool *pool, Expr key);
+
+static inline bool x_is_const(const Expr *x) { return x->kind == X_CONST; }
+static inline int64_t x_extent(const Expr *index) { return index->kind == X_INDEX ? index->number.i : 1; }
+static inline bool x_uses(const Expr *x, int slot) { return x->free & slot_bit(slot); }
+static inline bool x_finds_index(const Expr *reduce) { return reduce->op == OP_ARGMAX || reduce->op == OP_ARGMIN; }
+
+/* -- Walks (expr_walk.c) -- */
+
+/* Rebuilds an expression from the top down. Where `replace` gives an expression, that is taken and not entered. */
+Expr *x_rewrite(ExprPool *pool, Expr *x, Expr *(*replace)(Expr *, void *), void *context);
+
+typedef struct {
+  Slots slots;
+  Expr *with[SLOT_COUNT];
+} Substitution;
+
+/* Does nothing if `index` is a constant. */
+void substitution_add(Substitution *s, const Expr *index, Expr *with);
+Expr *x_substitute(ExprPool *pool, Expr *x, const Substitution *s);
+Expr *x_substitute_one(ExprPool *pool, Expr *x, const Expr *index, Expr *with);
+
+/* Visits each distinct part of the roots once, from the top down, and enters it if `visit` says so. `visit` must not
+ * start another walk. */
+void x_walk(ExprPool *pool, Exprs roots, bool (*visit)(Expr *, void *), void *context);
+/* The distinct parts, each before its operands. `enter_reductions` also lists what is inside them. */
+Exprs x_parts(ExprPool *pool, Exprs roots, bool enter_reductions);
+#define ONE_EXPR(x) ((Exprs){(Expr *[]){x}, 1, 1})
+/* Whether it loads from the buffer, other than by the load `except`. */
+bool x_reads(ExprPool *pool, Expr *x, const Buffer *buffer, const Expr *except);
+
+/* -- Index arithmetic (linear.c) -- */
+
+enum { MOST_TERMS = 40 };
+
+/* constant + the sum of factor * term, with the largest factor first. */
+typedef struct {
+  int64_t constant;
+  int count;
+  struct {
+    Expr *term;
+    int64_t factor;
+  } terms[MOST_TERMS];
+} Linear;
+
+Linear linear_of(Expr *x);
+/* The one way of writing this sum, so that equal addresses are the same expression. */
+Expr *x_canonical(ExprPool *pool, Expr *x);
+/* a * factor + b */
+Expr *x_scale_add(ExprPool *pool, Expr *a, int64_t factor, Expr *b);
+Expr *x_quotient(ExprPool *pool, Expr *x, int64_t divisor);
+Expr *x_remainder(ExprPool *pool, Expr *x, int64_t divisor);
+/* The row-major position of these indices. */
+Expr *x_position(ExprPool *pool, Exprs indices);
+/* Makes each index a digit of `position`, the last one the lowest. */
+void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *position);
+/* Whether the address moves by a fixed step along the slot. */
+bool x_stride(Expr *address, int slot, int64_t *stride);
+bool x_is_contiguous(Expr *address, int slot);

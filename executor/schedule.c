@@ -1,0 +1,199 @@
+/* Cuts a program into kernels, and decides which control flow the host drives. */
+#include "executor/schedule.h"
+
+enum {
+  ENOUGH_LANES = 8, /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
+  MOST_MERGED = 48, /* light statements in one kernel; compile time grows faster than a function's length */
+  MOST_CHUNKS = 1024,
+  MOST_PARTIAL_BYTES = 16 << 20,
+  CACHE_LINE = 64
+};
+
+/* Schedules the nests inside a statement that one thread runs. */
+static void schedule_inside(Scheduler *s, Stmt *stmt) {
+  for (int i = 0; i < LENGTH(stmt->blocks); i++) {
+    Block scheduled = {0};
+    FOR_EACH(Stmt, inner, stmt->blocks[i]) {
+      if (inner->kind == STMT_NEST) {
+        schedule_nest(s, inner, false, &scheduled);
+        continue;
+      }
+      schedule_inside(s, inner);
+      PUSH(s->arena, scheduled, inner);
+    }
+    stmt->blocks[i] = scheduled;
+  }
+}
+
+static bool lanes_are_worth_sharing(Scheduler *s, Stmt *loop) {
+  return loop->parallel && loop->trips > 1 && (s->forced || is_large(s, loop) || stmt_traits(loop) & CAN_HANG);
+}
+
+typedef struct {
+  Scheduler *s;
+  const Stmt *outer, *large, *foreign;
+} Survey;
+
+static void survey(Stmt *stmt, void *context) {
+  Survey *v = context;
+  if (stmt == v->outer) return;
+  if (stmt->device != v->outer->device && !v->foreign) v->foreign = stmt;
+  bool spreads = stmt->kind == STMT_NEST ? !stmt->ordered : stmt->parallel && stmt->trips > 1;
+  if (spreads && stmt_work(v->s, stmt) >= PARALLEL_WORK && !v->large) v->large = stmt;
+}
+
+/* Why the host must drive this loop or branch, or NULL if it is one kernel. */
+static const char *reason_to_drive(Scheduler *s, Stmt *stmt) {
+  if (stmt->kind != STMT_FOR && stmt->kind != STMT_WHILE && stmt->kind != STMT_IF) return NULL;
+  Survey v = {s, stmt, NULL, NULL};
+  stmt_walk(stmt, survey, &v);
+  if (v.foreign) return arena_format(s->arena, "`%s` runs on another device", v.foreign->node->name);
+  if (s->forced == FORCE_HOST) return "the schedule is forced";
+  if (!v.large || s->forced == FORCE_TEAM || (stmt->parallel && stmt->trips >= ENOUGH_LANES)) return NULL;
+  return arena_format(s->arena, "`%s` fills the device", v.large->node->name);
+}
+
+typedef struct {
+  Scheduler *s;
+  const Buffer *shared;
+  Buffer *partials;
+  Expr *offset;
+} Redirection;
+
+static void redirect(Stmt *stmt, void *context) {
+  const Redirection *r = context;
+  EACH(i, stmt->stores) {
+    Store *store = &stmt->stores.at[i];
+    if (store->buffer != r->shared) continue;
+    store->buffer = r->partials;
+    store->address = x_scale_add(r->s->x, r->offset, 1, store->address);
+  }
+}
+
+static int64_t padded_count(const Buffer *buffer) {
+  return round_up(buffer_bytes(buffer), CACHE_LINE) / dtype_size(buffer->dtype);
+}
+
+/* The most chunks whose own copies of the sums cost little memory, and little time beside the lanes' work. */
+static int64_t chunk_count(Scheduler *s, Stmt *lanes) {
+  int64_t bytes = 1;
+  FOR_EACH(Buffer, sum, lanes->buffers) bytes += padded_count(sum) * dtype_size(sum->dtype);
+  double affordable = s->forced ? MOST_CHUNKS : stmt_work(s, lanes) / (double)bytes;
+  int64_t chunks = (int64_t)MIN(affordable, (double)MIN(MIN(MOST_CHUNKS, lanes->trips), MOST_PARTIAL_BYTES / bytes));
+  return chunks < 2 ? 1 : divide_up(lanes->trips, divide_up(lanes->trips, chunks));
+}
+
+/* Lanes that add to a variable run in a fixed number of chunks, each with sums of its own, which are then added up in
+ * order. So the bits do not depend on the threads, and nothing needs an atomic. */
+static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out) {
+  ExprPool *x = s->x;
+  Stmt *loop = for_new(s->p, lanes->node, lanes->device, counter_new(s->p, "chunk", chunks, lanes->node), chunks);
+  loop->parallel = true;
+  loop->work = stmt_work(s, lanes);
+  Expr *chunk = x_scalar(s->p, loop->counter), *length = x_int(x, divide_up(lanes->trips, chunks));
+  lanes->begin = x_op(x, OP_MUL, chunk, length);
+  lanes->end = x_op(x, OP_MINIMUM, x_op(x, OP_ADD, lanes->begin, length), lanes->end);
+  Block totals = {0};
+  FOR_EACH(Buffer, sum, lanes->buffers) {
+    if (!sum->count) continue;
+    Buffer *partials = buffer_new(s->p, "partial", sum->dtype, chunks * padded_count(sum), sum->node);
+    Expr *offset = x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum))), *i = x_index(x, 0, sum->count),
+         *c = x_fresh_index(x, 0, chunks);
+    stmt_walk(lanes, redirect, &(Redirection){s, sum, partials, offset});
+    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, sum->dtype, 0), false};
+    Store add = {sum, i, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))), true};
+    PUSH(s->arena, loop->blocks[0], nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), clear));
+    PUSH(s->arena, totals, nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), add));
+  }
+  PUSH(s->arena, loop->blocks[0], lanes);
+  schedule_inside(s, loop);
+  PUSH(s->arena, *out, loop);
+  FOR_EACH(Stmt, total, totals) schedule_nest(s, total, true, out);
+}
+
+static Block schedule_block(Scheduler *s, Block block);
+
+/* Appends the scheduled form of a statement. A `for` that is still parallel after this is a kernel's tasks. */
+static void expand(Scheduler *s, Stmt *stmt, Block *out) {
+  if (stmt->kind == STMT_NEST) {
+    schedule_nest(s, stmt, true, out);
+    return;
+  }
+  stmt_work(s, stmt);
+  stmt->why = reason_to_drive(s, stmt);
+  stmt->parallel = !stmt->why && lanes_are_worth_sharing(s, stmt);
+  if (stmt->parallel && stmt->buffers.count) {
+    int64_t chunks = chunk_count(s, stmt);
+    stmt->parallel = false;
+    if (chunks > 1) {
+      sum_in_chunks(s, stmt, chunks, out);
+      return;
+    }
+  }
+  if (!stmt->why) schedule_inside(s, stmt);
+  PUSH(s->arena, *out, stmt);
+}
+
+static Kernel *kernel_new(Scheduler *s, Stmt *launch, const Stmt *first) {
+  Kernel *kernel = NEW(s->arena, Kernel);
+  *kernel = (Kernel){.number = s->p->kernels.count, .device = first->device, .schedule = SCHEDULE_TEAM, .tasks = 1};
+  PUSH(s->arena, s->p->kernels, kernel);
+  PUSH(s->arena, launch->kernels, kernel);
+  return kernel;
+}
+
+static void add_to_kernel(Scheduler *s, Kernel *kernel, Stmt *stmt) {
+  kernel->work += stmt_work(s, stmt);
+  if (stmt->tiled && !kernel->body.count) kernel->schedule = SCHEDULE_TILE;
+  if (!stmt->parallel) {
+    PUSH(s->arena, kernel->body, stmt);
+    return;
+  }
+  kernel->schedule = stmt->tiled ? SCHEDULE_TILE : stmt->generated ? SCHEDULE_FLAT : SCHEDULE_TEAM;
+  kernel->body = stmt->blocks[0];
+  kernel->task = stmt->counter;
+  kernel->tasks = stmt->trips;
+  kernel->tasks_are_lanes = !stmt->generated;
+}
+
+static bool side_by_side(const Step *a, const Step *b) { return a->heavy && b->heavy && a->depth == b->depth; }
+
+static bool runs_alone(Steps steps, int i) {
+  return !(i && side_by_side(&steps.at[i - 1], &steps.at[i])) &&
+         !(i + 1 < steps.count && side_by_side(&steps.at[i], &steps.at[i + 1]));
+}
+
+/* The heavy statements of one depth share a launch. Those that one thread would run anyway share a kernel. */
+static Block schedule_block(Scheduler *s, Block block) {
+  Block expanded = {0}, plan = {0};
+  FOR_EACH(Stmt, stmt, block) expand(s, stmt, &expanded);
+  Steps steps = {0};
+  FOR_EACH(Stmt, stmt, expanded) {
+    bool heavy = stmt->why || stmt->parallel || stmt_work(s, stmt) >= TASK_WORK || stmt_traits(stmt) & CAN_HANG;
+    PUSH(s->arena, steps, (Step){stmt, heavy, .barrier = stmt->why});
+  }
+  order_steps(s, steps);
+  EACH(i, steps) steps.at[i].merges = !steps.at[i].heavy || (!steps.at[i].stmt->parallel && runs_alone(steps, i));
+  Kernel *kernel = NULL;
+  EACH(i, steps) {
+    const Step *step = &steps.at[i], *before = i ? step - 1 : NULL;
+    Stmt *stmt = step->stmt;
+    if (stmt->why) {
+      for (int part = 0; part < LENGTH(stmt->blocks); part++)
+        stmt->blocks[part] = schedule_block(s, stmt->blocks[part]);
+      PUSH(s->arena, plan, stmt);
+      continue;
+    }
+    bool alike = before && !before->stmt->why && before->stmt->device == stmt->device;
+    bool joins_kernel = alike && before->merges && step->merges && kernel->body.count < MOST_MERGED;
+    if (!joins_kernel && !(alike && side_by_side(before, step)))
+      PUSH(s->arena, plan, stmt_new(s->p, STMT_LAUNCH, stmt->node, stmt->device));
+    if (!joins_kernel) kernel = kernel_new(s, LAST(plan), stmt);
+    add_to_kernel(s, kernel, stmt);
+  }
+  return plan;
+}
+
+void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced) {
+  p->body = schedule_block(&(Scheduler){p, &p->exprs, p->arena, cpu, forced}, p->body);
+}

@@ -1,0 +1,87 @@
+/* Scheduling: which statements share a kernel, and how each nest is tiled, vectorised and split into tasks.
+ *
+ *   flat         a large nest; its outer iterations are the tasks
+ *   tile         a large nest with a reduction under two indices that its loads share; blocks of results are the tasks
+ *   team         control flow round small nests; the lanes of a map are the tasks, and anything else is one lane
+ *   host-driven  a loop or branch whose body is large; it stays in the plan and launches kernels on each trip
+ *
+ * No choice depends on the number of threads, so neither do the bits of a result. */
+#pragma once
+
+#include "executor/program.h"
+#include "runtime/cpu.h"
+#include "runtime/device.h"
+
+typedef enum { FORCE_NONE, FORCE_FLAT, FORCE_TILE, FORCE_TEAM, FORCE_HOST } ForcedSchedule;
+
+typedef struct {
+  Program *p;
+  ExprPool *x;
+  Arena *arena;
+  CpuTarget cpu;
+  ForcedSchedule forced; /* used wherever it applies, at any size */
+} Scheduler;
+
+/* Work is counted in vector instructions, which take about a cycle each. */
+enum {
+  TASK_WORK = 16000,      /* enough to hide the cost of claiming a task */
+  PARALLEL_WORK = 100000, /* enough to repay waking the pool */
+  GUESSED_TRIPS = 16      /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
+};
+
+/* Replaces the program's body by launches and host-driven control flow. */
+void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced);
+/* Gives every temporary a home and an offset. */
+void plan_memory(Program *p);
+/* The schedule as text for people. */
+const char *print_plan(Arena *arena, Program *p, const Devices *devices);
+
+/* -- Costs (cost.c) -- */
+
+/* The bytes of the widest element that varies along the slot, and at least 4. */
+int widest_element(ExprPool *x, Exprs roots, int slot);
+/* The lanes of a vector along `index`. */
+int vector_width(ExprPool *x, Exprs roots, const Expr *index, int vector_bytes);
+/* Whether an X_OP has no vector form. */
+bool op_is_lanewise(const Expr *x);
+/* The width for the loop of these reductions, which share their index; 1 if scalars are faster. */
+int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
+/* The work of a nest at its best, and the index to vectorise for that, which may be NULL. */
+double nest_work(Scheduler *s, const Stmt *nest, Expr **best);
+double stmt_work(Scheduler *s, Stmt *stmt);
+/* Whether it is worth spreading over threads. */
+bool is_large(Scheduler *s, Stmt *stmt);
+
+/* -- Nests (schedule_nest.c, schedule_tile.c) -- */
+
+/* Appends statements that do the nest's work. With `parallel`, a large one becomes a `for` over tasks. */
+void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+/* Returns false if the nest does not have the shape of a tile, or would not gain. */
+bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+/* Appends nests that do the parts of long reductions, each of at least `shortest` terms, and makes the nest combine
+ * them. A nest with fewer than `wanted_outputs` results is split to give that many. */
+bool split_reductions(Scheduler *s, Stmt *nest, int64_t wanted_outputs, int64_t shortest, Block *out);
+/* Joins neighbouring loops that run through memory as one. */
+void collapse_loops(Scheduler *s, Stmt *nest);
+/* The outermost reductions in the nest's values. */
+Exprs nest_reductions(Scheduler *s, const Stmt *nest);
+/* A `for` whose counter stands for these indices, in `digits`. */
+Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Substitution *digits);
+void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with);
+
+/* -- Order (schedule_order.c) -- */
+
+/* What ordering needs to know of a statement. */
+typedef struct {
+  Stmt *stmt;
+  bool heavy;   /* it is worth a kernel of its own */
+  bool barrier; /* nothing may pass it */
+  int depth;    /* the heavy statements on the longest path to it */
+  bool merges;  /* it may share a kernel with its neighbours */
+  int position; /* in the program */
+} Step;
+typedef VEC(Step) Steps;
+
+/* Sorts by depth, light before heavy, so that the heavy statements of one depth can run side by side. */
+void order_steps(Scheduler *s, Steps steps);
