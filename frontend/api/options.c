@@ -1,0 +1,179 @@
+#include "frontend/api/options.h"
+
+#include "runtime/pool.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct berth_options {
+  Settings settings;
+  Trap trap;
+  Arena arena;
+};
+
+typedef enum { SWITCH, NUMBER, STRING, SCHEDULE } OptionKind;
+
+static const struct {
+  const char *name;
+  OptionKind kind;
+  size_t offset;
+  int64_t most;
+} OPTIONS[] = {
+#define AT(field) offsetof(Settings, field)
+    {"threads", NUMBER, AT(threads), 1024},
+    {"interpret", SWITCH, AT(interpret), 0},
+    {"device", STRING, AT(device), 0},
+    {"devices", STRING, AT(devices), 0},
+    {"kernels", STRING, AT(kernels), 0},
+    {"soft", SWITCH, AT(soft_device), 0},
+    {"soft", SWITCH, AT(soft_kernel), 0},
+    {"soft-device", SWITCH, AT(soft_device), 0},
+    {"soft-kernel", SWITCH, AT(soft_kernel), 0},
+    {"log-placement", SWITCH, AT(log_placement), 0},
+    {"max-trips", NUMBER, AT(max_trips), INT64_MAX},
+    {"rollback", SWITCH, AT(rollback), 0},
+    {"optimize", SWITCH, AT(optimize), 0},
+    {"verify", SWITCH, AT(verify), 0},
+    {"schedule", SCHEDULE, AT(schedule), 0},
+    {"vector-bytes", NUMBER, AT(vector_bytes), 64},
+#undef AT
+};
+
+static void log_to_streams(void *user, berth_log_kind kind, const char *line) {
+  (void)user;
+  if (kind != BERTH_LOG_WARNING) fprintf(kind == BERTH_LOG_PRINT ? stdout : stderr, "%s\n", line);
+}
+
+static const Settings DEFAULTS = {.rollback = true, .optimize = true, .log = log_to_streams};
+
+berth_options *berth_options_new(void) {
+  berth_options *options = calloc(1, sizeof *options);
+  if (!options) return NULL;
+  options->settings = DEFAULTS;
+  options->arena.trap = &options->trap;
+  return options;
+}
+
+void berth_options_free(berth_options *options) {
+  if (options) arena_free(&options->arena);
+  free(options);
+}
+
+void berth_options_set_log(berth_options *options, berth_log_fn log, void *user) {
+  if (!options) return;
+  options->settings.log = log ? log : log_to_streams;
+  options->settings.log_user = user;
+}
+
+static _Noreturn void refuse(berth_options *options, const char *name, const char *value, const char *expected) {
+  fail(&options->trap, BERTH_ERROR_USAGE, NOWHERE, "the option `%s` takes %s, not `%s`", name, expected, value);
+}
+
+static int64_t read_number(berth_options *options, const char *name, const char *value, int64_t most) {
+  char *end;
+  errno = 0;
+  int64_t number = strtoll(value, &end, 10);
+  if (!strcmp(name, "vector-bytes") && (*end || (number != 16 && number != 32 && number != 64)))
+    refuse(options, name, value, "16, 32 or 64");
+  if (!errno && !*end && number >= 1 && number <= most) return number;
+  refuse(options, name, value,
+         most == INT64_MAX ? "a whole number from 1 up"
+                           : arena_format(&options->arena, "a whole number from 1 to %" PRId64, most));
+}
+
+static int read_choice(berth_options *options, const char *name, const char *value, const char *const *choices,
+                       const char *expected) {
+  for (int i = 0; choices[i]; i++)
+    if (!strcmp(value, choices[i])) return i;
+  refuse(options, name, value, expected);
+}
+
+static void set_option(berth_options *options, const char *name, const char *value) {
+  static const char *const TRUTHS[] = {"false", "true", "0", "1", NULL}, *const SCHEDULES[] = {"auto", "flat", "tile",
+                                                                                               "team", "host", NULL};
+  Guess guess = {.typed = name};
+  bool found = false;
+  if (!strcmp(name, "devices")) devices_pretend(&options->arena, value);
+  for (int i = 0; i < LENGTH(OPTIONS); i++) {
+    guess_offer(&guess, OPTIONS[i].name);
+    if (strcmp(name, OPTIONS[i].name) != 0) continue;
+    void *field = (char *)&options->settings + OPTIONS[i].offset;
+    found = true;
+    switch (OPTIONS[i].kind) {
+    case SWITCH: *(bool *)field = read_choice(options, name, value, TRUTHS, "true or false") % 2; break;
+    case NUMBER: *(int64_t *)field = read_number(options, name, value, OPTIONS[i].most); break;
+    case STRING: *(const char **)field = arena_string(&options->arena, value); break;
+    case SCHEDULE:
+      *(ForcedSchedule *)field = read_choice(options, name, value, SCHEDULES, "auto, flat, tile, team or host");
+      break;
+    }
+  }
+  if (!found)
+    fail(&options->trap, BERTH_ERROR_USAGE, NOWHERE, "there is no option `%s`%s", name,
+         guess_hint(&options->arena, &guess));
+}
+
+berth_error *berth_options_set(berth_options *options, const char *name, const char *value) {
+  if (!options || !name || !value) return NULL_ARGUMENT();
+  if (CAUGHT(&options->trap)) return trap_take(&options->trap);
+  set_option(options, name, value);
+  return NULL;
+}
+
+Settings settings_from(Arena *arena, const berth_options *options) {
+  Settings settings = options ? options->settings : DEFAULTS;
+  for (int i = 0; i < LENGTH(OPTIONS); i++) {
+    const char **field = (const char **)((char *)&settings + OPTIONS[i].offset);
+    if (OPTIONS[i].kind == STRING && *field) *field = arena_string(arena, *field);
+  }
+  if (!settings.threads) settings.threads = processor_count();
+  if (!settings.vector_bytes) settings.vector_bytes = cpu_target().vector_bytes;
+  return settings;
+}
+
+Devices settings_devices(Arena *arena, const Settings *settings) {
+  return settings->devices ? devices_pretend(arena, settings->devices) : devices_find(arena);
+}
+
+KernelTable settings_kernels(Arena *arena, const Settings *settings) {
+  KernelTable table = kernels_built_in();
+  if (settings->kernels) kernels_read(arena, &table, settings->kernels);
+  return table;
+}
+
+typedef struct {
+  const berth_options *options;
+  char **text;
+} Listing;
+
+static void list_ops(Arena *arena, void *argument) {
+  const Listing *job = argument;
+  Settings settings = settings_from(arena, job->options);
+  KernelTable table = settings_kernels(arena, &settings);
+  *job->text = owned_string(arena->trap, kernels_string(arena, &table));
+}
+
+static void list_devices(Arena *arena, void *argument) {
+  const Listing *job = argument;
+  Settings settings = settings_from(arena, job->options);
+  Devices devices = settings_devices(arena, &settings);
+  Text text = {.arena = arena};
+  EACH(i, devices.all) text_line(&text, "%s  %s", devices.all.at[i].full_name, devices.all.at[i].description);
+  Compiler compiler = compiler_find(arena);
+  if (compiler.command.count)
+    text_line(&text, "C compiler: %s", compiler.command.at[0]);
+  else
+    text_line(&text, "C compiler: `%s` was not found, so the CPU uses the interpreter", compiler.name);
+  *job->text = owned_string(arena->trap, text.chars);
+}
+
+berth_error *berth_list_ops(const berth_options *options, char **text) {
+  return text ? with_arena(list_ops, &(Listing){options, text}) : NULL_ARGUMENT();
+}
+
+berth_error *berth_list_devices(const berth_options *options, char **text) {
+  return text ? with_arena(list_devices, &(Listing){options, text}) : NULL_ARGUMENT();
+}

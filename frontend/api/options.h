@@ -1,0 +1,19 @@
+/* The options of a session. */
+#pragma once
+
+#include "executor/schedule.h"
+#include "placer/kernels.h"
+
+typedef struct {
+  int64_t threads, max_trips, vector_bytes; /* 0 leaves the choice to Berth */
+  bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel;
+  ForcedSchedule schedule;
+  const char *device, *devices, *kernels; /* or NULL */
+  berth_log_fn log;
+  void *log_user;
+} Settings;
+
+/* A copy that lives in the arena. NULL gives the defaults. */
+Settings settings_from(Arena *arena, const berth_options *options);
+Devices settings_devices(Arena *arena, const Settings *settings);
+KernelTable settings_kernels(Arena *arena, const Settings *settings);

@@ -1,0 +1,183 @@
+/* The stages from a frozen graph to a plan that runs, and the session's cache of plans. */
+#include "executor/lower.h"
+#include "frontend/api/session.h"
+#include "frontend/report/report.h"
+#include "ops/work.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+  MOST_PLANS = 32,
+  MOST_INTERPRETED_SETUP = 2000000 /* work; defaults that take less are done sooner than a compiler starts */
+};
+
+Request session_request(const Session *s, Purpose purpose) {
+  return (Request){purpose, s->selection.count ? s->selection : s->graph->outputs, s->inputs, s->variables,
+                   .simplify = s->settings.optimize};
+}
+
+Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {
+  Specialised specialised = specialise(arena, s->graph, request);
+  if (s->settings.verify) graph_verify(specialised.graph);
+  return specialised;
+}
+
+Placement session_place(const Session *s, Arena *arena, const Specialised *specialised) {
+  const Settings *settings = &s->settings;
+  PlacementRules rules = {&s->devices, &s->kernels, settings->device,
+                          (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U)};
+  Placement placement = place_graph(arena, specialised, &rules);
+  EACH(i, s->builder->bad_names) {
+    const BadName *bad = &s->builder->bad_names.at[i];
+    add_bad_name(arena, &placement.solution, bad->text, bad->problem, bad->where);
+  }
+  return placement;
+}
+
+Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement) {
+  ForcedSchedule forced = s->settings.schedule;
+  Program *program = lower(arena, graph, placement,
+                           (LowerOptions){s->settings.max_trips, forced == FORCE_TEAM || forced == FORCE_HOST});
+  CpuTarget cpu = cpu_target();
+  cpu.vector_bytes = (int)s->settings.vector_bytes;
+  schedule(program, cpu, forced);
+  plan_memory(program);
+  return program;
+}
+
+static void log_lines(const Session *s, berth_log_kind kind, Strings lines) {
+  FOR_EACH(const char, line, lines) s->settings.log(s->settings.log_user, kind, line);
+}
+
+static void place_plan(Session *s, Plan *plan, const Request *request) {
+  Arena *arena = &plan->arena, *scratch = arena_child(arena);
+  plan->placement = session_place(s, arena, &plan->specialised);
+  Findings findings = {&plan->specialised, &plan->placement};
+  if (plan->placement.solution.conflicts.count) fail_with(arena->trap, placement_error(scratch, &findings));
+  if (s->settings.log_placement) log_lines(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &findings));
+  log_lines(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
+  /* Whoever picks results or discards updates means the rest to be pruned. */
+  const char *pruning =
+      s->warned_of_pruning || s->selection.count || request->read_only ? NULL : pruning_warning(scratch, &findings);
+  if (pruning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, pruning);
+  s->warned_of_pruning |= pruning != NULL;
+  arena_free(scratch);
+}
+
+static void add_work(Node *node, void *total) {
+  *(double *)total +=
+      node->op == OP_WHILE ? MOST_INTERPRETED_SETUP : (1 + node_work(node)) * region_trips(node->region);
+}
+
+static bool should_compile(Session *s, Plan *plan, const Request *request) {
+  double work = 0;
+  if (request->purpose == FOR_SETUP) region_walk(plan->specialised.graph->top, add_work, &work);
+  if (s->settings.interpret || (request->purpose == FOR_SETUP && work < MOST_INTERPRETED_SETUP)) return false;
+  if (!s->compiler.command.count && !s->warned_of_compiler) {
+    s->warned_of_compiler = true;
+    s->settings.log(
+        s->settings.log_user, BERTH_LOG_WARNING,
+        arena_format(
+            &plan->arena,
+            "warning: the C compiler `%s` was not found, so graphs run in the interpreter, which is far slower; "
+            "install gcc or clang, or set BERTH_CC",
+            s->compiler.name));
+  }
+  return s->compiler.command.count;
+}
+
+static void make_plan(Session *s, Plan *plan, const Request *request) {
+  Arena *arena = &plan->arena;
+  plan->specialised = session_specialise(s, arena, request);
+  Graph *graph = plan->specialised.graph;
+  plan->results = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
+  if (request->purpose == FOR_RUN) place_plan(s, plan, request);
+  if (!should_compile(s, plan, request)) {
+    plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
+    return;
+  }
+  RunnerOptions options = {
+      s->pool,          &s->compiler, (int)s->settings.vector_bytes, s->settings.rollback, s->settings.schedule,
+      &s->compile_stats};
+  plan->runner =
+      runner_new(session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL), &options);
+}
+
+typedef VEC(int64_t) Key;
+
+static void add_tensor_key(Arena *arena, Key *key, const Tensor *tensor, bool with_value) {
+  PUSH(arena, *key, tensor ? tensor->type.rank : -1);
+  for (int axis = 0; tensor && axis < tensor->type.rank; axis++) PUSH(arena, *key, tensor->type.dims[axis]);
+  if (tensor && with_value) PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, 0).i);
+}
+
+static Key key_of(Arena *arena, const Graph *graph, const Request *request) {
+  Key key = {0};
+  PUSH(arena, key, 2 * (int64_t)request->purpose + request->read_only);
+  EACH(i, graph->inputs)
+    add_tensor_key(arena, &key, request->inputs[i], graph->inputs.at[i].node->results.at[0]->shapes);
+  EACH(i, graph->variables) add_tensor_key(arena, &key, request->variables[i], false);
+  EACH(i, request->outputs) {
+    PUSH(arena, key, request->outputs.at[i].value->id);
+    PUSH(arena, key, (intptr_t)request->outputs.at[i].name);
+  }
+  return key;
+}
+
+void plans_free(Plan *plans) {
+  for (Plan *plan = plans, *next; plan; plan = next) {
+    next = plan->next;
+    for (int i = 0; plan->results && i < plan->specialised.graph->outputs.count; i++)
+      berth_tensor_release(plan->results[i]);
+    arena_free(&plan->arena);
+    free(plan);
+  }
+}
+
+/* Takes the plan with this key out of the list. Plans that were never finished go, and so do the oldest. */
+static Plan *take_plan(Session *s, Key key) {
+  Plan *found = NULL;
+  int count = 0;
+  for (Plan **link = &s->plans, *plan; (plan = *link);) {
+    bool matches =
+        plan->key && plan->key_length == key.count && !memcmp(plan->key, key.at, (size_t)key.count * sizeof *key.at);
+    if (!matches && plan->key && (++count < MOST_PLANS || plan == s->ready[0] || plan == s->ready[1])) {
+      link = &plan->next;
+      continue;
+    }
+    *link = plan->next;
+    plan->next = NULL;
+    if (matches)
+      found = plan;
+    else
+      plans_free(plan);
+  }
+  return found;
+}
+
+Plan *session_plan(Session *s, Arena *scratch, const Request *request) {
+  Key key = key_of(scratch, s->graph, request);
+  Plan *plan = take_plan(s, key);
+  if (!plan && !(plan = calloc(1, sizeof *plan))) fail_with(&s->trap, error_out_of_memory());
+  plan->next = s->plans;
+  s->plans = plan;
+  if (plan->key) return plan;
+  plan->arena.trap = &s->trap;
+  make_plan(s, plan, request);
+  plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
+  plan->key_length = key.count;
+  return plan;
+}
+
+static void count_node(Node *node, void *count) {
+  *(int64_t *)count += node->args.count || node->bodies[0] || node->op == OP_PRINT;
+}
+
+berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats) {
+  RunData data = {s->inputs, s->variables, plan->results, s->settings.log, s->settings.log_user};
+  *stats = (RunStats){0};
+  if (plan->runner) return runner_run(plan->runner, &data, stats);
+  region_walk(plan->specialised.graph->top, count_node, &stats->interpreted);
+  return interpreter_run(plan->interpreter, &data);
+}

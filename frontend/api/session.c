@@ -1,0 +1,267 @@
+/* The life of a session: feeding, running and fetching. */
+#include "frontend/api/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void free_pool(void *pool) { pool_free(pool); }
+
+static berth_error *start(Session *s, const berth_options *options) {
+  IN_SESSION(s);
+  Arena *arena = &s->arena;
+  s->scratch = arena_child(arena);
+  s->settings = settings_from(arena, options);
+  s->kernels = settings_kernels(arena, &s->settings);
+  s->devices = settings_devices(arena, &s->settings);
+  s->compiler = compiler_find(arena);
+  s->pool = arena_adopt(arena, pool_new((int)s->settings.threads), free_pool);
+  s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
+  s->fresh = NEW_ARRAY(arena, bool, s->graph->variables.count);
+  s->inputs = NEW_ARRAY(arena, Tensor *, s->graph->inputs.count);
+  s->variables = NEW_ARRAY(arena, Tensor *, s->graph->variables.count);
+  return NULL;
+}
+
+berth_error *berth_session_open(berth_graph *g, const berth_options *options, berth_session **session) {
+  if (!session) return NULL_ARGUMENT();
+  *session = NULL;
+  const berth_error *broken = builder_freeze(g);
+  if (broken) return error_copy(broken);
+  Session *s = calloc(1, sizeof *s);
+  if (!s) return error_out_of_memory();
+  atomic_fetch_add(&g->references, 1);
+  s->builder = g;
+  s->graph = g->graph;
+  s->arena.trap = &s->trap;
+  berth_error *error = start(s, options);
+  if (error)
+    berth_session_close(s);
+  else
+    *session = s;
+  return error;
+}
+
+void berth_session_close(berth_session *s) {
+  if (!s) return;
+  plans_free(s->plans);
+  for (int i = 0; s->inputs && i < s->graph->inputs.count; i++) berth_tensor_release(s->inputs[i]);
+  for (int i = 0; s->variables && i < s->graph->variables.count; i++) berth_tensor_release(s->variables[i]);
+  arena_free(&s->arena);
+  berth_graph_free(s->builder);
+  free(s);
+}
+
+static void forget_plans(Session *s) { s->ready[0] = s->ready[1] = NULL; }
+
+static int require_slot(Session *s, const char *name, OpCode op) {
+  int slot = find_slot(s->builder, name, op);
+  if (slot >= 0) return slot;
+  Guess guess = {.typed = name};
+  FOR_EACH(const char, other, s->builder->names)
+    if (find_slot(s->builder, other, op) >= 0) guess_offer(&guess, other);
+  arena_free(s->scratch);
+  fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "the graph has no %s `%s`%s", op == OP_INPUT ? "input" : "variable", name,
+       guess_hint(s->scratch, &guess));
+}
+
+/* A default that was computed from other inputs or from variables is computed again when one of those is set. */
+static void drop_derived_defaults(Session *s) {
+  EACH(i, s->graph->inputs) {
+    const Node *node = s->graph->inputs.at[i].node;
+    if (s->fed[i] || !s->inputs[i] || !node->args.at[0]->varies) continue;
+    tensor_replace(&s->inputs[i], NULL);
+    forget_plans(s);
+  }
+}
+
+static void feed(Session *s, const char *name, Tensor *tensor) {
+  int slot = require_slot(s, name, OP_INPUT);
+  const Input *input = &s->graph->inputs.at[slot];
+  const Tensor *old = s->inputs[slot];
+  arena_free(s->scratch);
+  if (tensor) check_feed(s->scratch, input, &tensor->type);
+  if (!tensor || !old || !type_equal(&old->type, &tensor->type) || input->node->results.at[0]->shapes) forget_plans(s);
+  tensor_replace(&s->inputs[slot], berth_tensor_retain(tensor));
+  s->fed[slot] = tensor;
+  drop_derived_defaults(s);
+}
+
+berth_error *berth_feed(berth_session *s, const char *name, berth_tensor *tensor) {
+  if (!s || !name) return NULL_ARGUMENT();
+  IN_SESSION(s);
+  feed(s, name, tensor);
+  return NULL;
+}
+
+static Output find_result(Session *s, const char *name) {
+  Guess guess = {.typed = name};
+  EACH(i, s->graph->outputs)
+    if (!strcmp(s->graph->outputs.at[i].name, name)) return s->graph->outputs.at[i];
+  FOR_EACH(const char, other, s->builder->names) {
+    if (!strcmp(other, name)) return (Output){other, final_value(s->builder, name_get(&s->builder->named, name))};
+    guess_offer(&guess, other);
+  }
+  fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "there is nothing named `%s` at the top level of the graph%s", name,
+       guess_hint(s->scratch, &guess));
+}
+
+static void select_results(Session *s, int count, const char *const *names) {
+  Outputs chosen = {0};
+  arena_free(s->scratch);
+  for (int i = 0; i < count; i++) {
+    if (!names[i]) fail_with(&s->trap, NULL_ARGUMENT());
+    Output output = find_result(s, names[i]);
+    bool repeated = false;
+    EACH(j, chosen) repeated |= chosen.at[j].name == output.name;
+    if (!repeated) PUSH(s->scratch, chosen, output);
+  }
+  forget_plans(s);
+  s->selection.count = 0;
+  EACH(i, chosen) PUSH(&s->arena, s->selection, chosen.at[i]);
+}
+
+berth_error *berth_select(berth_session *s, int count, const char *const *names) {
+  if (!s || (count > 0 && !names)) return NULL_ARGUMENT();
+  IN_SESSION(s);
+  select_results(s, count, names);
+  return NULL;
+}
+
+/* Computes the defaults and first values that the request needs and the session lacks, with a plan of their own. */
+static void run_setup(Session *s, const Request *request) {
+  const Graph *graph = s->graph;
+  bool *needed = NEW_ARRAY(s->scratch, bool, graph->inputs.count + graph->variables.count);
+  find_needed(s->scratch, graph, request, needed);
+  Request setup = session_request(s, FOR_SETUP);
+  setup.outputs = (Outputs){0};
+  for (int i = 0; i < graph->inputs.count + graph->variables.count; i++) {
+    int variable = i - graph->inputs.count;
+    const Node *node = variable < 0 ? graph->inputs.at[i].node : graph->variables.at[variable].node;
+    if (needed[i] && !(variable < 0 ? s->inputs[i] : s->variables[variable]))
+      PUSH(s->scratch, setup.outputs, (Output){node->name, node->results.at[0]});
+  }
+  if (!setup.outputs.count) return;
+  const Plan *plan = session_plan(s, s->scratch, &setup);
+  fail_if(&s->trap, plan_run(s, plan, &(RunStats){0}));
+  EACH(i, setup.outputs) {
+    const Node *node = setup.outputs.at[i].value->node;
+    (node->op == OP_INPUT ? s->inputs : s->variables)[node->attributes.slot] = plan->results[i];
+    plan->results[i] = NULL;
+    if (node->op == OP_VAR) s->has_fresh = s->fresh[node->attributes.slot] = true;
+  }
+}
+
+static void prepare(Session *s, bool read_only) {
+  if (s->devices.pretended)
+    fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "a graph can be explained and shown on pretended devices, but not run");
+  Request request = session_request(s, FOR_RUN);
+  request.read_only = read_only;
+  arena_free(s->scratch);
+  run_setup(s, &request);
+  s->ready[read_only] = session_plan(s, s->scratch, &request);
+  arena_free(s->scratch);
+}
+
+static berth_error *try_run(Session *s, bool read_only) {
+  IN_SESSION(s);
+  if (!s->ready[read_only]) prepare(s, read_only);
+  double start = seconds_now();
+  berth_error *error = plan_run(s, s->ready[read_only], &s->stats);
+  s->run_seconds = seconds_now() - start;
+  return error;
+}
+
+static berth_error *run(Session *s, bool read_only) {
+  s->last = NULL;
+  berth_error *error = try_run(s, read_only);
+  if (!error) s->last = s->ready[read_only];
+  /* A variable that had no value before a run that failed has none after it. */
+  for (int i = 0; s->has_fresh && i < s->graph->variables.count; i++) {
+    if (error && s->fresh[i]) tensor_replace(&s->variables[i], NULL);
+    s->fresh[i] = false;
+  }
+  if (error && s->has_fresh) forget_plans(s);
+  s->has_fresh = false;
+  return error;
+}
+
+berth_error *berth_run(berth_session *s) { return s ? run(s, false) : NULL_ARGUMENT(); }
+berth_error *berth_run_read_only(berth_session *s) { return s ? run(s, true) : NULL_ARGUMENT(); }
+
+static const Output *result_at(const Session *s, int index) {
+  const Outputs *outputs = s && s->last ? &s->last->specialised.graph->outputs : NULL;
+  return outputs && index >= 0 && index < outputs->count ? &outputs->at[index] : NULL;
+}
+
+const char *berth_result_name(const berth_session *s, int index) {
+  return result_at(s, index) ? result_at(s, index)->name : NULL;
+}
+
+const char *berth_result_device(const berth_session *s, int index) {
+  const Output *output = result_at(s, index);
+  if (!output) return NULL;
+  const Node *node = output->value->node;
+  int device = node_device(&s->last->placement, node->op == OP_READ && !node->label ? node->args.at[0]->node : node);
+  return s->devices.all.at[device == NO_DEVICE ? HOST : device].full_name;
+}
+
+berth_error *berth_fetch(berth_session *s, const char *name, berth_tensor **tensor) {
+  if (!s || !name || !tensor) return NULL_ARGUMENT();
+  *tensor = NULL;
+  if (!s->last)
+    return error_new(BERTH_ERROR_USAGE, NOWHERE,
+                     "cannot fetch `%s`: the last run did not succeed, or there has been none", name);
+  for (int i = 0; result_at(s, i) && !*tensor; i++)
+    if (!strcmp(result_at(s, i)->name, name)) *tensor = s->last->results[i];
+  return *tensor ? NULL
+                 : error_new(BERTH_ERROR_USAGE, NOWHERE,
+                             "the last run did not compute `%s`: declare it as an output, or select it", name);
+}
+
+berth_error *berth_get_variable(berth_session *s, const char *name, berth_tensor **tensor) {
+  if (!s || !name || !tensor) return NULL_ARGUMENT();
+  *tensor = NULL;
+  IN_SESSION(s);
+  int slot = require_slot(s, name, OP_VAR);
+  if (!s->variables[slot])
+    fail(&s->trap, BERTH_ERROR_USAGE, s->graph->variables.at[slot].node->where,
+         "the variable `%s` has no value until a run succeeds", name);
+  *tensor = tensor_copy(&s->trap, s->variables[slot]);
+  return NULL;
+}
+
+static void set_variable(Session *s, const char *name, const Tensor *tensor) {
+  int slot = require_slot(s, name, OP_VAR);
+  const Node *node = s->graph->variables.at[slot].node;
+  const Type *declared = &node->results.at[0]->type;
+  arena_free(s->scratch);
+  if (!type_compatible(declared, &tensor->type))
+    fail(&s->trap, BERTH_ERROR_DATA, node->where, "the variable `%s` is %s, but its new value is %s", name,
+         type_string(s->scratch, declared), type_string(s->scratch, &tensor->type));
+  if (!s->variables[slot] || !type_equal(&s->variables[slot]->type, &tensor->type)) forget_plans(s);
+  tensor_replace(&s->variables[slot], tensor_copy(&s->trap, tensor));
+  drop_derived_defaults(s);
+}
+
+berth_error *berth_set_variable(berth_session *s, const char *name, const berth_tensor *tensor) {
+  if (!s || !name || !tensor) return NULL_ARGUMENT();
+  IN_SESSION(s);
+  set_variable(s, name, tensor);
+  return NULL;
+}
+
+double berth_session_stat(const berth_session *s, berth_stat stat) {
+  if (!s) return 0;
+  switch (stat) {
+  case BERTH_STAT_LAUNCHES: return (double)s->stats.launches;
+  case BERTH_STAT_INTERPRETED: return (double)s->stats.interpreted;
+  case BERTH_STAT_COPIES: return (double)s->stats.copies;
+  case BERTH_STAT_COPIED_BYTES: return (double)s->stats.copied_bytes;
+  case BERTH_STAT_RUN_SECONDS: return s->run_seconds;
+  case BERTH_STAT_POOL_WAKES: return (double)s->stats.pool_wakes;
+  case BERTH_STAT_WORK_BYTES: return (double)s->stats.work_bytes;
+  case BERTH_STAT_COMPILES: return s->compile_stats.compiles;
+  case BERTH_STAT_COMPILE_SECONDS: return s->compile_stats.seconds;
+  default: return 0;
+  }
+}

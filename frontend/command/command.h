@@ -1,0 +1,34 @@
+/* The `berth` command: a thin client of berth.h. */
+#pragma once
+
+#include "runtime/berth.h"
+
+#include <stdbool.h>
+
+enum { EXIT_FAULT = 1, EXIT_USAGE = 2 };
+
+typedef enum { RUN = 1, EXPLAIN = 2, SHOW = 4, OPS = 8, DEVICES = 16 } Verb;
+
+typedef struct {
+  Verb verb;
+  const char *file, *out, *fetch, *stage;
+  const char **feeds; /* NAME=VALUE, ending in NULL */
+  long long steps;
+  bool read_only, json;
+  bool progress_showing; /* the last line of the terminal is the progress line */
+
+  berth_options *options;
+  berth_graph *graph;
+  berth_session *session;
+} Command;
+
+/* Fills in the command, or prints help or a complaint and exits. */
+void read_arguments(Command *command, int argc, char **argv);
+
+/* These print to stderr, release the command and exit. */
+_Noreturn void quit(Command *command, int status, const char *format, ...) __attribute__((format(printf, 3, 4)));
+void check(Command *command, berth_error *error);
+_Noreturn void finish(Command *command, int status);
+
+void clear_progress(Command *command);
+void run_graph(Command *command);

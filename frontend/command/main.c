@@ -1,0 +1,152 @@
+#include "frontend/command/command.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void finish(Command *command, int status) {
+  if ((fflush(stdout) || ferror(stdout)) && !status) {
+    fprintf(stderr, "error: cannot write the output: %s\n", strerror(errno));
+    status = EXIT_FAULT;
+  }
+  berth_session_close(command->session);
+  berth_graph_free(command->graph);
+  berth_options_free(command->options);
+  free((void *)command->feeds);
+  exit(status);
+}
+
+void quit(Command *command, int status, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  clear_progress(command);
+  fputs("error: ", stderr);
+  vfprintf(stderr, format, args);
+  fputc('\n', stderr);
+  va_end(args);
+  finish(command, status);
+}
+
+void check(Command *command, berth_error *error) {
+  if (!error) return;
+  int status = berth_error_code(error) == BERTH_ERROR_USAGE && !berth_error_line(error) ? EXIT_USAGE : EXIT_FAULT;
+  clear_progress(command);
+  fflush(stdout);
+  fprintf(stderr, "%s\n", berth_error_text(error));
+  berth_error_free(error);
+  finish(command, status);
+}
+
+static void log_line(void *user, berth_log_kind kind, const char *line) {
+  Command *command = user;
+  clear_progress(command);
+  fprintf(kind == BERTH_LOG_PRINT && !command->json ? stdout : stderr, "%s\n", line);
+}
+
+static bool names_a_file(const char *value) {
+  size_t length = strlen(value);
+  if (length > 4 && (!strcasecmp(value + length - 4, ".npy") || !strcasecmp(value + length - 4, ".npz"))) return true;
+  return !strchr("[-0123456789", *value) && strchr(value, '/');
+}
+
+static berth_error *read_value(const char *name, const char *value, berth_dtype dtype, berth_tensor **tensor) {
+  berth_error *error = names_a_file(value) ? NULL : berth_tensor_parse(value, dtype, tensor);
+  if (*tensor || (error && access(value, F_OK))) return error;
+  berth_error_free(error);
+  berth_tensor *stored = NULL;
+  if ((error = berth_tensor_load(value, &stored)) || berth_tensor_dtype(stored) == dtype) {
+    *tensor = stored;
+    return error;
+  }
+  error = berth_tensor_convert(stored, dtype, tensor);
+  if (!error)
+    fprintf(stderr, "note: converted %s from %s to %s for `%s`\n", value, berth_dtype_name(berth_tensor_dtype(stored)),
+            berth_dtype_name(dtype), name);
+  berth_tensor_release(stored);
+  return error;
+}
+
+static void feed_value(Command *command, const char *const *argument) {
+  char name[256];
+  int length = (int)strcspn(*argument, "=");
+  snprintf(name, sizeof name, "%.*s", length, *argument);
+  for (const char *const *earlier = command->feeds; earlier < argument; earlier++)
+    if (!strncmp(*earlier, *argument, (size_t)length + 1))
+      quit(command, EXIT_USAGE, "`%s` is given a value twice", name);
+  bool is_variable = berth_is_variable(command->graph, name);
+  if (!is_variable) check(command, berth_feed(command->session, name, NULL));
+  berth_tensor *tensor = NULL;
+  berth_error *error = read_value(name, *argument + length + 1,
+                                  berth_value_dtype(command->graph, berth_find(command->graph, name)), &tensor);
+  if (error) {
+    fprintf(stderr, "error: the value for `%s`: %s\n", name, berth_error_message(error));
+    berth_error_free(error);
+    finish(command, EXIT_FAULT);
+  }
+  error = is_variable ? berth_set_variable(command->session, name, tensor) : berth_feed(command->session, name, tensor);
+  berth_tensor_release(tensor);
+  check(command, error);
+}
+
+static void select_results(Command *command) {
+  char *list = strdup(command->fetch), *rest = NULL;
+  const char **names = (const char **)calloc(strlen(command->fetch) + 1, sizeof *names);
+  int count = 0;
+  for (char *name = list && names ? strtok_r(list, ", ", &rest) : NULL; name; name = strtok_r(NULL, ", ", &rest))
+    names[count++] = name;
+  berth_error *error = berth_select(command->session, count, names);
+  free((void *)names);
+  free(list);
+  check(command, error);
+  if (!count) quit(command, EXIT_USAGE, "--fetch needs at least one name");
+}
+
+static void open_session(Command *command) {
+  command->graph = berth_graph_new();
+  berth_graph_load(command->graph, command->file);
+  check(command, berth_session_open(command->graph, command->options, &command->session));
+  for (int i = 0; berth_graph_warning(command->graph, i); i++)
+    fprintf(stderr, "%s\n", berth_graph_warning(command->graph, i));
+  if (command->fetch) select_results(command);
+  for (const char *const *feed = command->feeds; *feed; feed++) feed_value(command, feed);
+}
+
+static void explain(Command *command) {
+  berth_report *report = NULL;
+  check(command, berth_explain(command->session, &report));
+  const char *text = command->json ? berth_report_json(report) : berth_report_text(report),
+             *errors = berth_report_errors(report);
+  bool written = text && errors, ok = berth_report_ok(report);
+  if (written) printf(command->json ? "%s\n" : "%s", text);
+  fflush(stdout);
+  if (written && !ok) fprintf(stderr, "%s%s\n", command->json ? "" : "\n", errors);
+  berth_report_free(report);
+  if (!written) quit(command, EXIT_FAULT, "out of memory");
+  if (!ok) finish(command, EXIT_FAULT);
+}
+
+static void print_text(Command *command) {
+  char *text = NULL;
+  if (command->verb == SHOW)
+    check(command, berth_show(command->session, command->stage, &text));
+  else
+    check(command, (command->verb == OPS ? berth_list_ops : berth_list_devices)(command->options, &text));
+  fputs(text, stdout);
+  berth_free(text);
+}
+
+int main(int argc, char **argv) {
+  Command command = {.stage = "plan",
+                     .steps = 1,
+                     .feeds = (const char **)calloc((size_t)argc + 1, sizeof(char *)),
+                     .options = berth_options_new()};
+  if (!command.feeds || !command.options) quit(&command, EXIT_FAULT, "out of memory");
+  berth_options_set_log(command.options, log_line, &command);
+  read_arguments(&command, argc, argv);
+  if (command.file) open_session(&command);
+  (command.verb == RUN ? run_graph : command.verb == EXPLAIN ? explain : print_text)(&command);
+  finish(&command, EXIT_SUCCESS);
+}

@@ -1,0 +1,127 @@
+/* `berth run`: the steps, and the results as text, JSON or files. */
+#include "frontend/command/command.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { TIMED_STEPS = 1000 };
+#define SECONDS_BETWEEN_PROGRESS 0.25
+
+void clear_progress(Command *command) {
+  if (command->progress_showing) fputs("\r\033[K", stderr);
+  command->progress_showing = false;
+}
+
+static void show_progress(Command *command, long long done, double seconds) {
+  fflush(stdout);
+  fprintf(stderr, "\r\033[Kstep %lld of %lld (%.0f%%), %.0f s left", done, command->steps,
+          100.0 * (double)done / (double)command->steps, seconds / (double)done * (double)(command->steps - done));
+  command->progress_showing = true;
+}
+
+static int by_size(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Returns the median time of the last steps. */
+static double run_steps(Command *command) {
+  double times[TIMED_STEPS], total = 0, shown = 0;
+  bool on_terminal = isatty(STDERR_FILENO);
+  for (long long step = 1; step <= command->steps; step++) {
+    check(command, (command->read_only ? berth_run_read_only : berth_run)(command->session));
+    total += times[(step - 1) % TIMED_STEPS] = berth_session_stat(command->session, BERTH_STAT_RUN_SECONDS);
+    if (!on_terminal || step == command->steps || total - shown < SECONDS_BETWEEN_PROGRESS) continue;
+    show_progress(command, step, shown = total);
+  }
+  clear_progress(command);
+  size_t count = command->steps < TIMED_STEPS ? (size_t)command->steps : TIMED_STEPS;
+  qsort(times, count, sizeof *times, by_size);
+  return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+/* Done before the run, so that a folder that cannot be written costs no time. */
+static void make_output_folder(Command *command) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/", command->out);
+  for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    *slash = '\0';
+    if (mkdir(path, 0777) && access(path, F_OK))
+      quit(command, EXIT_FAULT, "cannot make the folder %s: %s", path, strerror(errno));
+  }
+  if (!*command->out || access(path, W_OK))
+    quit(command, EXIT_FAULT, "cannot write to the folder `%s`: %s", command->out,
+         strerror(*command->out ? errno : ENOENT));
+}
+
+static berth_tensor *result(Command *command, const char *name) {
+  berth_tensor *tensor = NULL;
+  check(command, berth_fetch(command->session, name, &tensor));
+  return tensor;
+}
+
+static void save_result(Command *command, const char *name) {
+  char path[PATH_MAX];
+  int folder = snprintf(path, sizeof path, "%s/", command->out);
+  if (snprintf(path, sizeof path, "%s/%s.npy", command->out, name) >= PATH_MAX)
+    quit(command, EXIT_FAULT, "the path for `%s` is too long", name);
+  for (char *slash = path + folder; (slash = strchr(slash, '/'));) *slash = '_';
+  check(command, berth_tensor_save(result(command, name), path));
+}
+
+static void print_result(Command *command, const char *name) {
+  const berth_tensor *tensor = result(command, name);
+  char *text = berth_tensor_format(tensor);
+  if (!text) quit(command, EXIT_FAULT, "out of memory");
+  int rank = berth_tensor_rank(tensor);
+  printf("%s: %s", name, berth_dtype_name(berth_tensor_dtype(tensor)));
+  for (int axis = 0; axis < rank; axis++)
+    printf("%s%" PRId64 "%s", axis ? ", " : "[", berth_tensor_dims(tensor)[axis], axis + 1 == rank ? "]" : "");
+  printf(" =%s%s\n", strchr(text, '\n') ? "\n" : " ", text);
+  berth_free(text);
+}
+
+static json_t *stat_json(const Command *command, berth_stat stat) {
+  return json_integer((json_int_t)berth_session_stat(command->session, stat));
+}
+
+static void print_json(Command *command, double run_seconds) {
+  json_t *outputs = json_object();
+  int failed = 0;
+  const char *name;
+  for (int i = 0; (name = berth_result_name(command->session, i)); i++) {
+    const berth_tensor *tensor = result(command, name);
+    json_t *shape = json_array();
+    for (int axis = 0; axis < berth_tensor_rank(tensor); axis++)
+      failed |= json_array_append_new(shape, json_integer(berth_tensor_dims(tensor)[axis]));
+    failed |= json_object_set_new(outputs, name,
+                                  json_pack("{s:s, s:o, s:s}", "dtype", berth_dtype_name(berth_tensor_dtype(tensor)),
+                                            "shape", shape, "device", berth_result_device(command->session, i)));
+  }
+  json_t *all = json_pack(
+      "{s:o, s:{s:o, s:o, s:o, s:o, s:o, s:f, s:f, s:o, s:o}}", "outputs", outputs, "stats", "launches",
+      stat_json(command, BERTH_STAT_LAUNCHES), "interpreted", stat_json(command, BERTH_STAT_INTERPRETED), "copies",
+      stat_json(command, BERTH_STAT_COPIES), "copied_bytes", stat_json(command, BERTH_STAT_COPIED_BYTES), "compiles",
+      stat_json(command, BERTH_STAT_COMPILES), "compile_seconds",
+      berth_session_stat(command->session, BERTH_STAT_COMPILE_SECONDS), "run_seconds", run_seconds, "pool_wakes",
+      stat_json(command, BERTH_STAT_POOL_WAKES), "work_bytes", stat_json(command, BERTH_STAT_WORK_BYTES));
+  failed = failed || !all || json_dumpf(all, stdout, JSON_REAL_PRECISION(6));
+  json_decref(all);
+  if (failed) quit(command, EXIT_FAULT, "cannot write the JSON: %s", strerror(errno));
+  putchar('\n');
+}
+
+void run_graph(Command *command) {
+  if (command->out) make_output_folder(command);
+  double run_seconds = run_steps(command);
+  const char *name;
+  for (int i = 0; command->out && (name = berth_result_name(command->session, i)); i++) save_result(command, name);
+  for (int i = 0; !command->json && (name = berth_result_name(command->session, i)); i++) print_result(command, name);
+  if (command->json) print_json(command, run_seconds);
+}

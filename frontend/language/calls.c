@@ -1,0 +1,147 @@
+/* Calls in the text language: the user's `def`s, casts, ops, and the few functions with a syntax of their own. */
+#include "frontend/language/translate.h"
+#include "ops/shape.h"
+
+#include <string.h>
+
+#define CALL_ERROR(t, ast, ...) syntax_error((t)->arena, (ast)->token->where, __VA_ARGS__)
+
+static void require_plain_arguments(Translator *t, const Ast *call, int least, int most, const char *form) {
+  FOR_EACH(Ast, arg, call->kids)
+    if (arg->kind == AST_BINDING) CALL_ERROR(t, arg, "%s takes no named argument", call->token->text);
+  if (call->kids.count < least || call->kids.count > most) CALL_ERROR(t, call, "write %s%s", call->token->text, form);
+}
+
+static void call_definition(Translator *t, Ast *call, Binding *function, Handles *out) {
+  const char *name = call->token->text;
+  int wanted = function->ast->kids.at[0]->kids.count;
+  require_plain_arguments(t, call, 0, call->kids.count, "");
+  Handles args = {0};
+  FOR_EACH(Ast, arg, call->kids) PUSH(t->arena, args, translate_one(t, arg));
+  if (args.count != wanted)
+    CALL_ERROR(t, call, "`%s` takes %d argument%s, not %d", name, wanted, plural(wanted), args.count);
+  if (function->being_called)
+    CALL_ERROR(t, call, "`%s` calls itself, but a def is inlined and cannot be recursive: use while", name);
+  function->being_called = true;
+  translate_definition(t, function, args.at, out);
+  function->being_called = false;
+}
+
+static void call_print(Translator *t, Ast *call, Handles *out) {
+  (void)out;
+  require_plain_arguments(t, call, 0, call->kids.count, "");
+  Handles values = {0};
+  Strings texts = {0};
+  FOR_EACH(Ast, arg, call->kids) {
+    if (arg->kind == AST_STRING)
+      give(t, &values, berth_none());
+    else
+      translate(t, arg, &values);
+    while (texts.count < values.count) PUSH(t->arena, texts, arg->kind == AST_STRING ? arg->token->text : NULL);
+  }
+  berth_print(graph_at(t, call), values.count, values.at, texts.at);
+}
+
+static void call_assert(Translator *t, Ast *call, Handles *out) {
+  (void)out;
+  require_plain_arguments(t, call, 1, 2, "(condition, \"message\")");
+  const Ast *message = call->kids.count == 2 ? call->kids.at[1] : NULL;
+  if (message && message->kind != AST_STRING) CALL_ERROR(t, message, "the message of an assert must be a string");
+  berth_value condition = translate_one(t, call->kids.at[0]);
+  berth_assert(graph_at(t, call), condition, message ? message->token->text : "the condition is false");
+}
+
+static void call_change(Translator *t, Ast *call, Handles *out) {
+  require_plain_arguments(t, call, 2, 2, "(x[i], value)");
+  Ast *target = call->kids.at[0];
+  bool subscripted = target->kind == AST_INDEX;
+  if (subscripted && target->kids.at[0]->kind == AST_INDEX && !target->kids.at[0]->bracketed)
+    CALL_ERROR(t, target, "%s gives all of x changed, so it takes one list of subscripts: write x[i, j]",
+               call->token->text);
+  berth_value x = translate_one(t, subscripted ? target->kids.at[0] : target);
+  const berth_subscript *at = subscripted ? translate_subscripts(t, target) : NULL;
+  berth_value value = translate_one(t, call->kids.at[1]);
+  give(t, out,
+       (strcmp(call->token->text, "set") ? berth_add_to : berth_set)(
+           graph_at(t, call), x, subscripted ? target->kids.count - 1 : 0, at, value));
+}
+
+static const struct {
+  const char *name;
+  void (*call)(Translator *, Ast *, Handles *);
+} SPECIAL[] = {{"print", call_print}, {"assert", call_assert}, {"set", call_change}, {"add_to", call_change}};
+
+/* The axes given as `axis=` or `axes=`. Returns their number. */
+static int translate_axes(Translator *t, Ast *ast, int64_t axes[MAX_RANK]) {
+  const Value *value = peek_value(t->g, translate_one(t, ast));
+  int64_t count = type_count(&value->type);
+  bool known = is_integer(value->type.dtype) && value->type.rank <= 1 && count >= 1 && count <= MAX_RANK;
+  for (int i = 0; known && i < count; i++) known = known_integer(value, i, &axes[i]);
+  if (!known) CALL_ERROR(t, ast, "an axis must be an integer literal, or a list of up to %d", MAX_RANK);
+  return (int)count;
+}
+
+static void call_op(Translator *t, Ast *call, OpCode op, Handles *out) {
+  berth_value *args = NEW_ARRAY(t->arena, berth_value, MAX(call->kids.count, OPS[op].operands));
+  int64_t axes[MAX_RANK];
+  int count = 0, axis_count = 0;
+  FOR_EACH(Ast, arg, call->kids) {
+    const char *keyword = arg->kind == AST_BINDING ? arg->token->text : NULL;
+    if (keyword && op_is(op, TAKES_AXES) && !strcmp(keyword, op == OP_TRANSPOSE ? "axes" : "axis")) {
+      if (axis_count) CALL_ERROR(t, arg, "`%s` is given twice", keyword);
+      axis_count = translate_axes(t, arg->kids.at[0], axes);
+      continue;
+    }
+    int position = keyword ? op_operand_position(op, keyword) : count;
+    if (position < 0) CALL_ERROR(t, arg, "%s has no argument `%s`", OPS[op].name, keyword);
+    if (!berth_is_none(args[position]))
+      CALL_ERROR(t, arg, "`%s` is given twice", op_operand_name(t->arena, op, position));
+    args[position] = translate_one(t, keyword ? arg->kids.at[0] : arg);
+    count++;
+  }
+  give(t, out, berth_op_along(graph_at(t, call), OPS[op].name, count, args, axis_count, axes));
+}
+
+static _Noreturn void unknown_function(Translator *t, const Ast *call) {
+  static const char *const HABITS[][2] = {{"zeros", "fill(shape, 0.0)"},
+                                          {"ones", "fill(shape, 1.0)"},
+                                          {"arange", "range(n)"},
+                                          {"dot", "a @ b"},
+                                          {"float", "f32(x)"},
+                                          {"int", "i64(x)"},
+                                          {"concatenate", "concat(a, b)"},
+                                          {"clip", "minimum(maximum(x, low), high)"}};
+  const char *name = call->token->text;
+  if (lookup(t, name, false)) CALL_ERROR(t, call, "`%s` is a value, not a function", name);
+  for (int i = 0; i < LENGTH(HABITS); i++)
+    if (!strcmp(name, HABITS[i][0])) CALL_ERROR(t, call, "there is no function `%s`: write %s", name, HABITS[i][1]);
+  Guess guess = {.typed = name};
+  for (const Names *names = t->names; names; names = names->outer)
+    FOR_EACH(Binding, binding, names->bindings)
+      if (binding->ast->kind == AST_DEF) guess_offer(&guess, binding->ast->token->text);
+  for (int i = 0; i < LENGTH(SPECIAL); i++) guess_offer(&guess, SPECIAL[i].name);
+  for (int op = 0; op < OP_COUNT; op++)
+    if (!op_is(op, NOT_CALLABLE)) guess_offer(&guess, OPS[op].name);
+  CALL_ERROR(t, call, "there is no function `%s`%s", name, guess_hint(t->arena, &guess));
+}
+
+void translate_call(Translator *t, Ast *call, Handles *out) {
+  const char *name = call->token->text;
+  Binding *function = lookup(t, name, true);
+  Dtype dtype;
+  OpCode op;
+  if (function) {
+    call_definition(t, call, function, out);
+  } else if (op_find(name, &op) && !op_is(op, NOT_CALLABLE)) {
+    call_op(t, call, op, out);
+  } else if (dtype_find(name, &dtype)) {
+    require_plain_arguments(t, call, 1, 1, "(x)");
+    berth_value x = translate_one(t, call->kids.at[0]);
+    give(t, out, berth_cast(graph_at(t, call), x, dtype));
+  } else {
+    int i = 0;
+    while (i < LENGTH(SPECIAL) && strcmp(name, SPECIAL[i].name) != 0) i++;
+    if (i == LENGTH(SPECIAL)) unknown_function(t, call);
+    SPECIAL[i].call(t, call, out);
+  }
+}

@@ -1,0 +1,390 @@
+#include "frontend/language/translate.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Calls are inlined, so a short text can ask for any depth of recursion, and any amount of work. */
+enum { DEEPEST_TRANSLATION = 1000, MOST_STEPS = 8 * MAX_NODES };
+
+static void stop_on_error(const Translator *t) {
+  if (berth_graph_error(t->g)) fail_with(t->arena->trap, NULL);
+}
+
+berth_graph *graph_at(Translator *t, const Ast *ast) {
+  stop_on_error(t);
+  Location where = ast->token->where;
+  return berth_at(t->g, where.source->name, where.line, where.column);
+}
+
+void give(Translator *t, Handles *out, berth_value value) {
+  stop_on_error(t);
+  if (out) PUSH(t->arena, *out, value);
+}
+
+Binding *lookup(const Translator *t, const char *name, bool function) {
+  for (const Names *names = t->names; names; names = names->outer) {
+    Binding *binding = name_get(&names->table, name);
+    if (binding && (!function || binding->ast->kind == AST_DEF)) return binding;
+  }
+  return NULL;
+}
+
+static Binding *find_value(Translator *t, const Ast *ast) {
+  static const char *const HABITS[][2] = {{"True", "write `true`"},
+                                          {"False", "write `false`"},
+                                          {"None", "to add an axis, use reshape"},
+                                          {"_", "it only discards a value"}};
+  const char *name = ast->token->text;
+  Binding *binding = lookup(t, name, false);
+  if (binding && binding->ast->kind != AST_DEF) {
+    binding->read = true;
+    return binding;
+  }
+  OpCode op;
+  if (binding || op_find(name, &op))
+    syntax_error(t->arena, ast->token->where, "`%s` is a function: call it, as in %s(x)", name, name);
+  for (int i = 0; i < LENGTH(HABITS); i++)
+    if (!strcmp(name, HABITS[i][0]))
+      syntax_error(t->arena, ast->token->where, "`%s` is not defined: %s", name, HABITS[i][1]);
+  Guess guess = {.typed = name};
+  for (const Names *names = t->names; names; names = names->outer)
+    FOR_EACH(Binding, candidate, names->bindings) guess_offer(&guess, candidate->ast->token->text);
+  syntax_error(t->arena, ast->token->where, "`%s` is not defined%s", name, guess_hint(t->arena, &guess));
+}
+
+static Binding *bind(Translator *t, Ast *ast, berth_value value) {
+  const char *name = ast->token->text;
+  Binding *binding = arena_copy(t->arena, &(Binding){ast, value, .home = t->names}, sizeof *binding);
+  if (!strcmp(name, "_")) return binding;
+  const Binding *earlier = lookup(t, name, false);
+  if (earlier && earlier->home == t->names)
+    syntax_error(t->arena, ast->token->where, "`%s` is already bound in this block, on line %d: %s", name,
+                 earlier->ast->token->where.line,
+                 earlier->is_variable ? "update a variable with `:=`" : "a name is bound once, so choose another");
+  binding->shadows = earlier;
+  *name_slot(t->arena, &t->names->table, name) = binding;
+  PUSH(t->arena, t->names->bindings, binding);
+  return binding;
+}
+
+/* Only the names of the file's own top level can be fetched; those inside a call are private to it. */
+static Binding *bind_named(Translator *t, Ast *ast, berth_value value) {
+  bool in_top_level_call = t->names->outer && !t->g->graph->current->node;
+  if (strcmp(ast->token->text, "_") == 0 || in_top_level_call) return bind(t, ast, value);
+  Binding *binding = bind(t, ast, value);
+  berth_name(graph_at(t, ast), ast->token->text, value);
+  return binding;
+}
+
+static void warn_of_unread_shadows(Translator *t) {
+  FOR_EACH(Binding, binding, t->names->bindings) {
+    if (!binding->shadows || binding->read || binding->ast->warned || binding->ast->kind == AST_DEF) continue;
+    binding->ast->warned = true;
+    const char *name = binding->ast->token->text;
+    const char *message = arena_format(t->arena, "this `%s` hides the one on line %d and is never read; %s", name,
+                                       binding->shadows->ast->token->where.line,
+                                       binding->shadows->is_variable ? "to update the variable, write `:=`"
+                                                                     : "a binding does not change the outer name");
+    const char *text = arena_adopt(t->arena, diagnostic_format("warning", binding->ast->token->where, message), free);
+    builder_warn(t->g, text);
+  }
+}
+
+berth_value translate_one(Translator *t, Ast *ast) {
+  Handles values = {0};
+  translate(t, ast, &values);
+  if (values.count != 1)
+    syntax_error(t->arena, ast->token->where, "this gives %d values, but one is needed%s", values.count,
+                 !values.count && ast->kind == AST_IF ? ": an `if` that gives a value needs an `else`" : "");
+  return values.at[0];
+}
+
+static berth_value translate_optional(Translator *t, Ast *ast) { return ast ? translate_one(t, ast) : berth_none(); }
+
+berth_subscript *translate_subscripts(Translator *t, Ast *index) {
+  berth_subscript *at = NEW_ARRAY(t->arena, berth_subscript, index->kids.count);
+  for (int i = 1; i < index->kids.count; i++) {
+    Ast *kid = index->kids.at[i];
+    berth_value parts[3] = {0};
+    for (int part = 0; part < 3 && kid->kind == AST_SLICE; part++)
+      parts[part] = translate_optional(t, kid->kids.at[part]);
+    at[i - 1] = kid->kind == AST_SLICE ? berth_slice(parts[0], parts[1], parts[2]) : berth_pick(translate_one(t, kid));
+  }
+  return at;
+}
+
+/* The value of a list of statements is that of the last. */
+static void translate_statements(Translator *t, Ast *list, Handles *out) {
+  EACH(i, list->kids) translate(t, list->kids.at[i], i + 1 == list->kids.count ? out : NULL);
+}
+
+static void bind_params(Translator *t, const Ast *params, const berth_value *values, bool label) {
+  EACH(i, params->kids) (label ? bind_named : bind)(t, params->kids.at[i], values[i])->read = true;
+}
+
+static Names *enter(Translator *t, Names *outer) {
+  Names *before = t->names;
+  t->names = NEW(t->arena, Names);
+  t->names->outer = outer;
+  return before;
+}
+
+static void translate_block(Translator *t, Ast *body, Handles *out) {
+  Names *before = enter(t, t->names);
+  translate_statements(t, body, out);
+  warn_of_unread_shadows(t);
+  t->names = before;
+}
+
+void translate_definition(Translator *t, const Binding *function, const berth_value *args, Handles *out) {
+  Names *before = enter(t, function->home);
+  bind_params(t, function->ast->kids.at[0], args, false);
+  translate_block(t, function->ast->kids.at[1], out);
+  t->names = before;
+}
+
+static berth_value *translate_operands(Translator *t, const Ast *bindings) {
+  berth_value *values = NEW_ARRAY(t->arena, berth_value, bindings->kids.count);
+  EACH(i, bindings->kids) values[i] = translate_one(t, bindings->kids.at[i]->kids.at[0]);
+  return values;
+}
+
+static void translate_loop(Translator *t, Ast *ast, Handles *out) {
+  const Ast *carry_list = ast->kids.at[0], *element_list = ast->kids.at[1];
+  int carry_count = carry_list->kids.count, element_count = element_list->kids.count;
+  berth_value *carries = translate_operands(t, carry_list), *elements = translate_operands(t, element_list);
+  OpCode op = OP_MAP;
+  op_find(ast->token->text, &op);
+  berth_graph *g = graph_at(t, ast);
+  if (op == OP_MAP) berth_map_begin_n(g, element_count, elements, elements);
+  if (op == OP_WHILE) berth_while_begin(g, carry_count, carries, carries);
+  if (op == OP_SCAN) berth_scan_begin(g, carry_count, carries, carries, element_count, elements, elements);
+  if (op == OP_REDUCE) berth_reduce_begin(g, carries[0], elements[0], carries, elements);
+
+  Names *before = enter(t, t->names);
+  bind_params(t, carry_list, carries, true);
+  bind_params(t, element_list, elements, true);
+  if (op == OP_WHILE) {
+    berth_value condition = translate_one(t, ast->kids.at[3]);
+    berth_while_do(graph_at(t, ast->kids.at[3]), condition);
+  }
+  Handles values = {0};
+  translate_block(t, ast->kids.at[2], carry_count || (out && op != OP_WHILE) ? &values : NULL);
+  t->names = before;
+
+  g = graph_at(t, ast);
+  if (op == OP_MAP) berth_map_end_n(g, values.count, values.at, values.at);
+  if (op == OP_WHILE) berth_while_end(g, values.count, values.at, values.at);
+  if (op == OP_SCAN) berth_scan_end(g, values.count, values.at, values.at);
+  if (op == OP_REDUCE && values.count != 1)
+    syntax_error(t->arena, ast->token->where, "the body of a reduce gives one value, not %d", values.count);
+  if (op == OP_REDUCE) values.at[0] = berth_reduce_end(g, values.at[0]);
+  EACH(i, values) give(t, out, values.at[i]);
+}
+
+/* A chain of `else if` with no last `else` gives no value. */
+static bool has_every_arm(const Ast *ast) {
+  const Ast *arm = ast->kids.at[2];
+  if (!arm || arm->kids.count != 1 || arm->kids.at[0]->kind != AST_VALUES) return arm;
+  const Ast *only = arm->kids.at[0]->kids.at[0];
+  return only->kind != AST_IF || has_every_arm(only);
+}
+
+static void translate_if(Translator *t, Ast *ast, Handles *out) {
+  Handles first = {0}, second = {0};
+  bool gives = out && has_every_arm(ast);
+  berth_value condition = translate_one(t, ast->kids.at[0]);
+  berth_if_begin(graph_at(t, ast), condition);
+  translate_block(t, ast->kids.at[1], gives ? &first : NULL);
+  berth_if_else(graph_at(t, ast), first.count, first.at);
+  if (ast->kids.at[2]) translate_block(t, ast->kids.at[2], gives ? &second : NULL);
+  berth_if_end(graph_at(t, ast), second.count, second.at, second.at);
+  EACH(i, second) give(t, out, second.at[i]);
+}
+
+static void translate_bind(Translator *t, Ast *ast) {
+  const Ast *names = ast->kids.at[0], *last = LAST(ast->kids.at[1]->kids);
+  Handles values = {0};
+  translate(t, ast->kids.at[1], &values);
+  const char *hint = "";
+  if (last->kind == AST_IF && !has_every_arm(last)) hint = ": an `if` that gives a value needs an `else`";
+  if (last->kind == AST_LOOP && values.count > names->kids.count)
+    hint = ": a loop gives all its carries, and `_` discards one";
+  if (values.count != names->kids.count)
+    syntax_error(t->arena, ast->token->where, "%d name%s on the left, but %d value%s on the right%s", names->kids.count,
+                 plural(names->kids.count), values.count, plural(values.count), hint);
+  EACH(i, values) bind_named(t, names->kids.at[i], values.at[i]);
+}
+
+static void translate_update(Translator *t, Ast *ast) {
+  Ast *target = ast->kids.at[0], *name = target->kind == AST_INDEX ? target->kids.at[0] : target;
+  const Binding *binding = find_value(t, name);
+  if (!binding->is_variable)
+    syntax_error(t->arena, name->token->where,
+                 "`%s` is not a variable, so it cannot be updated: declare it with `var`, or carry it through the loop",
+                 name->token->text);
+  int count = target == name ? 0 : target->kids.count - 1;
+  const berth_subscript *at = count ? translate_subscripts(t, target) : NULL;
+  berth_value value = translate_one(t, ast->kids.at[1]);
+  (ast->token->text[0] == ':' ? berth_assign : berth_assign_add)(graph_at(t, name), binding->value, count, at, value);
+}
+
+static void require_top_level(const Translator *t, const Ast *ast, const char *keyword) {
+  if (t->names->outer) syntax_error(t->arena, ast->token->where, "`%s` cannot stand inside a body", keyword);
+}
+
+/* A dimension is a number, a name bound to an integer literal, `_`, or a name that the data gives its size. */
+static int64_t declared_size(Translator *t, const Ast *dim) {
+  if (dim->kind == AST_LITERAL) return dim->token->number.i;
+  const Binding *binding = lookup(t, dim->token->text, false);
+  if (!binding || binding->is_dimension || binding->ast->kind == AST_INPUT) return BERTH_ANY;
+  const Value *value = peek_value(t->g, binding->value);
+  if (!value || !value->literal || value->type.rank || value->type.dtype != BERTH_I64 ||
+      *(const int64_t *)value->node->data < 0)
+    syntax_error(t->arena, dim->token->where, "`%s` cannot be a dimension: it is bound on line %d, and not to a size",
+                 dim->token->text, binding->ast->token->where.line);
+  return *(const int64_t *)value->node->data;
+}
+
+static void translate_input(Translator *t, Ast *ast) {
+  require_top_level(t, ast, "input");
+  Dtype dtype = BERTH_F32;
+  dtype_find(ast->kids.at[0]->token->text, &dtype);
+  const Ast *dims = ast->kids.at[1];
+  int64_t *sizes = NEW_ARRAY(t->arena, int64_t, dims->kids.count);
+  EACH(i, dims->kids) sizes[i] = declared_size(t, dims->kids.at[i]);
+  berth_value fallback = translate_optional(t, ast->kids.at[2]);
+  Binding *binding = bind(t, ast, berth_none());
+  binding->value = ast->kids.at[2]
+                       ? berth_input_or(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes, fallback)
+                       : berth_input(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes);
+  EACH(axis, dims->kids) {
+    Ast *dim = dims->kids.at[axis];
+    if (sizes[axis] != BERTH_ANY || !strcmp(dim->token->text, "_")) continue;
+    berth_value size = berth_name_dim(graph_at(t, dim), binding->value, axis, dim->token->text);
+    if (!lookup(t, dim->token->text, false)) bind(t, dim, size)->is_dimension = true;
+  }
+}
+
+static void translate_variable(Translator *t, Ast *ast) {
+  require_top_level(t, ast, "var");
+  berth_value first = translate_one(t, ast->kids.at[0]);
+  Binding *binding = bind(t, ast, berth_none());
+  binding->value = berth_variable(graph_at(t, ast), ast->token->text, first);
+  binding->is_variable = true;
+}
+
+static void translate_output(Translator *t, const Ast *ast) {
+  require_top_level(t, ast, "output");
+  FOR_EACH(Ast, name, ast->kids) berth_output(graph_at(t, name), name->token->text, find_value(t, name)->value);
+}
+
+static void translate_placement(Translator *t, Ast *ast, Handles *out) {
+  const Ast *target = ast->kids.at[0];
+  bool on = target->kind == AST_STRING;
+  if (on)
+    berth_device_begin(graph_at(t, ast), target->token->text);
+  else
+    berth_colocate_begin(graph_at(t, ast), find_value(t, target)->value);
+  translate_statements(t, ast->kids.at[1], out);
+  (on ? berth_device_end : berth_colocate_end)(graph_at(t, ast));
+}
+
+static berth_value translate_literal(Translator *t, const Ast *ast) {
+  const Token *token = ast->token;
+  berth_graph *g = graph_at(t, ast);
+  if (token->kind == TOKEN_INT) return berth_int(g, token->number.i);
+  if (token->kind == TOKEN_FLOAT) return berth_float(g, token->number.f);
+  if (!strcmp(token->text, "inf") || !strcmp(token->text, "nan"))
+    return berth_float(g, token->text[0] == 'i' ? INFINITY : NAN);
+  return berth_bool(g, !strcmp(token->text, "true"));
+}
+
+static berth_value translate_tensor(Translator *t, Ast *ast) {
+  berth_value *items = NEW_ARRAY(t->arena, berth_value, ast->kids.count);
+  EACH(i, ast->kids) items[i] = translate_one(t, ast->kids.at[i]);
+  return ast->kids.count ? berth_op(graph_at(t, ast), "stack", ast->kids.count, items)
+                         : berth_ints(graph_at(t, ast), 0, NULL);
+}
+
+static berth_value translate_operators(Translator *t, Ast *ast) {
+  berth_value pair[2] = {translate_one(t, ast->kids.at[0])};
+  if (ast->kind == AST_UNARY) return berth_op(graph_at(t, ast), OPS[ast->op].name, 1, pair);
+  for (int i = 1; i < ast->kids.count; i++) {
+    const Ast *binary = ast->kids.at[i];
+    pair[1] = translate_one(t, binary->kids.at[0]);
+    pair[0] = berth_op(graph_at(t, binary), OPS[binary->op].name, 2, pair);
+  }
+  return pair[0];
+}
+
+static berth_value translate_simple(Translator *t, Ast *ast) {
+  switch (ast->kind) {
+  case AST_LITERAL: return translate_literal(t, ast);
+  case AST_TENSOR: return translate_tensor(t, ast);
+  case AST_UNARY:
+  case AST_CHAIN: return translate_operators(t, ast);
+  case AST_NAME: {
+    const Binding *binding = find_value(t, ast);
+    return binding->is_variable ? berth_read(graph_at(t, ast), binding->value) : binding->value;
+  }
+  case AST_INDEX: {
+    berth_value x = translate_one(t, ast->kids.at[0]);
+    const berth_subscript *at = translate_subscripts(t, ast);
+    return berth_index(graph_at(t, ast), x, ast->kids.count - 1, at);
+  }
+  default: syntax_error(t->arena, ast->token->where, "a string can stand only in print, assert and on");
+  }
+}
+
+void translate(Translator *t, Ast *ast, Handles *out) {
+  if (++t->depth > DEEPEST_TRANSLATION || ++t->steps > MOST_STEPS)
+    syntax_error(t->arena, ast->token->where, "with its calls inlined, this is too %s",
+                 t->steps > MOST_STEPS ? "large" : "deeply nested");
+  switch (ast->kind) {
+  case AST_CALL: translate_call(t, ast, out); break;
+  case AST_LOOP: translate_loop(t, ast, out); break;
+  case AST_IF: translate_if(t, ast, out); break;
+  case AST_VALUES:
+    FOR_EACH(Ast, kid, ast->kids) translate(t, kid, out);
+    break;
+  case AST_BIND: translate_bind(t, ast); break;
+  case AST_UPDATE: translate_update(t, ast); break;
+  case AST_INPUT: translate_input(t, ast); break;
+  case AST_VAR: translate_variable(t, ast); break;
+  case AST_OUTPUT: translate_output(t, ast); break;
+  case AST_DEF: bind(t, ast, berth_none()); break;
+  case AST_PLACEMENT: translate_placement(t, ast, out); break;
+  default: give(t, out, translate_simple(t, ast));
+  }
+  stop_on_error(t);
+  t->depth--;
+}
+
+typedef struct {
+  berth_graph *g;
+  const char *name, *text; /* with no text, the name is a path to read */
+} Reading;
+
+static void read_program(Arena *arena, void *argument) {
+  const Reading *job = argument;
+  if (!job->name) fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "the name or text of a program is NULL");
+  const Source *source =
+      builder_add_source(job->g, job->name, job->text ? job->text : read_text_file(arena, job->name));
+  Translator t = {job->g, arena, .names = NEW(arena, Names)};
+  stop_on_error(&t);
+  translate_statements(&t, parse_program(arena, source), NULL);
+}
+
+static void read_into(berth_graph *g, const char *name, const char *text) {
+  if (!can_build(g)) return;
+  berth_error *error = with_arena(read_program, &(Reading){g, name, text});
+  if (berth_graph_error(g))
+    berth_error_free(error);
+  else
+    g->trap.error = error;
+}
+
+void berth_graph_parse(berth_graph *g, const char *name, const char *text) { read_into(g, text ? name : NULL, text); }
+void berth_graph_load(berth_graph *g, const char *path) { read_into(g, path, NULL); }

@@ -1,0 +1,96 @@
+/* The explanation as JSON. Each entry is written and freed by itself, so a large graph needs no large tree. */
+#include "frontend/report/report.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+/* JSON must be UTF-8, and names from a C program need not be. */
+static const char *valid(Arena *arena, const char *text) {
+  const char *c = text;
+  while (c && *c && !(*c & 0x80)) c++;
+  json_t *string = c && *c ? json_string(text) : json_null();
+  json_decref(string);
+  if (string) return text;
+  char *plain = arena_string(arena, text);
+  for (char *at = plain; *at; at++)
+    if (*at & 0x80) *at = '?';
+  return plain;
+}
+
+typedef struct {
+  Text text;
+  Arena *entry; /* owns the entry being written */
+} Writer;
+
+static void write_entry(Writer *out, int index, json_t *entry) {
+  char *text = entry ? json_dumps(entry, JSON_ENCODE_ANY) : NULL;
+  json_decref(entry);
+  text_add(&out->text, "%s\n  %s", index ? "," : "", (char *)arena_adopt(out->entry, text, free));
+  arena_free(out->entry);
+}
+
+static void begin_list(Writer *out, const char *key, bool first) {
+  text_add(&out->text, "%s,\n \"%s\": [", first ? "" : "]", key);
+}
+
+static json_t *node_json(Arena *arena, const char *name, const char *op, Location where) {
+  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid(arena, name), "op", op, "line", where.line, "column",
+                   where.column);
+}
+
+static json_t *extended(json_t *object, json_t *more) {
+  if (!json_object_update_new(object, more)) return object;
+  json_decref(object);
+  return NULL;
+}
+
+static json_t *strings_json(Arena *arena, Strings strings) {
+  EACH(i, strings) strings.at[i] = valid(arena, strings.at[i]);
+  json_t *array = json_array();
+  FOR_EACH(const char, string, strings)
+    if (json_array_append_new(array, json_string(string))) return json_decref(array), NULL;
+  return array;
+}
+
+static json_t *conflict_json(Arena *arena, const Problem *problem, const Conflict *conflict) {
+  static const char *const KINDS[] = {"bad_device_name", "no_such_device", "no_kernel", "conflicting_devices",
+                                      "no_common_device"};
+  Strings chain = {0};
+  EACH(i, conflict->chain) PUSH(arena, chain, problem->items.at[conflict->chain.at[i]].name);
+  const Item *item = conflict->culprit == NO_ITEM ? NULL : &problem->items.at[conflict->culprit];
+  json_t *culprit = item
+                        ? node_json(arena, item->name, item->op, item->where)
+                        : node_json(arena, "", "on", conflict->remarks.count ? conflict->remarks.at[0].where : NOWHERE);
+  return json_pack("{s:s, s:o, s:o, s:o, s:s}", "kind", KINDS[conflict->kind], "culprit", culprit, "chain",
+                   strings_json(arena, chain), "fixes", strings_json(arena, conflict->fixes), "message",
+                   valid(arena, conflict->message));
+}
+
+const char *explanation_json(Arena *arena, const Findings *findings) {
+  const Specialised *specialised = findings->specialised;
+  const Placement *placement = findings->placement;
+  Writer out = {{.arena = arena}, arena_child(arena)};
+  text_add(&out.text, "{\"ok\": %s", placement->solution.conflicts.count ? "false" : "true");
+  begin_list(&out, "nodes", true);
+  Rows rows = report_rows(arena, findings);
+  EACH(i, rows) {
+    const Row *row = &rows.at[i];
+    const char *requested = valid(arena, row->requested), *reason = valid(arena, row->reason);
+    write_entry(&out, i,
+                extended(node_json(arena, row->name, row->op, row->where),
+                         json_pack("{s:s?, s:s?, s:s}", "device", row->device ? row->device->full_name : NULL,
+                                   "requested", requested, "reason", reason)));
+  }
+  begin_list(&out, "pruned", false);
+  EACH(i, specialised->pruned) {
+    const Node *node = specialised->pruned.at[i].node;
+    write_entry(&out, i, node_json(arena, node->name, node_op_name(node), node->where));
+  }
+  begin_list(&out, "errors", false);
+  EACH(i, placement->solution.conflicts)
+    write_entry(&out, i, conflict_json(arena, &placement->problem, &placement->solution.conflicts.at[i]));
+  begin_list(&out, "assumptions", false);
+  EACH(i, specialised->assumptions) write_entry(&out, i, json_string(valid(arena, specialised->assumptions.at[i])));
+  text_add(&out.text, "]}");
+  return out.text.chars;
+}
