@@ -1,0 +1,210 @@
+#include "tests/support.h"
+
+#include <ftw.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static Trap trap;
+static Arena arena = {.trap = &trap};
+static char folder[] = "/tmp/berth-test-XXXXXX";
+
+Arena *test_arena(void) { return &arena; }
+
+const char *formatted(const char *format, ...) {
+  char *text;
+  va_list args;
+  va_start(args, format);
+  ck_assert(vasprintf(&text, format, args) >= 0);
+  va_end(args);
+  return arena_adopt(&arena, text, free);
+}
+
+void expect_ok(berth_error *error, const char *context) {
+  ck_assert_msg(!error, "%.1500s\nin: %.2000s", berth_error_text(error), context);
+}
+
+void expect_words(const char *text, const char *words) {
+  char *rest = NULL;
+  for (const char *word = strtok_r(arena_string(&arena, words), "|", &rest); word; word = strtok_r(NULL, "|", &rest))
+    ck_assert_msg(strstr(text, word), "`%s` is not in:\n%.3000s", word, text);
+}
+
+void expect_error(berth_error *error, berth_error_kind kind, const char *words) {
+  ck_assert_msg(error, "no error with `%s`", words);
+  expect_words(berth_error_text(error), words);
+  ck_assert_msg(berth_error_code(error) == kind, "the wrong kind, %d, for: %s", berth_error_code(error),
+                berth_error_text(error));
+  berth_error_free(error);
+}
+
+static void record(void *user, berth_log_kind kind, const char *line) {
+  Trial *trial = user;
+  char **log = kind == BERTH_LOG_PRINT     ? &trial->printed
+               : kind == BERTH_LOG_WARNING ? &trial->warnings
+                                           : &trial->placements,
+       *longer;
+  ck_assert(asprintf(&longer, "%s%s\n", *log, line) >= 0);
+  free(*log);
+  *log = longer;
+}
+
+berth_error *trial_try(Trial *trial, berth_graph *g, const char *words) {
+  *trial = (Trial){NULL, strdup(""), strdup(""), strdup("")};
+  berth_options *options = berth_options_new();
+  berth_options_set_log(options, record, trial);
+  char *rest = NULL, *list;
+  ck_assert(asprintf(&list, "verify=true %s", words) >= 0);
+  for (char *word = strtok_r(list, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+    char *value = strchr(word, '=');
+    if (value) *value++ = '\0';
+    expect_ok(berth_options_set(options, word, value ? value : "true"), words);
+  }
+  berth_error *error = berth_session_open(g, options, &trial->session);
+  berth_options_free(options);
+  free(list);
+  return error;
+}
+
+berth_error *trial_try_text(Trial *trial, const char *program, const char *options) {
+  berth_graph *g = berth_graph_new();
+  berth_graph_parse(g, "test.berth", program);
+  berth_error *error = trial_try(trial, g, options);
+  berth_graph_free(g);
+  return error;
+}
+
+void trial_open(Trial *trial, const char *program, const char *options) {
+  expect_ok(trial_try_text(trial, program, options), program);
+}
+
+void trial_run(Trial *trial, const char *program, const char *options) {
+  trial_open(trial, program, options);
+  expect_ok(berth_run(trial->session), program);
+}
+
+void trial_close(Trial *trial) {
+  berth_session_close(trial->session);
+  free(trial->printed);
+  free(trial->warnings);
+  free(trial->placements);
+}
+
+berth_error *program_error(const char *program, const char *options) {
+  Trial trial;
+  berth_error *error = trial_try_text(&trial, program, options);
+  if (!error) error = berth_run(trial.session);
+  trial_close(&trial);
+  return error;
+}
+
+const Tensor *trial_result(const Trial *trial, const char *name) {
+  berth_tensor *tensor = NULL;
+  expect_ok(berth_fetch(trial->session, name, &tensor), name);
+  return tensor;
+}
+
+double trial_stat(const Trial *trial, berth_stat stat) { return berth_session_stat(trial->session, stat); }
+
+const char *trial_show(const Trial *trial, const char *stage) {
+  char *text = NULL;
+  expect_ok(berth_show(trial->session, stage, &text), stage);
+  return arena_adopt(&arena, text, berth_free);
+}
+
+void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const char *literal) {
+  berth_tensor *tensor = NULL;
+  expect_ok(berth_tensor_parse(literal, dtype, &tensor), literal);
+  expect_ok(berth_feed(trial->session, name, tensor), name);
+  berth_tensor_release(tensor);
+}
+
+static void expect_equal(const Tensor *want, const Tensor *got, double tolerance, const char *context) {
+  ck_assert_msg(type_equal(&want->type, &got->type), "%s: %s, not %s", context, type_string(&arena, &got->type),
+                type_string(&arena, &want->type));
+  Dtype dtype = want->type.dtype;
+  for (int64_t i = 0; i < type_count(&want->type); i++) {
+    Scalar a = scalar_load(want->data, dtype, i), b = scalar_load(got->data, dtype, i);
+    if (is_float(dtype) ? a.f == b.f || (isnan(a.f) && isnan(b.f)) || fabs(a.f - b.f) < tolerance * (1 + fabs(a.f))
+                        : a.i == b.i)
+      continue;
+    char numbers[2][NUMBER_CHARS];
+    ck_abort_msg("element %lld is %s, not %s, in %.3000s", (long long)i, scalar_format(numbers[0], b, dtype),
+                 scalar_format(numbers[1], a, dtype), context);
+  }
+}
+
+void expect_tensor(const Tensor *tensor, const char *literal) {
+  berth_tensor *want = NULL;
+  expect_ok(berth_tensor_parse(literal, tensor->type.dtype, &want), literal);
+  expect_equal(want, tensor, 0, literal);
+  berth_tensor_release(want);
+}
+
+void expect_result(const Trial *trial, const char *name, const char *literal) {
+  expect_tensor(trial_result(trial, name), literal);
+}
+
+void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context) {
+  const char *name;
+  ck_assert(berth_result_name(want->session, 0));
+  for (int i = 0; (name = berth_result_name(want->session, i)); i++)
+    expect_equal(trial_result(want, name), trial_result(got, name), tolerance, formatted("`%s` of %s", name, context));
+  ck_assert_msg(!strcmp(want->printed, got->printed), "%.1000s printed\n%.1000s\nand not\n%.1000s", context,
+                got->printed, want->printed);
+}
+
+const char *scratch_file(const char *name, const void *bytes, size_t size) {
+  const char *path = formatted("%s/%s", folder, name);
+  FILE *file = bytes ? fopen(path, "wb") : NULL;
+  ck_assert(!bytes || (file && fwrite(bytes, 1, size, file) == size && !fclose(file)));
+  return path;
+}
+
+const char *scratch_text(const char *name, const char *text) { return scratch_file(name, text, strlen(text)); }
+
+/* SplitMix64 */
+int random_below(Random *random, int bound) {
+  uint64_t z = random->state += 0x9E3779B97F4A7C15;
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
+  z = (z ^ z >> 27) * 0x94D049BB133111EB;
+  return (int)((z ^ z >> 31) % (uint64_t)bound);
+}
+
+Seeds seeds(int usual) {
+  const char *range = getenv("BERTH_TEST_SEEDS");
+  char *dash = NULL;
+  int first = range ? (int)strtol(range, &dash, 10) : 0;
+  return !range         ? (Seeds){0, usual}
+         : *dash == '-' ? (Seeds){first, (int)strtol(dash + 1, NULL, 10)}
+                        : (Seeds){0, first};
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+  (void)status, (void)kind, (void)walk;
+  return remove(path);
+}
+
+int main(int argc, char **argv) {
+  (void)argc;
+  if (CAUGHT(&trap)) {
+    fprintf(stderr, "%s\n", berth_error_text(trap.error));
+    return EXIT_FAILURE;
+  }
+  if (!mkdtemp(folder)) return EXIT_FAILURE;
+  char cache[sizeof folder + sizeof "/cache"];
+  snprintf(cache, sizeof cache, "%s/cache", folder);
+  setenv("BERTH_CACHE", cache, 1);
+  Suite *suite = suite_create(basename(argv[0]));
+  TCase *tests = tcase_create("all");
+  tcase_set_timeout(tests, 240);
+  add_tests(tests);
+  suite_add_tcase(suite, tests);
+  SRunner *runner = srunner_create(suite);
+  srunner_run_all(runner, CK_ENV);
+  int failed = srunner_ntests_failed(runner);
+  srunner_free(runner);
+  nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+  return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,62 @@
+/* What the suites share: running programs through the public API, and comparing what comes out. */
+#pragma once
+
+#include "runtime/berth.h"
+#include "runtime/tensor.h"
+
+#include <check.h>
+
+/* An open session, and everything that it has logged. */
+typedef struct {
+  berth_session *session;
+  char *printed, *warnings, *placements;
+} Trial;
+
+/* Fails the test if there is an error. */
+void expect_ok(berth_error *error, const char *context);
+/* Fails the test unless there is an error whose text has each of the words, which `|` separates. Frees it. */
+void expect_error(berth_error *error, berth_error_kind kind, const char *words);
+void expect_words(const char *text, const char *words);
+
+/* `options` is like "threads=3 schedule=tile". The verifier is always on. */
+berth_error *trial_try(Trial *trial, berth_graph *g, const char *options);
+berth_error *trial_try_text(Trial *trial, const char *program, const char *options);
+void trial_open(Trial *trial, const char *program, const char *options);
+/* Opens and runs once. */
+void trial_run(Trial *trial, const char *program, const char *options);
+void trial_close(Trial *trial);
+/* The error of opening or running the program, or NULL. */
+berth_error *program_error(const char *program, const char *options);
+
+const Tensor *trial_result(const Trial *trial, const char *name);
+double trial_stat(const Trial *trial, berth_stat stat);
+const char *trial_show(const Trial *trial, const char *stage);
+void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const char *literal);
+
+/* The tensor must have the literal's shape and, exactly, its values. */
+void expect_tensor(const Tensor *tensor, const char *literal);
+void expect_result(const Trial *trial, const char *name, const char *literal);
+/* The same results and prints. Floats may differ by `tolerance`, relative to 1 + their size. */
+void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context);
+
+/* A file in a folder that is removed when the suite ends. With no bytes, only its path. */
+const char *scratch_file(const char *name, const void *bytes, size_t size);
+const char *scratch_text(const char *name, const char *text);
+/* A formatted string that lasts until the test ends. */
+const char *formatted(const char *format, ...) PRINTF(1, 2);
+Arena *test_arena(void);
+
+/* A seeded generator, for property tests. */
+typedef struct {
+  uint64_t state;
+} Random;
+int random_below(Random *random, int bound);
+
+typedef struct {
+  int first, end;
+} Seeds;
+/* The usual number of seeds, unless $BERTH_TEST_SEEDS gives another, or a range such as 100-200. */
+Seeds seeds(int usual);
+
+/* Each suite defines this. */
+void add_tests(TCase *tests);

@@ -1,0 +1,54 @@
+/* Random programs give what the interpreter gives for them as written, however they are optimised and scheduled. */
+#include "tests/random_program.h"
+#include "tests/support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Two runs, so that variables are read back too. */
+static void run_twice(Trial *trial, const char *program, const char *options, int seed) {
+  const char *context = formatted("seed %d, %s", seed, options);
+  expect_ok(trial_try_text(trial, program, options), context);
+  for (int i = 0; i < 2; i++) expect_ok(berth_run(trial->session), context);
+}
+
+static void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
+  Trial got;
+  run_twice(&got, program, options, seed);
+  expect_same_results(want, &got, 0, formatted("seed %d, %s", seed, options));
+  trial_close(&got);
+}
+
+START_TEST(every_schedule_agrees_with_the_interpreter) {
+  static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
+  const char *program = random_program(_i);
+  if (getenv("BERTH_TEST_VERBOSE")) puts(program);
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  for (int i = 0; i < LENGTH(SCHEDULES); i++)
+    for (int threads = 1; threads <= 3; threads += 2)
+      expect_agreement(&want, program,
+                       formatted("schedule=%s threads=%d vector-bytes=%d", SCHEDULES[i], threads, 16 << (_i + i) % 3),
+                       _i);
+  trial_close(&want);
+}
+END_TEST
+
+START_TEST(optimising_and_printing_keep_the_meaning) {
+  const char *program = random_program(_i);
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  expect_agreement(&want, program, "interpret", _i);
+  Trial fresh;
+  trial_open(&fresh, program, "");
+  expect_agreement(&want, trial_show(&fresh, "graph"), "interpret threads=1", _i);
+  expect_agreement(&want, trial_show(&fresh, "pruned"), "interpret threads=2", _i);
+  trial_close(&fresh);
+  trial_close(&want);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(24).first, seeds(24).end);
+  tcase_add_loop_test(tests, optimising_and_printing_keep_the_meaning, seeds(200).first, seeds(200).end);
+}
