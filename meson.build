@@ -41,5 +41,6 @@ internals = declare_dependency(link_with: libberth.get_static_lib(), include_dir
 command = executable('berth', command_sources, dependencies: internals, install: true)
 
 if not meson.is_subproject()
+  subdir('examples')
   subdir('tests')
 endif

@@ -1,7 +1,7 @@
 /* A model of what vector code costs. It only has to rank the ways of running one nest, and tell large from small. */
 #include "executor/schedule.h"
 
-enum { RANDOM_COST = 50, FOLD_COST = 8, FAR_STRIDE = 64 };
+enum { RANDOM_COST = 50, FOLD_COST = 8, FAR_STRIDE = 64, SCATTER_COST = 3 /* beside a gather */ };
 
 typedef struct {
   int slot, widest;
@@ -99,9 +99,11 @@ static double work_along(Scheduler *s, const Stmt *nest, const Expr *index) {
   Exprs values = store_values(s->p, nest->stores);
   int width = index ? vector_width(s->x, values, index, s->cpu.vector_bytes) : 1;
   double lanes = lanes_of(index, width), work = pass_work(s->x, values, index, width, lanes, s->cpu.vector_bytes);
-  EACH(i, nest->stores)
-    work += access_work(nest->stores.at[i].address, index ? index->slot : NO_SLOT, lanes,
-                        !index || x_extent(index) >= width);
+  EACH(i, nest->stores) {
+    double store = access_work(nest->stores.at[i].address, index ? index->slot : NO_SLOT, lanes,
+                               !index || x_extent(index) >= width);
+    work += store > 1 ? SCATTER_COST * store : store;
+  }
   return nest_iterations(nest) * (1 + work) / lanes;
 }
 

@@ -34,12 +34,13 @@ static void emit_loops(Emitter *e, int level, Stores stores);
 static void emit_pass(Emitter *e, int level, Stores stores, Expr *start, int count) {
   Expr *index = e->nest->loops.at[level].index;
   int lanes = index->slot == e->nest->vector_slot ? e->nest->width : 1;
-  Stores copies = {0};
+  /* Inner loops vary fastest among the copies, which keeps a tile's scalars alive for the shortest time. */
+  Stores copies = {NEW_ARRAY(e->arena, Store, stores.count * count), stores.count * count, 0};
   for (int u = 0; u < count; u++) {
     Substitution shift = {0};
     substitution_add(&shift, index, x_op(e->x, OP_ADD, start, x_int(e->x, (int64_t)u * lanes)));
     Stores shifted = stores_substituted(e->p, stores, &shift);
-    EACH(i, shifted) PUSH(e->arena, copies, shifted.at[i]);
+    EACH(i, shifted) copies.at[i * count + u] = shifted.at[i];
   }
   emit_loops(e, level + 1, copies);
 }

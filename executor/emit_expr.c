@@ -25,7 +25,7 @@ const char *open_index(Emitter *e, const Expr *index) {
   bool is_loop = false;
   EACH(i, e->nest->loops) is_loop |= e->nest->loops.at[i].index == index;
   e->open |= index->free;
-  return e->indices[index->slot] = fresh_variable(e, is_loop ? "i" : "k");
+  return e->indices[index->slot] = fresh_variable(e, is_loop ? "i_" : "k_");
 }
 
 void give_name(Emitter *e, Expr *x, const char *name) {

@@ -9,7 +9,7 @@ enum {
   CHAINS = 8, /* independent operations that keep a processor's pipelines full */
   MOST_TOTALS = 4,
   LONGEST_PLAIN_SUM = 512, /* terms in one total */
-  BLOCK_TERMS = 128,
+  BLOCK_TERMS = 128,       /* or half of the above, where one level of blocks is enough */
   BLOCKS_IN_A_BLOCK = 32
 };
 
@@ -112,7 +112,9 @@ static bool is_long_sum(const Expr *reduce) { return reduce->op == OP_SUM && is_
 static int64_t block_size(const Reducer *r, int64_t span, bool outermost) {
   bool sums = false;
   FOR_EACH(Expr, reduce, r->reductions) sums |= is_long_sum(reduce);
-  int64_t block = r->step * BLOCK_TERMS;
+  int64_t block =
+      r->step *
+      (x_extent(r->index) / r->step > LONGEST_PLAIN_SUM / 2 * BLOCKS_IN_A_BLOCK ? BLOCK_TERMS : LONGEST_PLAIN_SUM / 2);
   if (!sums || span <= (outermost ? r->step * LONGEST_PLAIN_SUM : block)) return 0;
   while (block * BLOCKS_IN_A_BLOCK < span) block *= BLOCKS_IN_A_BLOCK;
   return block;

@@ -8,7 +8,9 @@ typedef struct {
   int variable;
   /* Bit i: every access so far has the lane's number as its subscript on axis i. */
   unsigned own_axes;
-  const Node *first_assign, *first_read, *culprit;
+  const Node *first_assign, *first_read;
+  const Node *culprit; /* the access that left no such axis */
+  bool culprit_reads;
   Table rows; /* values that are a read, or a row of one, with the `Row` that each is */
 } Scan;
 
@@ -52,6 +54,7 @@ static void use(Scan *s, const Node *user, const Value *value) {
   const Row *row = row_of(s, value);
   if (!row) return;
   if (!s->first_read) s->first_read = user;
+  if (!s->culprit) s->culprit_reads = !(s->own_axes & row->own_axes);
   touch(s, user, row->own_axes);
 }
 
@@ -83,9 +86,8 @@ void check_races(Graph *g, const Node *map, Value *carry) {
   carry->summed = !s.own_axes;
   if (s.own_axes || !(s.first_assign || s.first_read)) return;
   const char *name = g->variables.at[s.variable].name;
-  const char *race = s.first_assign && (s.culprit->op == OP_SET || !s.first_read)
-                         ? "several lanes could assign the same element"
-                         : "one lane could read what another writes";
+  const char *race = s.first_assign && !s.culprit_reads ? "several lanes could assign the same element"
+                                                        : "one lane could read what another writes";
   g->where = s.first_assign || !s.first_read ? s.culprit->where : s.first_read->where;
   graph_fail(g,
              "the lanes of the map on line %d race on `%s`: %s. Lanes may add to a variable with `+=` and not read it, "

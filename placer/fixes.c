@@ -5,7 +5,8 @@
 static bool may_override(const Wish *wish, unsigned soft) { return soft & (wish->matches ? SOFT_KERNEL : SOFT_DEVICE); }
 
 DeviceSet soft_candidates(const Groups *groups, const Group *group, unsigned soft) {
-  int overridden[MAX_DEVICES] = {0}, fewest = group->items.count + 1;
+  /* Of the devices that override equally few requests, one of the kind that they ask for is the nearest. */
+  int64_t overridden[MAX_DEVICES] = {0}, fewest = INT64_MAX;
   DeviceSet allowed = group->runs_on, best = 0;
   Table seen = {0};
   EACH(i, group->items) {
@@ -13,7 +14,9 @@ DeviceSet soft_candidates(const Groups *groups, const Group *group, unsigned sof
     if (!wish || table_get(&seen, (const void *)&wish, sizeof(Wish *))) continue;
     *table_slot(groups->arena, &seen, (const void *)&wish, sizeof(Wish *)) = &seen;
     if (!may_override(wish, soft)) allowed &= wish->matches;
-    EACH(device, groups->problem->devices->all) overridden[device] += !(wish->matches >> device & 1);
+    EACH(device, groups->problem->devices->all)
+      if (!(wish->matches >> device & 1))
+        overridden[device] += group->items.count + 1 + !(wish->same_kind >> device & 1);
   }
   EACH(device, groups->problem->devices->all) {
     if (!(allowed >> device & 1) || overridden[device] > fewest) continue;

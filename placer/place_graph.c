@@ -29,15 +29,19 @@ static bool joins_body(const Node *node) {
   return node->region->node && node->op != OP_PRINT && same_request(node, node->region->node);
 }
 
+static Wish *wish_new(const Poser *p, const char *text, Location where, const DeviceName *name) {
+  DeviceName kind = ANY_DEVICE;
+  kind.type = name->type;
+  Wish wish = {text, where, devices_matching(p->rules->devices, name), devices_matching(p->rules->devices, &kind),
+               false};
+  return arena_copy(p->arena, &wish, sizeof wish);
+}
+
 static const Wish *wish_for(Poser *p, const Node *node) {
   if (!request_of(node) || node->op == OP_PRINT || joins_body(node)) return NULL;
   const Scope *scope = node->scope;
   Wish **wish = (Wish **)table_slot(p->arena, &p->wishes, (const void *)&scope->request_text, sizeof(char *));
-  if (!*wish) {
-    *wish = NEW(p->arena, Wish);
-    **wish =
-        (Wish){scope->request_text, scope->request_where, devices_matching(p->rules->devices, &scope->request), false};
-  }
+  if (!*wish) *wish = wish_new(p, scope->request_text, scope->request_where, &scope->request);
   return *wish;
 }
 
@@ -113,8 +117,9 @@ Placement place_graph(Arena *arena, const Specialised *specialised, const Placem
   DeviceName name;
   const char *problem = rules->default_request ? device_name_parse(arena, rules->default_request, &name) : NULL;
   if (rules->default_request && !problem && !device_name_is_empty(&name)) {
-    Wish wish = {rules->default_request, NOWHERE, devices_matching(rules->devices, &name), true};
-    placement.problem.default_wish = arena_copy(arena, &wish, sizeof wish);
+    Wish *wish = wish_new(&poser, rules->default_request, NOWHERE, &name);
+    wish->is_default = true;
+    placement.problem.default_wish = wish;
   }
   placement.solution = place(arena, &placement.problem);
   if (problem) add_bad_name(arena, &placement.solution, rules->default_request, problem, NOWHERE);

@@ -11,7 +11,7 @@ enum { NO_DEVICE = -1, NO_ITEM = -1 };
 typedef struct {
   const char *text;
   Location where;
-  DeviceSet matches;
+  DeviceSet matches, same_kind;
   bool is_default;
 } Wish;
 

@@ -43,9 +43,9 @@ void berth_free(void *text);
 typedef struct berth_error berth_error;
 
 typedef enum {
-  BERTH_ERROR_USAGE = 1, /* a wrong argument, name or option */
+  BERTH_ERROR_USAGE = 1, /* a wrong argument or option */
   BERTH_ERROR_GRAPH,     /* syntax, dtypes, shapes, races */
-  BERTH_ERROR_DATA,      /* a file that cannot be read or written, or a tensor that does not fit its input */
+  BERTH_ERROR_DATA,      /* a file that cannot be used, an unknown name, or a tensor that does not fit */
   BERTH_ERROR_PLACEMENT, /* no device can run a node */
   BERTH_ERROR_RUN,       /* an index out of range, a division by zero, a failed assert */
   BERTH_ERROR_SYSTEM,    /* the compiler, a driver or a thread failed */

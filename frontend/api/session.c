@@ -60,7 +60,7 @@ static int require_slot(Session *s, const char *name, OpCode op) {
   FOR_EACH(const char, other, s->builder->names)
     if (find_slot(s->builder, other, op) >= 0) guess_offer(&guess, other);
   arena_free(s->scratch);
-  fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "the graph has no %s `%s`%s", op == OP_INPUT ? "input" : "variable", name,
+  fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "the graph has no %s `%s`%s", op == OP_INPUT ? "input" : "variable", name,
        guess_hint(s->scratch, &guess));
 }
 
@@ -101,7 +101,7 @@ static Output find_result(Session *s, const char *name) {
     if (!strcmp(other, name)) return (Output){other, final_value(s->builder, name_get(&s->builder->named, name))};
     guess_offer(&guess, other);
   }
-  fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "there is nothing named `%s` at the top level of the graph%s", name,
+  fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "there is nothing named `%s` at the top level of the graph%s", name,
        guess_hint(s->scratch, &guess));
 }
 
@@ -133,18 +133,20 @@ static void run_setup(Session *s, const Request *request) {
   bool *needed = NEW_ARRAY(s->scratch, bool, graph->inputs.count + graph->variables.count);
   find_needed(s->scratch, graph, request, needed);
   Request setup = session_request(s, FOR_SETUP);
+  Nodes missing = {0};
   setup.outputs = (Outputs){0};
   for (int i = 0; i < graph->inputs.count + graph->variables.count; i++) {
     int variable = i - graph->inputs.count;
-    const Node *node = variable < 0 ? graph->inputs.at[i].node : graph->variables.at[variable].node;
-    if (needed[i] && !(variable < 0 ? s->inputs[i] : s->variables[variable]))
-      PUSH(s->scratch, setup.outputs, (Output){node->name, node->results.at[0]});
+    Node *node = variable < 0 ? graph->inputs.at[i].node : graph->variables.at[variable].node;
+    if (!needed[i] || (variable < 0 ? s->inputs[i] : s->variables[variable])) continue;
+    PUSH(s->scratch, missing, node);
+    PUSH(s->scratch, setup.outputs, (Output){node->name, (variable < 0 ? node->results : node->args).at[0]});
   }
   if (!setup.outputs.count) return;
   const Plan *plan = session_plan(s, s->scratch, &setup);
   fail_if(&s->trap, plan_run(s, plan, &(RunStats){0}));
   EACH(i, setup.outputs) {
-    const Node *node = setup.outputs.at[i].value->node;
+    const Node *node = missing.at[i];
     (node->op == OP_INPUT ? s->inputs : s->variables)[node->attributes.slot] = plan->results[i];
     plan->results[i] = NULL;
     if (node->op == OP_VAR) s->has_fresh = s->fresh[node->attributes.slot] = true;

@@ -54,7 +54,7 @@ static void call_assert(Translator *t, Ast *call, Handles *out) {
 static void call_change(Translator *t, Ast *call, Handles *out) {
   require_plain_arguments(t, call, 2, 2, "(x[i], value)");
   Ast *target = call->kids.at[0];
-  bool subscripted = target->kind == AST_INDEX;
+  bool subscripted = target->kind == AST_INDEX && !target->bracketed;
   if (subscripted && target->kids.at[0]->kind == AST_INDEX && !target->kids.at[0]->bracketed)
     CALL_ERROR(t, target, "%s gives all of x changed, so it takes one list of subscripts: write x[i, j]",
                call->token->text);

@@ -1,0 +1,15 @@
+openblas = dependency('openblas', required: false, include_type: 'system')
+openmp = dependency('openmp', required: false)
+if not (openblas.found() and openmp.found())
+  message('The benchmark needs OpenBLAS and OpenMP, so it is left out')
+  subdir_done()
+endif
+
+# Only compiled with -ffast-math: linking with it would turn on flush-to-zero for Berth too.
+baselines = static_library('baselines', 'baselines.c',
+  c_args: ['-O3', '-ffast-math'] + cc.first_supported_argument('-march=native', '-mcpu=native'),
+  include_directories: root,
+  dependencies: openmp,
+)
+bench = executable('bench', 'bench.c', link_with: baselines, dependencies: [internals, openblas, openmp])
+benchmark('reference programs', bench, workdir: meson.project_source_root(), timeout: 900, verbose: true)

@@ -1,0 +1,141 @@
+/* What the text language means, and what it says about a program that is wrong. */
+#include "tests/support.h"
+
+#include <string.h>
+
+/* Each program's output `y` has this dtype and value. */
+static const char *const MEANINGS[][3] = {
+    {"y = -2 ** 2 + 7 // 2 * 3 - 10 % -3", "i64", "7"},
+    {"y = 2 ** 3 ** 2 + 2 ** -1", "f32", "512.5"},
+    {"y = not 1 < 2 or 3 >= 3 and true", "bool", "true"},
+    {"y = f64(1 / 3)", "f64", "0.3333333333333333"},
+    {"def third(x) { x / 3 }\nh = third(1)\ny = f64(0) + h", "f64", "0.3333333333333333"},
+    {"y = [[i32(1), 0], [0, -2147483648]]", "i32", "[[1, 0], [0, -2147483648]]"},
+    {"y = -9223372036854775808", "i64", "-9223372036854775808"},
+    {"y = i32([2.9, -2.9, nan, 1e20])", "i32", "[2, -2, 0, 2147483647]"},
+    {"y = if 1 > 2 { 1 }\nelse if false { f64(2) }\nelse { 3 }", "f64", "3"},
+    {"y = sum(\n[1,\n 2,]\n) # three", "i64", "3"},
+    {"on \"/cpu:0\" { input a: f32[n] = [1, 2, 3]; b = a * 2 }\ny = reshape(b, [n, 1])[n - 1]", "f32", "[6]"},
+    {"input n: i64 = 3\ninput a: i32[n] = fill([n], i32(2))\ny = a * i32(range(n))", "i32", "[0, 2, 4]"},
+    {"x = range(9)\ny = map start in [0, 6] { x[start + range(2)] }", "i64", "[[0, 1], [6, 7]]"},
+    {"y = scan (x in [1, 2], z in [3, 4]) { x * z }", "i64", "[3, 8]"},
+    {"y = reduce (t = 100; x in range(5)) { t - x * x + 1 }", "i64", "75"},
+    {"var y = 0\ndef next() { y += 1; y }\nwhile (i = 0; next() < 4) { i + 1 }", "i64", "4"},
+    {"var v = [1, 2]\nold = v\nv[0] := 9\ny = old + v", "i64", "[10, 4]"},
+    {"var a = 1\na += 1\nvar y = a * 10", "i64", "20"},
+    {"var y = fill([2, 3], 0)\nmap i in range(2) { map j in range(3) { y[i, j] := y[i][j] + i - j } }", "i64",
+     "[[0, -1, -2], [1, 0, -1]]"},
+    {"x = [1, 2]\nz = set(x[[0, 0]], [5, 6])\ny = z + x", "i64", "[7, 4]"},
+    {"input x: f32[n] = []\ny = if n > 0 { max(x) } else { -1 }", "f32", "-1"},
+    {"y = logsumexp([[-inf, -inf], [inf, 0], [1000, -inf]], axis=1)", "f32", "[-inf, inf, 1000]"},
+    {"\xef\xbb\xbf# caf\xc3\xa9\r\nx = 2\r\n\ty = x * x", "i64", "4"},
+};
+
+START_TEST(programs_mean_what_the_manual_says) {
+  for (int compiled = 0; compiled < 2; compiled++) {
+    Trial trial;
+    trial_run(&trial, formatted("%s\noutput y", MEANINGS[_i][0]), compiled ? "" : "interpret");
+    ck_assert_str_eq(berth_dtype_name(trial_result(&trial, "y")->type.dtype), MEANINGS[_i][1]);
+    expect_result(&trial, "y", MEANINGS[_i][2]);
+    Trial again;
+    trial_run(&again, trial_show(&trial, "graph"), "interpret");
+    expect_same_results(&trial, &again, 0, MEANINGS[_i][0]);
+    trial_close(&again);
+    trial_close(&trial);
+  }
+}
+END_TEST
+
+static const char *const MISTAKES[][2] = {
+    {"x = (1 + 2", ":1:5:|never closed"},
+    {"x = 1 +\ny = 2", ":1:8:|expected an expression|end of the line"},
+    {"x = 1 < 2 < 3", ":1:11:|do not chain"},
+    {"x = tahn(1.0)", ":1:5:|did you mean `tanh`"},
+    {"total = 1\nx = totl", ":2:5:|did you mean `total`"},
+    {"x = True", "write `true`"},
+    {"x = np.sum([1])", "write sum(x)"},
+    {"x = if true { 1 } elif false { 2 }", "`else if`"},
+    {"print(\xe2\x80\x9chi\xe2\x80\x9d)", ":1:7:|typographic quote"},
+    {"x = 1\nx = 2", ":2:1:|already bound|line 1"},
+    {"x = 1\nx += 2", "not a variable"},
+    {"x, y = 1", "2 names|1 value"},
+    {"x = if true { 1 }", "needs an `else`"},
+    {"def f(x) { f(x) }\ny = f(1)", "calls itself"},
+    {"x = map i in [1] { var v = 0 }", "cannot stand inside a body"},
+    {"x = f32(1) + f64(1)", ":1:12:|f32 and f64|f64(...)"},
+    {"x = range(3) * 0.5", "the float 0.5 meets an i64"},
+    {"x = i32(1) + 3000000000", "does not fit in i32"},
+    {"x = 2 ** 64", "does not fit in i64"},
+    {"x = range(3) / 2", "use `//`"},
+    {"x = true + true", "not bool|cast"},
+    {"x = mean(range(3))", "not i64|f32(...)"},
+    {"x = range(3) + range(4)", "i64[3] and i64[4]"},
+    {"x = fill([2, 3], 1) @ fill([2, 3], 1)", "inner sizes 3 and 2"},
+    {"x = reshape(range(7), [2, -1])", "7 elements"},
+    {"x = sum(range(3), axis=1)", "no axis 1"},
+    {"x = range(3)\ny = x[x > 1]", "mask"},
+    {"x = fill([2, 2], 1)[[0], [1]]", "only one subscript"},
+    {"x = map a in [1, 2], b in [1] { a }", "unequal length, 2 and 1"},
+    {"x = map n in [1, 2] { range(n) }", "known with the shapes|lane"},
+    {"x = map i in [1] { range(5)[i:i + 2] }", "moving window"},
+    {"x = if 1 { 1 } else { 2 }", "bool scalar"},
+    {"x = if true { [1] } else { 2 }", "arms|i64[1] and i64"},
+    {"x = while (s = 0; s < 3) { f32(s) }", "carry `s`|i64|f32"},
+    {"var v = [0, 0]\nmap i in range(2) { v[i] := v[1 - i] }", ":2:|race on `v`|read what another writes"},
+    {"var v = 0\ny = map i in range(2) { v += 1; v }", "race on `v`"},
+    {"var v = [0, 0]\nmap i in [0, 0] { v[i] := 1 }", "race on `v`|assign the same element"},
+    {"var v = [0, 0]\nmap i in range(2) { map j in range(2) { v[j] := i } }", "race on `v`"},
+    {"input a: f32[n] = [1, 2]\ninput b: f32[m] = [1, 2, 3]\nc = a + b\noutput c", ":3:7:|f32[2] and f32[3]"},
+};
+
+START_TEST(a_mistake_is_named_and_located) {
+  expect_error(program_error(MISTAKES[_i][0], "interpret"), BERTH_ERROR_GRAPH, MISTAKES[_i][1]);
+}
+END_TEST
+
+START_TEST(an_error_points_at_its_column) {
+  berth_error *error = program_error("x = 1\n\ty = \"\xc3\xa9\" $", "");
+  ck_assert_str_eq(berth_error_text(error),
+                   "test.berth:2:10: error: unexpected character `$`\n    \ty = \"\xc3\xa9\" $\n    \t        ^");
+  berth_error_free(error);
+}
+END_TEST
+
+START_TEST(a_shadow_that_is_never_read_gets_a_warning) {
+  berth_graph *g = berth_graph_new();
+  berth_graph_parse(g, "test.berth", "total = 0\nx = 1\nmap i in [1, 2] { x = i; total = total + x }");
+  expect_words(berth_graph_warning(g, 0), ":3:26:|`total` hides the one on line 1");
+  ck_assert_ptr_null(berth_graph_warning(g, 1));
+  berth_graph_free(g);
+}
+END_TEST
+
+START_TEST(prints_come_out_in_lane_order) {
+  Trial trial;
+  trial_run(&trial, "map i in range(3) { print(\"lane \\\"%d\\\"\", i, f32(i) / 10, [i > 0]) }",
+            _i ? "threads=3 schedule=team" : "interpret");
+  ck_assert_str_eq(trial.printed, "lane \"%d\" 0 0.0 [false]\nlane \"%d\" 1 0.1 [true]\nlane \"%d\" 2 0.2 [true]\n");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(deep_nesting_is_refused_and_long_chains_are_not) {
+  Text deep = {.arena = test_arena()}, chain = {.arena = test_arena()};
+  for (int i = 0; i < 5000; i++) text_add(&deep, "%s", i ? "-" : "x = -");
+  expect_error(program_error(formatted("%s1", deep.chars), ""), BERTH_ERROR_GRAPH, "nested more than");
+  for (int i = 0; i < 20000; i++) text_add(&chain, " + x");
+  Trial trial;
+  trial_run(&trial, formatted("input x: i64 = 1\ny = 0%s\noutput y", chain.chars), "interpret");
+  expect_result(&trial, "y", "20000");
+  trial_close(&trial);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, programs_mean_what_the_manual_says, 0, LENGTH(MEANINGS));
+  tcase_add_loop_test(tests, a_mistake_is_named_and_located, 0, LENGTH(MISTAKES));
+  tcase_add_test(tests, an_error_points_at_its_column);
+  tcase_add_test(tests, a_shadow_that_is_never_read_gets_a_warning);
+  tcase_add_loop_test(tests, prints_come_out_in_lane_order, 0, 2);
+  tcase_add_test(tests, deep_nesting_is_refused_and_long_chains_are_not);
+}

@@ -1,0 +1,125 @@
+/* Placement of whole programs, on pretended devices. */
+#include "tests/support.h"
+
+#include <jansson.h>
+#include <string.h>
+
+static void release_json(void *json) { json_decref(json); }
+
+/* `table` changes the kernel table. */
+static json_t *explain(const char *program, const char *table, const char *options) {
+  Trial trial;
+  berth_report *report;
+  trial_open(&trial, program,
+             formatted("devices=cpu=1,gpu=2 kernels=%s %s", scratch_text("test.kernels", table), options));
+  expect_ok(berth_explain(trial.session, &report), program);
+  trial_close(&trial);
+  json_t *json = json_loads(berth_report_json(report), 0, NULL);
+  berth_report_free(report);
+  ck_assert_ptr_nonnull(json);
+  return arena_adopt(test_arena(), json, release_json);
+}
+
+static const char *text_at(const json_t *object, const char *key) {
+  const json_t *value = json_object_get(object, key);
+  return json_is_string(value) ? json_string_value(value)
+                               : arena_adopt(test_arena(), json_dumps(value, JSON_ENCODE_ANY), berth_free);
+}
+
+static const json_t *entry(const json_t *report, const char *list, const char *name) {
+  size_t i;
+  const json_t *item;
+  json_array_foreach(json_object_get(report, list), i, item) if (!strcmp(text_at(item, "name"), name)) return item;
+  ck_abort_msg("no `%s` in %s", name, text_at(report, list));
+}
+
+/* `placed` is like "a=GPU:0 b=CPU:0". */
+static void expect_devices(const json_t *report, const char *placed) {
+  char *rest = NULL;
+  ck_assert_str_eq(text_at(report, "errors"), "[]");
+  for (char *word = strtok_r(arena_string(test_arena(), placed), "= ", &rest); word; word = strtok_r(NULL, "= ", &rest))
+    ck_assert_str_eq(text_at(entry(report, "nodes", word), "device"),
+                     formatted("/job:localhost/replica:0/task:0/device:%s", strtok_r(NULL, "= ", &rest)));
+}
+
+static const char *const PLACEMENTS[][3] = {
+    {"on \"/gpu:1\" { a = -x; on \"/job:localhost\" { b = -a }; on \"/cpu:0\" { c = -b } }", "",
+     "a=GPU:1 b=GPU:1 c=CPU:0"},
+    {"on \"/gpu:1\" { a = -x }\ncolocate a { c = exp(x) + a }", "device=/gpu:0", "x=CPU:0 a=GPU:1 c=GPU:1 c/exp=GPU:1"},
+    {"on \"/gpu:1\" { var c = x }\nm = map y in x { c += y; y }\nprint(m)", "", "c=GPU:1 m=GPU:1 print=CPU:0"},
+    {"on \"gpu\" { c = map y in x { print(y); on \"cpu\" { z = -y }; z * y } }", "",
+     "c=GPU:0 c/print=CPU:0 c/z=CPU:0 c/mul=GPU:0"},
+    {"on \"/gpu:0\" { dead = argsort(x); c = -x }", "", "c=GPU:0"},
+    {"on \"/gpu:0\" { a = argsort(x); c = -a }", "soft", "a=CPU:0 c=GPU:0"},
+    {"on \"/gpu:7\" { c = -x }", "soft-device", "c=GPU:0"},
+};
+
+START_TEST(nodes_go_where_the_rules_say) {
+  expect_devices(explain(formatted("input x: f32[n]\n%s\noutput c", PLACEMENTS[_i][0]), "", PLACEMENTS[_i][1]),
+                 PLACEMENTS[_i][2]);
+}
+END_TEST
+
+/* A program, a kernel table, options, and the kind, chain and words of the error. */
+static const char *const CONFLICTS[][6] = {
+    {"on \"/gpu:0\" { c = map y in x { exp(y) * y } }", "mul gpu i32 f64", "", "no_kernel", "[\"c\", \"c/mul\"]",
+     "mul has no GPU kernel for f32"},
+    {"on \"/gpu:0\" { c = argsort(x) }", "", "soft-device", "no_kernel", "[\"c\"]", "argsort has no GPU kernel"},
+    {"c = softmax(x)", "softmax gpu none", "device=gpu", "no_kernel", "[\"c\"]", "softmax has no GPU kernel"},
+    {"on \"/gpu:2\" { c = -exp(x) }", "", "soft-kernel", "no_such_device", "[\"c\"]", "only CPU:0, GPU:0, GPU:1"},
+    {"on \"/gpu:0\" { a = -x }\ncolocate a { b = -a }\non \"/gpu:1\" { colocate b { c = -b } }", "", "",
+     "conflicting_devices", "[\"a\", \"b\", \"c\"]", "/gpu:0|/gpu:1"},
+    {"a = tanh(x)\ncolocate a { c = argsort(a) }", "tanh cpu none", "soft", "no_common_device", "[\"a\", \"c\"]",
+     "tanh has no CPU|argsort has no GPU"},
+    {"on \"/gpu:-1\" { dead = -x }\nc = x", "", "soft", "bad_device_name", "[]", "position 6"},
+};
+
+START_TEST(a_conflict_names_its_cause) {
+  const char *const *row = CONFLICTS[_i];
+  const json_t *report = explain(formatted("input x: f32[n]\n%s\noutput c", row[0]), row[1], row[2]),
+               *errors = json_object_get(report, "errors");
+  ck_assert_str_eq(text_at(report, "ok"), "false");
+  ck_assert_int_eq(json_array_size(errors), 1);
+  ck_assert_str_eq(text_at(json_array_get(errors, 0), "kind"), row[3]);
+  ck_assert_str_eq(text_at(json_array_get(errors, 0), "chain"), row[4]);
+  expect_words(text_at(json_array_get(errors, 0), "message"), row[5]);
+}
+END_TEST
+
+START_TEST(the_report_lists_what_was_pruned_and_assumed) {
+  const json_t *report = explain("input x: f32[n, n]\nc = map row in x {\n  _ = row @ x\n  row\n}\noutput c", "", "");
+  ck_assert_str_eq(text_at(entry(report, "pruned", "c/matmul"), "line"), "3");
+  expect_words(text_at(report, "assumptions"), "n = 1000");
+}
+END_TEST
+
+START_TEST(a_run_logs_its_placement_and_what_soft_placement_moved) {
+  const char *program = "input x: f32 = 1\non \"/gpu:9\" { c = -x }\noutput c";
+  expect_error(program_error(program, ""), BERTH_ERROR_PLACEMENT, "no such device|test.berth:2:1|--soft");
+  Trial trial;
+  trial_run(&trial, program, "soft log-placement");
+  expect_words(trial.placements, "c: (neg): /job:localhost/replica:0/task:0/device:CPU:0: moved from /gpu:9");
+  expect_words(trial.warnings, "soft placement moved `c` from /gpu:9 to CPU:0");
+  trial_close(&trial);
+}
+END_TEST
+
+static const char *const BAD_TABLES[][2] = {{"mull gpu f32", ":1:1:|did you mean `mul`"},
+                                            {"\nmul tpu f32", ":2:5:|`cpu` or `gpu`"},
+                                            {"mul gpu float", ":1:9:|expected dtypes"},
+                                            {"linspace gpu f32 host first", ":1:23:|start stop num"},
+                                            {"print gpu f32", "only on the host"}};
+
+START_TEST(a_bad_kernel_table_is_refused_with_its_place) {
+  expect_error(program_error("", formatted("kernels=%s", scratch_text("bad.kernels", BAD_TABLES[_i][0]))),
+               BERTH_ERROR_DATA, BAD_TABLES[_i][1]);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, nodes_go_where_the_rules_say, 0, LENGTH(PLACEMENTS));
+  tcase_add_loop_test(tests, a_conflict_names_its_cause, 0, LENGTH(CONFLICTS));
+  tcase_add_test(tests, the_report_lists_what_was_pruned_and_assumed);
+  tcase_add_test(tests, a_run_logs_its_placement_and_what_soft_placement_moved);
+  tcase_add_loop_test(tests, a_bad_kernel_table_is_refused_with_its_place, 0, LENGTH(BAD_TABLES));
+}

@@ -1,0 +1,63 @@
+"""The docs' examples run as shown, and includes point only down the list of folders."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BUILD = Path(sys.argv.pop(1)).resolve().parent
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```$", re.M | re.S)
+    return [(page.name, block) for page in PAGES for block in pattern.findall(page.read_text())]
+
+
+class Project(unittest.TestCase):
+    def test_includes_point_down(self):
+        folders = ["frontend", "executor", "placer", "ops", "runtime"]
+        for level, folder in enumerate(folders):
+            for path in (ROOT / folder).rglob("*.[ch]"):
+                for included in re.findall(r'#include "(\w+)/', path.read_text()):
+                    self.assertIn(included, folders[level:], path)
+
+    def test_programs_in_the_docs_run(self):
+        self.assertTrue(blocks("berth"))
+        for page, program in blocks("berth"):
+            with self.subTest(page), tempfile.NamedTemporaryFile("w", suffix=".berth") as file:
+                print(program, file=file, flush=True)
+                run = subprocess.run([BUILD / "berth", "run", file.name], capture_output=True, text=True, check=False)
+                self.assertEqual((run.returncode, run.stderr), (0, ""))
+
+    def test_commands_in_the_docs_print_what_is_shown(self):
+        """A line of three dots stands for any lines."""
+        environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}"}
+        self.assertTrue(blocks("console"))
+        for page, block in blocks("console"):
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M):
+                with self.subTest(page, command=command):
+                    words = ["sh", "-c", command + " 2>&1"]
+                    run = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+                    lines = [r"(?:.*\n)*" if line == "..." else re.escape(line + "\n") for line in shown.splitlines()]
+                    self.assertTrue(re.fullmatch("".join(lines), run.stdout), run.stdout)
+
+    def test_c_in_the_docs_is_from_an_example_that_runs(self):
+        def plain(text):
+            return " ".join(text.split())
+
+        examples = {path: plain(path.read_text()) for path in ROOT.glob("examples/*.c")}
+        for page, code in blocks("c"):
+            self.assertTrue(any(plain(code) in text for text in examples.values()), f"{page}:\n{code}")
+        for path in examples:
+            shown = re.search(r"It prints: (.*?) \*/", examples[path])[1]
+            run = subprocess.run([BUILD / "examples" / path.stem], capture_output=True, text=True, check=True)
+            self.assertEqual(plain(run.stdout), shown)
+
+
+if __name__ == "__main__":
+    unittest.main()
