@@ -152,7 +152,7 @@ START_TEST(a_default_follows_the_input_that_it_uses) {
   Trial trial;
   trial_run(&trial, "input a: i64 = 1\ninput b: i64 = a * 10\ninput unused: f32[k]\nc = a + b\noutput c", "");
   trial_feed(&trial, "a", BERTH_I64, "2");
-  expect_ok(berth_select(trial.session, BERTH_LIST(const char *, "b", "c")), "select");
+  expect_ok(berth_select(trial.session, 2, (const char *[]){"b", "c"}), "select");
   expect_ok(berth_run(trial.session), "run");
   expect_result(&trial, "b", "20");
   expect_result(&trial, "c", "22");

@@ -7,7 +7,7 @@ endif
 
 # Only compiled with -ffast-math: linking with it would turn on flush-to-zero for Berth too.
 baselines = static_library('baselines', 'baselines.c',
-  c_args: ['-O3', '-ffast-math'] + cc.first_supported_argument('-march=native', '-mcpu=native'),
+  c_args: ['-O3', '-ffast-math'] + cc.get_supported_arguments('-Wno-pass-failed') + cc.first_supported_argument('-march=native', '-mcpu=native'),
   include_directories: root,
   dependencies: openmp,
 )
