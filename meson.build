@@ -5,6 +5,7 @@ project('berth', 'c',
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 add_project_arguments('-D_GNU_SOURCE', language: 'c')
 root = include_directories('.')
 jansson = dependency('jansson')
@@ -17,6 +18,7 @@ libraries = [
 ]
 
 sources = []
+drivers = []
 subdir('runtime')
 subdir('ops')
 subdir('placer')
@@ -26,7 +28,7 @@ subdir('frontend')
 libberth = both_libraries('berth', sources,
   c_args: ['-DBERTH_NO_MACROS', '-DBERTH_VERSION="@0@"'.format(meson.project_version())],
   include_directories: root,
-  dependencies: libraries,
+  dependencies: libraries + drivers,
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   install: true,

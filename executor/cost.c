@@ -1,6 +1,8 @@
 /* A model of what vector code costs. It only has to rank the ways of running one nest, and tell large from small. */
 #include "executor/schedule.h"
 
+/* Work on a GPU is counted as if in vectors of this size, so that its plans do not depend on the host. */
+enum { GPU_UNIT_BYTES = 32 };
 enum { RANDOM_COST = 50, FOLD_COST = 8, FAR_STRIDE = 64, SCATTER_COST = 3 /* beside a gather */ };
 
 typedef struct {
@@ -97,8 +99,9 @@ int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes) {
 
 static double work_along(Scheduler *s, const Stmt *nest, const Expr *index) {
   Exprs values = store_values(s->p, nest->stores);
-  int width = index ? vector_width(s->x, values, index, s->cpu.vector_bytes) : 1;
-  double lanes = lanes_of(index, width), work = pass_work(s->x, values, index, width, lanes, s->cpu.vector_bytes);
+  int bytes = on_gpu(s->p, nest->device) ? GPU_UNIT_BYTES : s->cpu.vector_bytes;
+  int width = index ? vector_width(s->x, values, index, bytes) : 1;
+  double lanes = lanes_of(index, width), work = pass_work(s->x, values, index, width, lanes, bytes);
   EACH(i, nest->stores) {
     double store = access_work(nest->stores.at[i].address, index ? index->slot : NO_SLOT, lanes,
                                !index || x_extent(index) >= width);

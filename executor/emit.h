@@ -20,7 +20,9 @@ typedef struct {
   ExprPool *x;
   Arena *arena;
   int vector_bytes;
-  bool can_fail; /* some kernel can, so loops must look whether to stop */
+  bool gpu;
+  const char *guard; /* the loop being started runs only if this is true; may be NULL */
+  bool solo;         /* the statement is run by one GPU thread on its own */
   Text prelude, out;
   Table declared; /* the types and functions in the prelude */
 
@@ -36,6 +38,9 @@ typedef struct {
 
 /* The C source of all the program's CPU kernels. It exports `berth_kernels`, an array of KernelFn. */
 const char *emit_cpu(Program *p, int vector_bytes);
+
+/* The source of its kernels on those of these devices that are GPUs. It compiles as CUDA and as OpenCL C. */
+const char *emit_gpu(Program *p, DeviceSet devices);
 
 /* -- Types, literals and the text of ops (emit_op.c) -- */
 
@@ -82,3 +87,15 @@ void give_name(Emitter *e, Expr *x, const char *name);
 
 /* Emits one loop for reductions that share an index. */
 void emit_reductions(Emitter *e, Exprs reductions);
+
+/* -- Statements (emit_stmt.c) -- */
+
+/* No vectors means a GPU. */
+Emitter emitter_new(Program *p, int vector_bytes);
+void declare_local(Emitter *e, const Buffer *buffer);
+void emit_block(Emitter *e, Block block);
+/* The same, for a block that runs only where the variable `guard` is true. */
+void emit_guarded(Emitter *e, Block block, const char *guard);
+/* Leaves the kernel, or on a GPU the loop, if this lane or an earlier one has failed. */
+void emit_stop(Emitter *e);
+void emit_gpu_stop(Emitter *e);

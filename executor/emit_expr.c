@@ -3,6 +3,7 @@
 #include "executor/emit.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { MOST_REDUCTIONS_IN_A_LOOP = 32 };
 
@@ -58,6 +59,15 @@ static void lanes_end(Emitter *e, EmitScope scope, const char *index) {
   text_line(&e->out, "}");
 }
 
+/* A GPU has 32-bit registers, so it should not work in 64 bits where no part of a sum needs them. */
+static bool is_narrow(const Emitter *e, const Linear *sum) {
+  double reach = fabs((double)sum->constant);
+  for (int i = 0; i < sum->count; i++)
+    reach +=
+        fabs((double)sum->terms[i].factor) * MAX(-(double)sum->terms[i].term->low, (double)sum->terms[i].term->high);
+  return e->gpu && reach < INT32_MAX;
+}
+
 /* A linear address, at the first lane if it runs along the vector, plus `shift`. */
 static const char *address_text(Emitter *e, Expr *address, int64_t shift) {
   Linear sum = linear_of(address);
@@ -65,7 +75,7 @@ static const char *address_text(Emitter *e, Expr *address, int64_t shift) {
   for (int i = 0; i < sum.count; i++) {
     Expr *term = sum.terms[i].term;
     const char *name = term->kind == X_INDEX ? e->indices[term->slot] : emit_value(e, term);
-    text_add(&text, "%s%s", i ? " + " : "", name);
+    text_add(&text, "%s%s%s", i ? " + " : "", is_narrow(e, &sum) ? "(i32)" : "", name);
     if (sum.terms[i].factor != 1) text_add(&text, " * %s", literal(e, BERTH_I64, (Scalar){.i = sum.terms[i].factor}));
   }
   Scalar constant = {.i = (int64_t)((uint64_t)sum.constant + (uint64_t)shift)};
@@ -138,7 +148,8 @@ static const char *scalar_text(Emitter *e, Expr *x) {
   if (x->kind == X_LOAD) return element(e, x->buffer, x->args[0], 0);
   if (x->kind == X_CHECK) return emit_check(e, x);
   if (x->kind == X_QUOTIENT)
-    return arena_format(e->arena, "(u64)(%s) / %" PRId64, address_text(e, x->args[0], 0), x->number.i);
+    return arena_format(e->arena, "(%s)(%s) / %" PRId64, x->args[0]->high <= INT32_MAX ? "u32" : "u64",
+                        address_text(e, x->args[0], 0), x->number.i);
   const char *args[LENGTH(x->args)] = {0};
   for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
   if (x->kind == X_AFTER) return args[1];
@@ -242,18 +253,22 @@ static void vector_store(Emitter *e, const Store *store, const char *value) {
   lanes_end(e, scope, index);
 }
 
+static void single_store(Emitter *e, const Store *store, const char *value) {
+  const char *place = element(e, store->buffer, store->address, 0);
+  const char *guard = store->guard ? arena_format(e->arena, "if (%s) ", emit_value(e, store->guard)) : "";
+  if (store->atomic)
+    text_line(&e->out, "%sADD_%s(&%s, %s);", guard, berth_dtype_name(store->buffer->dtype), place, value);
+  else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
+    text_line(&e->out, "%1$s%2$s = (u64)%2$s + (u64)%3$s;", guard, place, value);
+  else
+    text_line(&e->out, "%s%s %s %s;", guard, place, store->adds ? "+=" : "=", value);
+}
+
 /* Every value is computed before the first store, which may be to a buffer that they read. */
 void emit_stores(Emitter *e, Stores stores) {
   const char **values = NEW_ARRAY(e->arena, const char *, stores.count);
   bool vector = e->vectors.slot != NO_SLOT;
   emit_together(e, store_values(e->p, stores));
   EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
-  EACH(i, stores) {
-    const Store *store = &stores.at[i];
-    if (vector)
-      vector_store(e, store, values[i]);
-    else
-      text_line(&e->out, "%s %s %s;", element(e, store->buffer, store->address, 0), store->adds ? "+=" : "=",
-                values[i]);
-  }
+  EACH(i, stores) (vector ? vector_store : single_store)(e, &stores.at[i], values[i]);
 }

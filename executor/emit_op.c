@@ -74,13 +74,14 @@ static void define_lanewise(Emitter *e, const char *name, const char *scalar, co
   text_line(&e->prelude, "INLINE %s %s(%s a%s%s%s) {", result, name, type, operands > 1 ? ", " : "",
             operands > 1 ? type : "", operands > 1 ? " b" : "");
   text_line(&e->prelude, "%s r;", result);
-  text_line(&e->prelude, "for (int l = 0; l < %d; l++) r[l] = %s(a[l]%s);", e->vectors.width, scalar,
+  text_line(&e->prelude, "UNROLLED for (int l = 0; l < %d; l++) r[l] = %s(a[l]%s);", e->vectors.width, scalar,
             operands > 1 ? ", b[l]" : "");
   text_line(&e->prelude, "return r;");
   text_line(&e->prelude, "}");
 }
 
 static const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  if (e->gpu) return function; /* both GPU languages overload them */
   const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
   const char *scalar = arena_format(e->arena, "__builtin_%s", library);
   if (!vector) return scalar;
@@ -167,6 +168,15 @@ static const char *cast_text(Emitter *e, const Expr *x, const char *arg, bool ve
   return converted(e, narrow ? converted(e, arg, BERTH_I32) : arg, x->dtype);
 }
 
+/* GPU compilers cannot be told that signed overflow wraps. */
+static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *args) {
+  const char *operands[2] = {0};
+  for (int i = 0; i < x->count; i++)
+    operands[i] = arena_format(e->arena, "(%s)%s", unsigned_name(e, x->dtype, false), args[i]);
+  return arena_format(e->arena, "(%s)(%s)", type_name(e, x->dtype, false),
+                      fill_in(e, OPS[x->op].integers, x->dtype, operands, false));
+}
+
 const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
   Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
@@ -176,6 +186,8 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
   if (strstr(source, "return"))
     return arena_format(e->arena, "%s(%s%s%s)", op_function(e, x->op, source, dtype, vector, op_is_lanewise(x)),
                         args[0], x->count > 1 ? ", " : "", x->count > 1 ? args[1] : "");
+  if (e->gpu && op_is(x->op, WRAPS) && is_integer(dtype) && x->low == op_identity(OP_MAX, dtype).i)
+    return wrapping_text(e, x, args);
   const char *text = fill_in(e, source, dtype, args, vector);
   return vector && op_is(x->op, GIVES_BOOL) ? mask_from(e, text, dtype) : text;
 }

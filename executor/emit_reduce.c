@@ -8,8 +8,9 @@
 enum {
   CHAINS = 8, /* independent operations that keep a processor's pipelines full */
   MOST_TOTALS = 4,
-  LONGEST_PLAIN_SUM = 512, /* terms in one total */
-  BLOCK_TERMS = 128,       /* or half of the above, where one level of blocks is enough */
+  BLOCK_TERMS = 128, /* in one total */
+  TILE_BLOCK_TERMS =
+      512, /* a register tile has no room for a second set of totals, so it adds them to memory less often */
   BLOCKS_IN_A_BLOCK = 32
 };
 
@@ -109,22 +110,20 @@ static void emit_pass(const Reducer *r, const Total *totals, int count) {
 static bool is_long_sum(const Expr *reduce) { return reduce->op == OP_SUM && is_float(reduce->dtype); }
 
 /* The terms in each block of a span this long, or 0 if it is added up in one go. */
-static int64_t block_size(const Reducer *r, int64_t span, bool outermost) {
+static int64_t block_size(const Reducer *r, int64_t span) {
   bool sums = false;
   FOR_EACH(Expr, reduce, r->reductions) sums |= is_long_sum(reduce);
-  int64_t block =
-      r->step *
-      (x_extent(r->index) / r->step > LONGEST_PLAIN_SUM / 2 * BLOCKS_IN_A_BLOCK ? BLOCK_TERMS : LONGEST_PLAIN_SUM / 2);
-  if (!sums || span <= (outermost ? r->step * LONGEST_PLAIN_SUM : block)) return 0;
+  bool is_tile = r->e->nest->tiled && x_extent(r->index) / r->step <= (int64_t)TILE_BLOCK_TERMS * BLOCKS_IN_A_BLOCK / 4;
+  int64_t block = r->step * (is_tile ? TILE_BLOCK_TERMS : BLOCK_TERMS);
+  if (!sums || span <= block) return 0;
   while (block * BLOCKS_IN_A_BLOCK < span) block *= BLOCKS_IN_A_BLOCK;
   return block;
 }
 
-static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span,
-                      bool outermost) {
+static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span) {
   Emitter *e = r->e;
   EmitScope scope = scope_begin(e);
-  int64_t block = block_size(r, span, outermost);
+  int64_t block = block_size(r, span);
   const char *name = block ? fresh_variable(e, "from") : open_index(e, r->index);
   text_line(&e->out, "for (i64 %1$s = %2$s; %1$s < %3$s; %1$s += %4$" PRId64 ") {", name, begin, end,
             block ? block : r->step);
@@ -137,7 +136,7 @@ static void emit_span(const Reducer *r, const Total *totals, const char *begin, 
     for (int i = 0; i < count; i++)
       if (is_long_sum(r->reductions.at[i % r->reductions.count]))
         inner[i] = total_new(r, r->reductions.at[i % r->reductions.count]);
-    emit_span(r, inner, name, stop, block, false);
+    emit_span(r, inner, name, stop, block);
     for (int i = 0; i < count; i++)
       if (inner[i].value != totals[i].value)
         text_line(&e->out, "%s += %s;", totals[i].value->name, inner[i].value->name);
@@ -221,7 +220,7 @@ void emit_reductions(Emitter *e, Exprs reductions) {
   for (int i = 0; i < r.totals * reductions.count; i++) totals[i] = total_new(&r, reductions.at[i % reductions.count]);
 
   int64_t terms = x_extent(r.index), whole = terms / r.step * r.step, rest = terms - whole;
-  if (whole) emit_span(&r, totals, "0", arena_format(e->arena, "%" PRId64, whole), whole, true);
+  if (whole) emit_span(&r, totals, "0", arena_format(e->arena, "%" PRId64, whole), whole);
   emit_leftover(&r, totals, whole, (int)(rest / r.lanes), r.lanes);
   emit_leftover(&r, totals, terms - rest % r.lanes, 1, (int)(rest % r.lanes));
 

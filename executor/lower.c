@@ -2,11 +2,13 @@
 #include "executor/lower.h"
 
 enum {
-  CHEAP_SIZE = 12,       /* an expression up to this size may be repeated freely */
+  CHEAP_SIZE = 12, /* an expression up to this size may be repeated freely */
+  MOST_DELAYED = 16,
   FEW_REPEATS = 4,       /* unrolling merges this many again */
   LARGEST_INLINED = 160, /* distinct parts */
   DEEPEST_INLINED = 80,  /* bounds the recursion over expressions */
   MOST_INLINED_REDUCTIONS = 6,
+  SMALL_CARRY_BYTES = 16 << 10,
   LARGE_BUFFER = 1 << 20 /* elements */
 };
 
@@ -60,8 +62,9 @@ Buffer *temporary(Lowering *l, const char *purpose, Dtype dtype, int64_t count) 
 void emit_store(Lowering *l, Buffer *buffer, Expr *offset, const Type *type, Expr *value) {
   if (!type_count(type)) return;
   Exprs indices = axis_indices(l, type);
-  emit_stmt(l, nest_new(l->p, l->node, l->device, indices,
-                        (Store){buffer, x_scale_add(l->x, offset, 1, x_position(l->x, indices)), value, false}));
+  emit_stmt(l,
+            nest_new(l->p, l->node, l->device, indices,
+                     (Store){buffer, x_scale_add(l->x, offset, 1, x_position(l->x, indices)), value, .adds = false}));
 }
 
 static const Node *producer(const Value *value) { return value->node ? value->node : value->owner->node; }
@@ -80,7 +83,7 @@ void store_value(Lowering *l, const Value *value) {
   buffer->high = v->expr->high;
   Expr *address = x_position(l->x, indices);
   emit_stmt(l, nest_new(l->p, buffer->node, v->device == NO_DEVICE ? l->device : v->device, indices,
-                        (Store){buffer, address, v->expr, false}));
+                        (Store){buffer, address, v->expr, .adds = false}));
   v->expr = x_load(l->x, buffer, address);
   v->device = NO_DEVICE;
 }
@@ -114,7 +117,8 @@ Buffer *in_buffer(Lowering *l, const Value *value) {
   if (!buffer) {
     buffer = copy_of(l, value, "value");
     buffer->node = producer(value);
-    *lowered(l, value) = (Lowered){whole_load(l, buffer, &value->type), NO_DEVICE, lowered(l, value)->remaining};
+    lowered(l, value)->expr = whole_load(l, buffer, &value->type);
+    lowered(l, value)->device = NO_DEVICE;
   }
   l->device = reader;
   return buffer;
@@ -134,7 +138,8 @@ static Values live_values(Lowering *l) {
 bool can_take_over(Lowering *l, const Value *value) {
   const Buffer *buffer = whole_buffer(l, value);
   if (!buffer || buffer->owner != l->frame->id || buffer->has_range || lowered(l, value)->remaining != 1) return false;
-  return buffer->shared ? is_state(value) : buffer->count > 1;
+  if (buffer->shared) return is_state(value);
+  return buffer->count > 1 || (l->node->op == OP_MAP && buffer->role == BUFFER_VARIABLE);
 }
 
 Buffer *take_over(Lowering *l, const Value *value, const char *purpose) {
@@ -245,12 +250,16 @@ void count_readers(Lowering *l, const Region *region) {
     const Node *node = region->nodes.at[i];
     const void *group = op_is_elementwise(node->op) ? l->readers[node->results.at[0]->id] : NULL;
     if (!group || group == &MANY_READERS) group = node;
-    FOR_EACH(Value, arg, node->args) note_reader(l, region, arg, group);
+    FOR_EACH(Value, arg, node->args) {
+      note_reader(l, region, arg, group);
+      lowered(l, arg)->reader = node;
+    }
     FOR_EACH(Value, capture, node->captures) note_reader(l, region, capture, node);
   }
 }
 
 static void lower_node(Lowering *l, const Node *node) {
+  int outer_device = l->device;
   l->node = node;
   if (device_of(l, node) != NO_DEVICE) l->device = device_of(l, node);
   if (node->traits & (PRINTS | CAN_HANG)) flush_checks(l);
@@ -265,14 +274,35 @@ static void lower_node(Lowering *l, const Node *node) {
   }
   FOR_EACH(Value, arg, node->args) lowered(l, arg)->remaining--;
   FOR_EACH(Value, capture, node->captures) lowered(l, capture)->remaining--;
+  l->device = outer_device;
 }
 
+static bool uses_any(Values used, Nodes nodes) {
+  FOR_EACH(Value, value, used)
+    FOR_EACH(Node, node, nodes)
+      if (value->node == node) return true;
+  return false;
+}
+
+static void lower_delayed(Lowering *l, Nodes *delayed) {
+  FOR_EACH(Node, node, *delayed) lower_node(l, node);
+  delayed->count = 0;
+}
+
+/* A changed copy waits until something needs it. By then the old tensor may have no reader left, and be changed in
+ * place. */
 void lower_nodes(Lowering *l, const Region *region) {
-  int device = l->device;
+  Nodes delayed = {0};
   FOR_EACH(Node, node, region->nodes) {
-    lower_node(l, node);
-    l->device = device;
+    if (delayed.count == MOST_DELAYED || node->traits & (PRINTS | CAN_HANG) || uses_any(node->args, delayed) ||
+        uses_any(node->captures, delayed))
+      lower_delayed(l, &delayed);
+    if ((node->op == OP_SET || node->op == OP_ADD_TO) && !is_update(node))
+      PUSH(l->arena, delayed, node);
+    else
+      lower_node(l, node);
   }
+  lower_delayed(l, &delayed);
   if (region->node) l->node = region->node;
 }
 
@@ -285,7 +315,10 @@ static void lower_output(Lowering *l, int slot, const Value *value) {
   l->node = value->node;
   l->device = device_of(l, l->node) == NO_DEVICE ? HOST : device_of(l, l->node);
   Buffer *buffer = in_buffer(l, value);
-  if (buffer->role != BUFFER_TEMPORARY) buffer = copy_of(l, value, "out");
+  /* A small carry is better off in a GPU's shared memory than in the output. */
+  bool carried = on_gpu(l->p, l->device) && is_loop(l->node) && value->position < l->node->attributes.carries &&
+                 buffer_bytes(buffer) <= SMALL_CARRY_BYTES;
+  if (buffer->role != BUFFER_TEMPORARY || carried) buffer = copy_of(l, value, "out");
   buffer->role = BUFFER_OUTPUT;
   buffer->purpose = "out";
   buffer->slot = slot;
@@ -294,7 +327,7 @@ static void lower_output(Lowering *l, int slot, const Value *value) {
 
 Program *lower(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options) {
   Program *p = NEW(arena, Program);
-  *p = (Program){arena, {.arena = arena}, .graph = graph};
+  *p = (Program){arena, {.arena = arena}, .graph = graph, .devices = placement ? placement->problem.devices : NULL};
   Frame frame = {.id = 1, .block = &p->body};
   Lowering l = {p,
                 &p->exprs,

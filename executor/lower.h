@@ -20,8 +20,9 @@ Program *lower(Arena *arena, const Graph *graph, const Placement *placement, Low
 
 typedef struct {
   Expr *expr;
-  int device;    /* that is to compute it; NO_DEVICE if any may */
-  int remaining; /* its readers in the current body that are not lowered yet */
+  int device;         /* that is to compute it; NO_DEVICE if any may */
+  int remaining;      /* its readers in the current body that are not lowered yet */
+  const Node *reader; /* one of those, or NULL for a yield */
 } Lowered;
 
 /* A body that runs as real control flow, or the top level. */

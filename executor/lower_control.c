@@ -1,5 +1,6 @@
 /* Lowering of maps, loops and branches. */
 #include "executor/lower.h"
+#include "ops/shape.h"
 #include "ops/work.h"
 
 #include <math.h>
@@ -10,6 +11,8 @@ enum {
   /* An inlined map stores a value for all its lanes at once. Past this many bytes, it runs a block of lanes at a time.
    */
   MOST_LANE_BYTES = 4 << 20,
+  MOST_GPU_LANE_BYTES = 512 << 20,
+  MOST_SUMMED_F32_LANES = 1 << 17,
   BLOCK_BYTES = 256 << 10,
   FEWEST_BLOCK_LANES = 32 /* enough to fill a register tile */
 };
@@ -22,15 +25,6 @@ static bool body_can_inline(Lowering *l, const Region *body) {
     if (!can_inline(l, node) || (device != NO_DEVICE && device != device_of(l, body->node))) return false;
   }
   return true;
-}
-
-static double body_work(const Region *body) {
-  double work = 0;
-  FOR_EACH(Node, node, body->nodes) {
-    work += node_work(node);
-    for (int i = 0; i < body_count(node); i++) work += node_trips(node) * body_work(node->bodies[i]);
-  }
-  return work;
 }
 
 static int map_depth(const Node *node) {
@@ -49,7 +43,8 @@ static bool decide_inline(Lowering *l, const Node *node) {
   FOR_EACH(Value, result, node->results)
     allowed += is_state(result) ? -HUGE_VAL : CHEAP_PER_ELEMENT * estimated_count(&result->type);
   for (int arm = 0; arm < 2; arm++)
-    if (node->traits || !body_can_inline(l, node->bodies[arm]) || body_work(node->bodies[arm]) > allowed) return false;
+    if (node->traits || !body_can_inline(l, node->bodies[arm]) || region_work(node->bodies[arm]) > allowed)
+      return false;
   return true;
 }
 
@@ -163,39 +158,78 @@ static void prepare_loop(Lowering *l, const Node *node) {
     if (is_costly(operand(l, node->args.at[i]))) store_value(l, node->args.at[i]);
 }
 
-static Buffers stacked_buffers(Lowering *l, const Node *node) {
-  Buffers buffers = {0};
-  for (int i = node->attributes.carries; i < node->results.count; i++)
-    PUSH(l->arena, buffers,
-         temporary(l, "stacked", node->results.at[i]->type.dtype, type_count(&node->results.at[i]->type)));
-  return buffers;
+/* The reduction over the first axis that is the only reader of a map's result, or NULL. */
+static const Node *folded_by(Lowering *l, const Value *result) {
+  if (result->node->op != OP_MAP || lowered(l, result)->remaining != 1) return NULL;
+  const Node *reader = lowered(l, result)->reader;
+  bool folds = reader && op_is(reader->op, IS_REDUCTION) && reduced_axes(reader) & 1 && reader->op != OP_ARGMAX &&
+               reader->op != OP_ARGMIN;
+  return folds && result->type.dtype != BERTH_BOOL && type_bytes(&result->type) > MOST_LANE_BYTES ? reader : NULL;
 }
 
-static void define_results(Lowering *l, const Node *node, int first, Buffers buffers) {
-  EACH(i, buffers)
-    define(l, node->results.at[first + i], whole_load(l, buffers.at[i], &node->results.at[first + i]->type), NO_DEVICE);
+/* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity, so
+ * the reduction that reads it needs no change. */
+static void define_folded(Lowering *l, const Value *result, Buffer *partials, int64_t rows) {
+  Type stored = result->type;
+  stored.dims[0] = rows;
+  Expr *row = axis_index(l, &result->type, 0), *last = x_int(l->x, rows - 1);
+  Expr *partial = x_substitute_one(l->x, whole_load(l, partials, &stored), row, x_op(l->x, OP_MINIMUM, row, last));
+  Expr *identity = x_const(l->x, stored.dtype, op_identity(folded_by(l, result)->op, stored.dtype));
+  define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
+}
+
+static int64_t row_count(const Value *value) {
+  Type row = type_row(&value->type);
+  return type_count(&row);
+}
+
+static void define_results(Lowering *l, const Node *node, Buffers buffers) {
+  EACH(i, buffers) define(l, node->results.at[i], whole_load(l, buffers.at[i], &node->results.at[i]->type), NO_DEVICE);
+}
+
+/* Stores the results of a block of lanes, or only their reduction, which leaves out the lanes of the block before. */
+static void store_block(Lowering *l, const Value *result, Expr *x, Buffer *buffer, Expr *block, Expr *first,
+                        int64_t lanes) {
+  Type type = result->type, row = type_row(&type);
+  type.dims[0] = lanes;
+  const Node *fold = folded_by(l, result);
+  if (!fold) {
+    emit_store(l, buffer, x_op(l->x, OP_MUL, first, x_int(l->x, row_count(result))), &type, x);
+    return;
+  }
+  Expr *lane = x_fresh_index(l->x, x->free | x->bound, lanes);
+  Expr *is_new = x_op(l->x, OP_GE, x_scale_add(l->x, first, 1, lane), x_op(l->x, OP_MUL, block, x_int(l->x, lanes)));
+  x = x_where(l->x, is_new, x_substitute_one(l->x, x, axis_index(l, &type, 0), lane),
+              x_const(l->x, type.dtype, op_identity(fold->op, type.dtype)));
+  emit_store(l, buffer, x_op(l->x, OP_MUL, block, x_int(l->x, row_count(result))), &row,
+             x_reduce(l->x, fold->op, lane, x));
 }
 
 /* The last block overlaps the one before it rather than being shorter. The body is pure, so both write the same. */
 static void lower_blocks(Lowering *l, const Node *node, int64_t lanes) {
   int64_t length = node->attributes.length, blocks = divide_up(length, lanes);
   prepare_loop(l, node);
-  Buffers stacked = stacked_buffers(l, node);
+  Buffers stacked = {0};
+  FOR_EACH(Value, result, node->results)
+    PUSH(l->arena, stacked,
+         temporary(l, "stacked", result->type.dtype, (folded_by(l, result) ? blocks : length) * row_count(result)));
   Stmt *loop = for_new(l->p, node, l->device, counter_new(l->p, "block", blocks, node), blocks);
-  loop->parallel = true;
+  loop->parallel = !on_gpu(l->p, l->device);
   Nesting nesting;
   enter(l, &nesting, node, &loop->blocks[0], (Buffers){0});
-  Expr *first = x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MUL, x_scalar(l->p, loop->counter), x_int(l->x, lanes)),
-                     x_int(l->x, length - lanes));
+  Expr *block = x_scalar(l->p, loop->counter);
+  Expr *first = x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MUL, block, x_int(l->x, lanes)), x_int(l->x, length - lanes));
   Exprs results = inline_lanes(l, node, first, lanes);
-  EACH(i, results) {
-    Type block = node->results.at[i]->type, row = type_row(&block);
-    block.dims[0] = lanes;
-    emit_store(l, stacked.at[i], x_op(l->x, OP_MUL, first, x_int(l->x, type_count(&row))), &block, results.at[i]);
-  }
+  EACH(i, results) store_block(l, node->results.at[i], results.at[i], stacked.at[i], block, first, lanes);
   leave(l, &nesting, (Buffers){0});
   emit_stmt(l, loop);
-  define_results(l, node, 0, stacked);
+  EACH(i, stacked) {
+    const Value *result = node->results.at[i];
+    if (folded_by(l, result))
+      define_folded(l, result, stacked.at[i], blocks);
+    else
+      define(l, result, whole_load(l, stacked.at[i], &result->type), NO_DEVICE);
+  }
 }
 
 /* The bytes that the statements from `first` on store for each of the map's lanes, other than its results. */
@@ -224,13 +258,20 @@ static void lower_inlined_map(Lowering *l, const Node *node) {
   int64_t length = node->attributes.length;
   Exprs results = inline_lanes(l, node, x_int(l->x, 0), length);
   double bytes = l->lanes.count ? 0 : bytes_in_lanes(l, first, results);
-  if (bytes <= MOST_LANE_BYTES) {
+  bool gpu = on_gpu(l->p, l->device);
+  /* Blocks store the map's results, which a reader might otherwise fuse with and never store. */
+  double result_bytes = 0;
+  FOR_EACH(Value, result, node->results)
+    result_bytes += (double)type_bytes(&result->type) / (folded_by(l, result) ? FEWEST_BLOCK_LANES : 1);
+  if (bytes <= (gpu ? MOST_GPU_LANE_BYTES : MOST_LANE_BYTES) || 2 * bytes < result_bytes) {
     EACH(i, results) define(l, node->results.at[i], results.at[i], l->device);
     return;
   }
   l->frame->block->count = first;
   restore(l, inherited, saved);
-  lower_blocks(l, node, lanes_per_block(bytes, length));
+  lower_blocks(l, node,
+               gpu ? clamp((int64_t)(MOST_GPU_LANE_BYTES / bytes * (double)length), 1, length)
+                   : lanes_per_block(bytes, length));
 }
 
 static Buffers take_carries(Lowering *l, const Node *node) {
@@ -249,15 +290,31 @@ static void end_trip(Lowering *l, const Region *body, Buffers carries) {
   release_yields(l, body);
 }
 
+/* Lanes whose large results are only summed add to one row, as they would to a variable. */
+static Buffer *stacked_buffer(Lowering *l, const Value *result, Stmt *loop) {
+  const Node *fold = folded_by(l, result);
+  /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
+  bool keeps_digits = result->type.dtype != BERTH_F32 || result->type.dims[0] <= MOST_SUMMED_F32_LANES;
+  if (!fold || fold->op != OP_SUM || !loop->parallel || !keeps_digits)
+    return temporary(l, "stacked", result->type.dtype, type_count(&result->type));
+  Type row = type_row(&result->type);
+  Buffer *sum = temporary(l, "sum", row.dtype, type_count(&row));
+  emit_store(l, sum, x_int(l->x, 0), &row, x_number(l->x, row.dtype, 0));
+  PUSH(l->arena, loop->buffers, sum);
+  return sum;
+}
+
 static void lower_counted(Lowering *l, const Node *node) {
   const Region *body = node->bodies[0];
   bool is_map = node->op == OP_MAP;
   prepare_loop(l, node);
-  Buffers carries = take_carries(l, node), stacked = stacked_buffers(l, node), newly_shared = {0};
+  Buffers carries = take_carries(l, node), stacked = {0}, newly_shared = {0};
   Stmt *loop =
       for_new(l->p, node, l->device, counter_new(l->p, is_map ? "lane" : "trip", node->attributes.length, node),
               node->attributes.length);
   loop->parallel = is_map && !(node->traits & PRINTS);
+  for (int i = carries.count; i < node->results.count; i++)
+    PUSH(l->arena, stacked, stacked_buffer(l, node->results.at[i], loop));
   EACH(i, carries) {
     if (body->params.at[i]->summed) PUSH(l->arena, loop->buffers, carries.at[i]);
     if (is_map && !carries.at[i]->shared) PUSH(l->arena, newly_shared, carries.at[i]);
@@ -265,6 +322,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   }
   Nesting nesting;
   enter(l, &nesting, node, &loop->blocks[0], carries);
+  loop->first_local = l->p->buffers.count;
   Expr *trip = x_scalar(l->p, loop->counter), *outer = l->lane;
   if (is_map && !outer) l->lane = trip;
   define_carries(l, body, carries);
@@ -272,16 +330,25 @@ static void lower_counted(Lowering *l, const Node *node) {
   lower_nodes(l, body);
   EACH(i, stacked) {
     const Value *row = body->yields.at[carries.count + i];
-    emit_store(l, stacked.at[i], x_op(l->x, OP_MUL, trip, x_int(l->x, type_count(&row->type))), &row->type,
-               operand(l, row));
+    bool sums = buffers_have(loop->buffers, stacked.at[i]);
+    emit_store(l, stacked.at[i], sums ? x_int(l->x, 0) : x_op(l->x, OP_MUL, trip, x_int(l->x, type_count(&row->type))),
+               &row->type, operand(l, row));
+    if (sums) LAST(loop->blocks[0])->stores.at[0].adds = true;
   }
   end_trip(l, body, carries);
   l->lane = outer;
+  loop->end_local = l->p->buffers.count;
   leave(l, &nesting, carries);
   FOR_EACH(Buffer, buffer, newly_shared) buffer->shared = false;
   emit_stmt(l, loop);
-  define_results(l, node, 0, carries);
-  define_results(l, node, carries.count, stacked);
+  define_results(l, node, carries);
+  EACH(i, stacked) {
+    const Value *result = node->results.at[carries.count + i];
+    if (buffers_have(loop->buffers, stacked.at[i]))
+      define_folded(l, result, stacked.at[i], 1);
+    else
+      define(l, result, whole_load(l, stacked.at[i], &result->type), NO_DEVICE);
+  }
 }
 
 static Buffer *scalar_holding(Lowering *l, const char *purpose, Expr *x) {
@@ -351,7 +418,7 @@ static void lower_while(Lowering *l, const Node *node) {
   end_trip(l, body, carries);
   leave(l, &nesting, carries);
   emit_stmt(l, loop);
-  define_results(l, node, 0, carries);
+  define_results(l, node, carries);
 }
 
 /* The value from outside the arm that this one is a changed version of, or NULL. */
@@ -397,7 +464,7 @@ static void lower_branch(Lowering *l, const Node *node) {
     leave(l, &nesting, results);
   }
   emit_stmt(l, branch);
-  define_results(l, node, 0, results);
+  define_results(l, node, results);
 }
 
 /* With no trips, the carries come out as they went in and the stacked results are empty. */

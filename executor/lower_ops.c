@@ -164,7 +164,7 @@ static Expr *concat(Lowering *l) {
     if (!part_length(l, part)) continue;
     Expr *place = x_scale_add(l->x, x_index(l->x, along->slot, part_length(l, part)), 1, x_int(l->x, start));
     Store store = {buffer, x_canonical(l->x, x_substitute_one(l->x, address, along, place)),
-                   broadcast_operand(l, part, &part->type), false};
+                   broadcast_operand(l, part, &part->type), .adds = false};
     emit_stmt(l, nest_new(l->p, l->node, l->device, indices_among(l, &part->type, lanes), store));
     start += part_length(l, part);
   }
@@ -230,7 +230,7 @@ static Expr *update(Lowering *l) {
   Expr *address =
       type_count(RESULT) ? x_canonical(l->x, element(l, whole->args[0], RESULT, c.indices)) : x_int(l->x, 0);
   Stmt *nest = nest_new(l->p, node, l->device, axis_indices(l, &access.part),
-                        (Store){buffer, address, x_after(l->x, c.unread, value), node->op == OP_ADD_TO});
+                        (Store){buffer, address, x_after(l->x, c.unread, value), .adds = node->op == OP_ADD_TO});
   nest->ordered = type_count(RESULT) ? c.gathered : nest_slots(nest);
   emit_stmt(l, nest);
   return whole;
@@ -290,6 +290,7 @@ static Expr *external(Lowering *l, BufferRole role, const char *purpose) {
   buffer->slot = l->node->attributes.slot;
   buffer->data = l->node->data;
   if (role == BUFFER_VARIABLE) l->variables[buffer->slot] = buffer;
+  if (role == BUFFER_VARIABLE) buffer->device = l->device;
   /* A variable whose last state is kept gets all of that state at the end, so until then its buffer is free to use. */
   if (role == BUFFER_VARIABLE && l->p->graph->variables.at[buffer->slot].state) buffer->owner = l->frame->id;
   return whole_load(l, buffer, RESULT);

@@ -16,11 +16,13 @@ static void count_touch(Buffer *buffer, bool writes, void *census) {
   if (writes) c->seen_written[buffer->id] = c->visit;
   if (c->seen[buffer->id] == c->visit) return;
   c->seen[buffer->id] = c->visit;
-  buffer->home = !buffer->touches++ && buffer->role == BUFFER_TEMPORARY ? c->kernel : NULL;
+  /* A GPU thread that works alone has no scratch, only its registers. */
+  bool fits = !c->kernel || !c->kernel->solo || buffer->is_private || buffer->count == 1;
+  buffer->home = !buffer->touches++ && buffer->role == BUFFER_TEMPORARY && fits ? c->kernel : NULL;
   if (c->kernel) PUSH(c->p->arena, c->kernel->buffers, buffer);
 }
 
-static void take_census(Census *c, Block block) {
+static void census_of(Census *c, Block block) {
   FOR_EACH(Stmt, stmt, block) {
     c->kernel = NULL;
     c->visit++;
@@ -28,10 +30,12 @@ static void take_census(Census *c, Block block) {
     FOR_EACH(Kernel, kernel, stmt->kernels) {
       c->kernel = kernel;
       c->visit++;
+      kernel->buffers.count = kernel->written.count = 0;
       if (kernel->task) count_touch(kernel->task, true, c);
+      if (kernel->thread) count_touch(kernel->thread, true, c);
       FOR_EACH(Stmt, inner, kernel->body) stmt_touches(c->p, inner, true, count_touch, c);
     }
-    for (int i = 0; i < LENGTH(stmt->blocks); i++) take_census(c, stmt->blocks[i]);
+    for (int i = 0; i < LENGTH(stmt->blocks); i++) census_of(c, stmt->blocks[i]);
   }
 }
 
@@ -128,13 +132,17 @@ static int64_t plan_home(Program *p, const Kernel *home, Block block) {
   return assign_offsets(p, timeline.buffers);
 }
 
-void plan_memory(Program *p) {
+void take_census(Program *p) {
   Census census = {p, .seen = NEW_ARRAY(p->arena, int, p->buffers.count),
                    .seen_written = NEW_ARRAY(p->arena, int, p->buffers.count)};
-  take_census(&census, p->body);
+  FOR_EACH(Buffer, buffer, p->buffers) buffer->touches = 0;
+  census_of(&census, p->body);
+}
+
+void plan_memory(Program *p) {
   p->memory_bytes = plan_home(p, NULL, p->body);
   FOR_EACH(Kernel, kernel, p->kernels) {
     kernel->scratch_bytes = plan_home(p, kernel, kernel->body);
-    p->scratch_bytes = MAX(p->scratch_bytes, kernel->scratch_bytes);
+    if (!on_gpu(p, kernel->device)) p->scratch_bytes = MAX(p->scratch_bytes, kernel->scratch_bytes);
   }
 }

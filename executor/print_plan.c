@@ -46,6 +46,8 @@ static void print_kernel(PlanPrinter *pp, const Kernel *kernel) {
   const char *scratch = kernel->scratch_bytes ? arena_format(pp->out.arena, ", %s of scratch",
                                                              format_bytes(pp->out.arena, (double)kernel->scratch_bytes))
                                               : "";
+  if (kernel->threads && !kernel->solo)
+    scratch = arena_format(pp->out.arena, " of %d threads%s", kernel->threads, scratch);
   text_line(&pp->out, "kernel %d on %s: %s, %" PRId64 " %s%s%s {", kernel->number,
             pp->devices->all.at[kernel->device].short_name, SCHEDULES[kernel->schedule], kernel->tasks,
             kernel->task ? kernel->task->purpose : "lane", plural(kernel->tasks), scratch);
@@ -59,6 +61,13 @@ static void print_block(PlanPrinter *pp, Block block) {
       print_nest(pp, stmt);
     } else if (stmt->kind == STMT_PRINT || stmt->kind == STMT_SORT) {
       text_line(&pp->out, "%s %s", stmt->kind == STMT_PRINT ? "print" : "sort", label(pp, stmt->node));
+    } else if (stmt->kind == STMT_BARRIER) {
+      text_line(&pp->out, "barrier");
+    } else if (stmt->kind == STMT_COPY) {
+      const Buffer *buffer = stmt->buffers.at[0];
+      text_line(&pp->out, "copy %s%d of %s, %s, from %s to %s", buffer->purpose, buffer->id, label(pp, buffer->node),
+                format_bytes(pp->out.arena, (double)buffer_bytes(buffer)), pp->devices->all.at[stmt->source].short_name,
+                pp->devices->all.at[stmt->device].short_name);
     } else if (stmt->kind == STMT_LAUNCH) {
       if (stmt->kernels.count > 1) text_line(&pp->out, "side by side {");
       FOR_EACH(Kernel, kernel, stmt->kernels) print_kernel(pp, kernel);

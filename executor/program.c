@@ -7,6 +7,12 @@ Buffer *buffer_new(Program *p, const char *purpose, Dtype dtype, int64_t count, 
   return buffer;
 }
 
+bool buffers_have(Buffers buffers, const Buffer *buffer) {
+  FOR_EACH(Buffer, other, buffers)
+    if (other == buffer) return true;
+  return false;
+}
+
 Buffer *counter_new(Program *p, const char *purpose, int64_t trips, const Node *node) {
   Buffer *counter = buffer_new(p, purpose, BERTH_I64, 1, node);
   counter->has_range = true;
@@ -34,6 +40,7 @@ Stmt *for_new(Program *p, const Node *node, int device, Buffer *counter, int64_t
   Stmt *loop = stmt_new(p, STMT_FOR, node, device);
   loop->counter = counter;
   loop->trips = trips;
+  loop->step = 1;
   loop->begin = x_int(&p->exprs, 0);
   loop->end = x_int(&p->exprs, trips);
   return loop;
@@ -60,6 +67,7 @@ Stores stores_substituted(Program *p, Stores stores, const Substitution *s) {
     Store store = stores.at[i];
     store.address = x_canonical(&p->exprs, x_substitute(&p->exprs, store.address, s));
     store.value = x_substitute(&p->exprs, store.value, s);
+    if (store.guard) store.guard = x_substitute(&p->exprs, store.guard, s);
     PUSH(p->arena, result, store);
   }
   return result;
@@ -118,6 +126,7 @@ static void touch_own(Stmt *stmt, void *touching) {
     const Store *store = &stmt->stores.at[i];
     touch_expr(t, store->value);
     touch_expr(t, store->address);
+    touch_expr(t, store->guard);
     if (store->adds) t->touch(store->buffer, false, t->context);
   }
   EACH(i, stmt->stores) t->touch(stmt->stores.at[i].buffer, true, t->context);

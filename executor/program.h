@@ -4,6 +4,7 @@
 
 #include "executor/expr.h"
 #include "ops/evaluate.h"
+#include "runtime/device.h"
 
 typedef struct Kernel Kernel;
 
@@ -16,6 +17,8 @@ struct Buffer {
   Dtype dtype;
   int64_t count;
   int slot;            /* which input, variable or output */
+  int device;          /* where an input, constant or variable is before a run, and an output after it */
+  bool is_private;     /* each GPU thread has its own */
   const void *data;    /* of a constant */
   const char *purpose; /* a word that names it in generated code */
   const Node *node;    /* that it holds a value of */
@@ -34,15 +37,20 @@ struct Buffer {
 };
 
 typedef VEC(Buffer *) Buffers;
+bool buffers_have(Buffers buffers, const Buffer *buffer);
 static inline int64_t buffer_bytes(const Buffer *buffer) { return buffer->count * dtype_size(buffer->dtype); }
 
 /* A small temporary of one kernel is a local variable, which the compiler is free to keep in registers. */
-static inline bool lives_in_registers(const Buffer *buffer) { return buffer->home && buffer->count <= 4; }
+static inline bool lives_in_registers(const Buffer *buffer) {
+  return buffer->home && (buffer->count <= 4 || buffer->is_private);
+}
 
 typedef struct {
   Buffer *buffer;
   Expr *address, *value;
   bool adds;
+  bool atomic; /* other threads may add to the same place */
+  Expr *guard; /* if not NULL, it stores only where this holds */
 } Store;
 typedef VEC(Store) Stores;
 
@@ -54,13 +62,15 @@ typedef struct {
 } Loop;
 
 typedef enum {
-  STMT_NEST,  /* the stores, for every value of the loops' indices */
-  STMT_FOR,   /* blocks[0], with `counter` from `begin` to below `end` */
-  STMT_WHILE, /* blocks[0]; leave unless `condition`; blocks[1]; again */
-  STMT_IF,    /* blocks[0] if `condition`, else blocks[1] */
-  STMT_PRINT, /* the node's line, from `buffers` */
-  STMT_SORT,  /* argsort of the `trips` keys at `begin` in buffers[0], into buffers[1], with buffers[2] to spare */
-  STMT_LAUNCH /* kernels that do not depend on each other */
+  STMT_NEST,    /* the stores, for every value of the loops' indices */
+  STMT_FOR,     /* blocks[0], with `counter` from `begin` to below `end` */
+  STMT_WHILE,   /* blocks[0]; leave unless `condition`; blocks[1]; again */
+  STMT_IF,      /* blocks[0] if `condition`, else blocks[1] */
+  STMT_PRINT,   /* the node's line, from `buffers` */
+  STMT_SORT,    /* argsort of the `trips` keys at `begin` in buffers[0], into buffers[1], with buffers[2] to spare */
+  STMT_BARRIER, /* the threads of a GPU team wait for each other */
+  STMT_LAUNCH,  /* kernels that do not depend on each other */
+  STMT_COPY     /* buffers[0], from the device `source` to `device` */
 } StmtKind;
 
 typedef struct Stmt Stmt;
@@ -81,13 +91,20 @@ struct Stmt {
   Block blocks[2];
   Buffer *counter, *condition;
   Expr *begin, *end;
-  int64_t trips;   /* at most; UNKNOWN_TRIPS if only the run can tell */
-  bool parallel;   /* its trips are lanes, which may run at the same time */
-  bool generated;  /* a schedule made it, so a fault does not stop it */
-  bool tiled;      /* that schedule was the tile */
-  Buffers buffers; /* of a `for`: those that its lanes add to */
+  int step;
+  int first_local, end_local; /* the ids of the buffers that belong to one trip */
+  int64_t trips;              /* at most; UNKNOWN_TRIPS if only the run can tell */
+  bool parallel;              /* its trips are lanes, which may run at the same time */
+  bool generated;             /* a schedule made it, so a fault does not stop it */
+  bool tiled;                 /* that schedule was the tile */
+  Buffers buffers;            /* of a `for`: those that its lanes add to */
+
+  bool solo;      /* on a GPU, each thread runs it on its own */
+  Buffer *thread; /* the thread's number, in a team whose schedule has fixed its size */
 
   VEC(Kernel *) kernels;
+  int source;
+  bool in_loop;
   const char *why; /* the reason that the host drives it */
   int site;        /* of a print */
 };
@@ -107,6 +124,13 @@ struct Kernel {
   double work;
   Buffers buffers, written; /* all that it touches, and those that it writes */
   int64_t scratch_bytes;
+  bool can_fail;
+
+  /* On a GPU: */
+  bool solo;         /* a task is one thread, and not a team of them */
+  int threads;       /* in a group */
+  Buffer *thread;    /* holds a thread's number in its team */
+  Buffers arguments; /* the scalars that it is given by value */
 };
 
 /* Where a kernel can report a fault or print. */
@@ -120,13 +144,19 @@ typedef struct {
   Arena *arena;
   ExprPool exprs;
   const Graph *graph;
+  const Devices *devices;
+  bool can_fail;
   Block body;
   Buffers buffers;
   VEC(Site) sites;
   VEC(Kernel *) kernels;
-  Buffers outputs; /* a variable's buffer stands for its value at the end of the run */
-  int64_t memory_bytes, scratch_bytes;
+  Buffers outputs;                     /* a variable's buffer stands for its value at the end of the run */
+  int64_t memory_bytes, scratch_bytes; /* on each device, and for each CPU thread */
 } Program;
+
+static inline bool on_gpu(const Program *p, int device) {
+  return device != HOST && p->devices->all.at[device].kind == DEVICE_GPU;
+}
 
 Buffer *buffer_new(Program *p, const char *purpose, Dtype dtype, int64_t count, const Node *node);
 /* A scalar that counts from 0 to below `trips`. */

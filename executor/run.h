@@ -1,16 +1,15 @@
-/* Running a scheduled program: binding tensors to buffers, launching kernels on the pool, and driving host loops. */
+/* Running a scheduled program: binding tensors to buffers, launching kernels, copying, and driving host loops. */
 #pragma once
 
 #include "executor/program.h"
+#include "executor/residence.h"
 #include "ops/interpret.h"
 #include "runtime/cpu.h"
 #include "runtime/pool.h"
 
 typedef struct {
-  int64_t launches, interpreted, copies, copied_bytes, pool_wakes, work_bytes;
-} RunStats;
-
-typedef struct {
+  const Devices *devices;
+  Residence *inputs, *variables; /* the session's */
   Pool *pool;
   const Compiler *compiler;
   int vector_bytes;
@@ -21,7 +20,9 @@ typedef struct {
 
 typedef struct Runner Runner;
 
-/* Compiles the program, and sets aside all the memory that a run needs, until the program's arena is freed. */
+/* Compiles the program, and sets aside the memory that a run needs, until the program's arena is freed. */
 Runner *runner_new(Program *p, const RunnerOptions *options);
-/* Allocates only for results and variables that the caller still holds. */
+/* After the first run, it allocates only for results and variables that the caller still holds. */
 berth_error *runner_run(Runner *runner, const RunData *data, RunStats *stats);
+/* Brings a result of the last run to the host, if it is not there. */
+berth_error *runner_fetch(Runner *runner, int output, Tensor *tensor, RunStats *stats);

@@ -3,14 +3,16 @@
 
 enum {
   ENOUGH_LANES = 8, /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
+  ENOUGH_GPU_LANES = 32,
   MOST_MERGED = 48, /* light statements in one kernel; compile time grows faster than a function's length */
-  MOST_CHUNKS = 1024,
+  MOST_CHUNKS = 16384,
   MOST_PARTIAL_BYTES = 16 << 20,
   CACHE_LINE = 64
 };
 
 /* Schedules the nests inside a statement that one thread runs. */
 static void schedule_inside(Scheduler *s, Stmt *stmt) {
+  if (on_gpu(s->p, stmt->device)) return; /* form_team does, once the kernel is whole */
   for (int i = 0; i < LENGTH(stmt->blocks); i++) {
     Block scheduled = {0};
     FOR_EACH(Stmt, inner, stmt->blocks[i]) {
@@ -26,7 +28,8 @@ static void schedule_inside(Scheduler *s, Stmt *stmt) {
 }
 
 static bool lanes_are_worth_sharing(Scheduler *s, Stmt *loop) {
-  return loop->parallel && loop->trips > 1 && (s->forced || is_large(s, loop) || stmt_traits(loop) & CAN_HANG);
+  return loop->parallel && loop->trips > 1 &&
+         (s->forced || on_gpu(s->p, loop->device) || is_large(s, loop) || stmt_traits(loop) & CAN_HANG);
 }
 
 typedef struct {
@@ -39,7 +42,7 @@ static void survey(Stmt *stmt, void *context) {
   if (stmt == v->outer) return;
   if (stmt->device != v->outer->device && !v->foreign) v->foreign = stmt;
   bool spreads = stmt->kind == STMT_NEST ? !stmt->ordered : stmt->parallel && stmt->trips > 1;
-  if (spreads && stmt_work(v->s, stmt) >= PARALLEL_WORK && !v->large) v->large = stmt;
+  if (spreads && fills_device(v->s, stmt) && !v->large) v->large = stmt;
 }
 
 /* Why the host must drive this loop or branch, or NULL if it is one kernel. */
@@ -49,7 +52,9 @@ static const char *reason_to_drive(Scheduler *s, Stmt *stmt) {
   stmt_walk(stmt, survey, &v);
   if (v.foreign) return arena_format(s->arena, "`%s` runs on another device", v.foreign->node->name);
   if (s->forced == FORCE_HOST) return "the schedule is forced";
-  if (!v.large || s->forced == FORCE_TEAM || (stmt->parallel && stmt->trips >= ENOUGH_LANES)) return NULL;
+  if (!v.large || s->forced == FORCE_TEAM ||
+      (stmt->parallel && stmt->trips >= (on_gpu(s->p, stmt->device) ? ENOUGH_GPU_LANES : ENOUGH_LANES)))
+    return NULL;
   return arena_format(s->arena, "`%s` fills the device", v.large->node->name);
 }
 
@@ -83,12 +88,16 @@ static int64_t chunk_count(Scheduler *s, Stmt *lanes) {
   return chunks < 2 ? 1 : divide_up(lanes->trips, divide_up(lanes->trips, chunks));
 }
 
+static void expand(Scheduler *s, Stmt *stmt, Block *out);
+
 /* Lanes that add to a variable run in a fixed number of chunks, each with sums of its own, which are then added up in
  * order. So the bits do not depend on the threads, and nothing needs an atomic. */
 static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out) {
   ExprPool *x = s->x;
   Stmt *loop = for_new(s->p, lanes->node, lanes->device, counter_new(s->p, "chunk", chunks, lanes->node), chunks);
   loop->parallel = true;
+  loop->solo = lanes->solo;
+  lanes->solo = false;
   loop->work = stmt_work(s, lanes);
   Expr *chunk = x_scalar(s->p, loop->counter), *length = x_int(x, divide_up(lanes->trips, chunks));
   lanes->begin = x_op(x, OP_MUL, chunk, length);
@@ -100,35 +109,38 @@ static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out)
     Expr *offset = x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum))), *i = x_index(x, 0, sum->count),
          *c = x_fresh_index(x, 0, chunks);
     stmt_walk(lanes, redirect, &(Redirection){s, sum, partials, offset});
-    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, sum->dtype, 0), false};
-    Store add = {sum, i, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))), true};
+    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, sum->dtype, 0), .adds = false};
+    Store add = {sum, i, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))),
+                 .adds = true};
     PUSH(s->arena, loop->blocks[0], nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), clear));
     PUSH(s->arena, totals, nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), add));
   }
   PUSH(s->arena, loop->blocks[0], lanes);
   schedule_inside(s, loop);
   PUSH(s->arena, *out, loop);
-  FOR_EACH(Stmt, total, totals) schedule_nest(s, total, true, out);
+  FOR_EACH(Stmt, total, totals) expand(s, total, out);
 }
-
-static Block schedule_block(Scheduler *s, Block block);
 
 /* Appends the scheduled form of a statement. A `for` that is still parallel after this is a kernel's tasks. */
 static void expand(Scheduler *s, Stmt *stmt, Block *out) {
+  bool gpu = on_gpu(s->p, stmt->device);
   if (stmt->kind == STMT_NEST) {
-    schedule_nest(s, stmt, true, out);
+    if (gpu)
+      schedule_gpu_nest(s, stmt, out);
+    else
+      schedule_nest(s, stmt, true, out);
     return;
   }
   stmt_work(s, stmt);
   stmt->why = reason_to_drive(s, stmt);
   stmt->parallel = !stmt->why && lanes_are_worth_sharing(s, stmt);
-  if (stmt->parallel && stmt->buffers.count) {
-    int64_t chunks = chunk_count(s, stmt);
-    stmt->parallel = false;
-    if (chunks > 1) {
-      sum_in_chunks(s, stmt, chunks, out);
-      return;
-    }
+  bool sums = stmt->parallel && stmt->buffers.count && !(gpu && add_atomically(stmt));
+  int64_t chunks = sums ? chunk_count(s, stmt) : 0;
+  stmt->solo = gpu && stmt->parallel && chunks != 1 && lanes_fit_threads(s, stmt);
+  stmt->parallel &= !sums;
+  if (chunks > 1) {
+    sum_in_chunks(s, stmt, chunks, out);
+    return;
   }
   if (!stmt->why) schedule_inside(s, stmt);
   PUSH(s->arena, *out, stmt);
@@ -144,12 +156,17 @@ static Kernel *kernel_new(Scheduler *s, Stmt *launch, const Stmt *first) {
 
 static void add_to_kernel(Scheduler *s, Kernel *kernel, Stmt *stmt) {
   kernel->work += stmt_work(s, stmt);
+  kernel->can_fail |= stmt_traits(stmt) & CAN_FAIL;
+  s->p->can_fail |= kernel->can_fail;
   if (stmt->tiled && !kernel->body.count) kernel->schedule = SCHEDULE_TILE;
   if (!stmt->parallel) {
     PUSH(s->arena, kernel->body, stmt);
     return;
   }
-  kernel->schedule = stmt->tiled ? SCHEDULE_TILE : stmt->generated ? SCHEDULE_FLAT : SCHEDULE_TEAM;
+  bool flat = on_gpu(s->p, stmt->device) ? stmt->solo : stmt->generated;
+  kernel->schedule = stmt->tiled ? SCHEDULE_TILE : flat ? SCHEDULE_FLAT : SCHEDULE_TEAM;
+  kernel->solo = stmt->solo;
+  kernel->thread = stmt->thread;
   kernel->body = stmt->blocks[0];
   kernel->task = stmt->counter;
   kernel->tasks = stmt->trips;
@@ -173,7 +190,9 @@ static Block schedule_block(Scheduler *s, Block block) {
     PUSH(s->arena, steps, (Step){stmt, heavy, .barrier = stmt->why});
   }
   order_steps(s, steps);
-  EACH(i, steps) steps.at[i].merges = !steps.at[i].heavy || (!steps.at[i].stmt->parallel && runs_alone(steps, i));
+  EACH(i, steps)
+    steps.at[i].merges = !steps.at[i].heavy || (!steps.at[i].stmt->parallel &&
+                                                (on_gpu(s->p, steps.at[i].stmt->device) || runs_alone(steps, i)));
   Kernel *kernel = NULL;
   EACH(i, steps) {
     const Step *step = &steps.at[i], *before = i ? step - 1 : NULL;
@@ -195,5 +214,14 @@ static Block schedule_block(Scheduler *s, Block block) {
 }
 
 void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced) {
-  p->body = schedule_block(&(Scheduler){p, &p->exprs, p->arena, cpu, forced}, p->body);
+  Scheduler s = {p, &p->exprs, p->arena, cpu, forced};
+  p->body = schedule_block(&s, p->body);
+  take_census(p);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (on_gpu(p, kernel->device)) form_team(&s, kernel);
+  take_census(p);
+  insert_copies(p);
+  plan_memory(p);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (on_gpu(p, kernel->device)) place_barriers(p, kernel);
 }

@@ -26,13 +26,17 @@ typedef struct {
 enum {
   TASK_WORK = 16000,      /* enough to hide the cost of claiming a task */
   PARALLEL_WORK = 100000, /* enough to repay waking the pool */
+  LAUNCH_WORK = 20000,    /* more than one block of a GPU does in the time of a launch */
   GUESSED_TRIPS = 16      /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
-/* Replaces the program's body by launches and host-driven control flow. */
+/* Replaces the program's body by launches, copies and host-driven control flow, and plans its memory. */
 void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced);
-/* Gives every temporary a home and an offset. */
+/* Finds what each kernel touches, and gives every temporary its home. */
+void take_census(Program *p);
+/* Gives every temporary its offset. */
 void plan_memory(Program *p);
+void insert_copies(Program *p);
 /* The schedule as text for people. */
 const char *print_plan(Arena *arena, Program *p, const Devices *devices);
 
@@ -49,7 +53,8 @@ int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
 /* The work of a nest at its best, and the index to vectorise for that, which may be NULL. */
 double nest_work(Scheduler *s, const Stmt *nest, Expr **best);
 double stmt_work(Scheduler *s, Stmt *stmt);
-/* Whether it is worth spreading over threads. */
+/* Whether it is worth spreading over the whole device; and the same, unless a forced schedule decides. */
+bool fills_device(Scheduler *s, Stmt *stmt);
 bool is_large(Scheduler *s, Stmt *stmt);
 
 /* -- Nests (schedule_nest.c, schedule_tile.c) -- */
@@ -69,6 +74,24 @@ Exprs nest_reductions(Scheduler *s, const Stmt *nest);
 /* A `for` whose counter stands for these indices, in `digits`. */
 Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Substitution *digits);
 void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with);
+
+/* Removes the loops that may run in any order from the nest, and returns their indices. */
+Exprs take_unordered_loops(Scheduler *s, Stmt *nest);
+
+/* -- GPUs (schedule_gpu.c, team.c, barriers.c) -- */
+
+/* Appends statements that do the nest's work. A large one becomes a `for` over threads or teams. */
+void schedule_gpu_nest(Scheduler *s, Stmt *nest, Block *out);
+/* Whether one thread can run a lane. If so, the lane's buffers become private. */
+bool lanes_fit_threads(Scheduler *s, Stmt *lanes);
+/* Makes the lanes' sums atomic, unless that would change the bits of a float at a fixed place from run to run. */
+bool add_atomically(Stmt *lanes);
+/* Chooses the size of the kernel's groups, and deals a team's work out among its threads. */
+void form_team(Scheduler *s, Kernel *kernel);
+void place_barriers(Program *p, Kernel *kernel);
+bool scratch_is_shared(const Kernel *kernel);
+/* The groups to launch. If they are fewer than the tasks, each does several in turn. */
+int64_t kernel_groups(const Kernel *kernel);
 
 /* -- Order (schedule_order.c) -- */
 

@@ -70,7 +70,8 @@ static Expr *split(Scheduler *s, const Stmt *nest, Expr *reduce, int64_t length,
   Expr *value = whole_terms ? x_substitute_one(s->x, body, reduce->args[0], part)
                             : part_of(s, reduce, x_op(s->x, OP_MINIMUM, start, x_int(s->x, terms - length)), length);
   Buffer *partials = buffer_new(s->p, "partial", value->dtype, address->high + 1, nest->node);
-  PUSH(s->arena, *out, nest_new(s->p, nest->node, nest->device, indices, (Store){partials, address, value, false}));
+  PUSH(s->arena, *out,
+       nest_new(s->p, nest->node, nest->device, indices, (Store){partials, address, value, .adds = false}));
 
   Expr *partial = x_load(s->x, partials, address);
   if (x_finds_index(reduce) && !whole_terms) {
@@ -78,7 +79,8 @@ static Expr *split(Scheduler *s, const Stmt *nest, Expr *reduce, int64_t length,
     Buffer *winners = buffer_new(s->p, "winner", BERTH_I64, partials->count / parts, nest->node);
     Exprs outer = {indices.at + 1, indices.count - 1, 0};
     PUSH(s->arena, *out,
-         nest_new(s->p, nest->node, nest->device, outer, (Store){winners, x_position(s->x, outer), winner, false}));
+         nest_new(s->p, nest->node, nest->device, outer,
+                  (Store){winners, x_position(s->x, outer), winner, .adds = false}));
     return x_substitute_one(s->x, partial, part, x_load(s->x, winners, x_position(s->x, outer)));
   }
   Expr *total = x_reduce(s->x, reduce->op, part, partial);
@@ -115,6 +117,18 @@ Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Su
   loop->work = nest->work;
   substitute_digits(s->x, digits, indices, x_scalar(s->p, loop->counter));
   return loop;
+}
+
+Exprs take_unordered_loops(Scheduler *s, Stmt *nest) {
+  Exprs taken = {0};
+  int kept = 0;
+  EACH(i, nest->loops)
+    if (nest->ordered & nest->loops.at[i].index->free)
+      nest->loops.at[kept++] = nest->loops.at[i];
+    else
+      PUSH(s->arena, taken, nest->loops.at[i].index);
+  nest->loops.count = kept;
+  return taken;
 }
 
 /* Orders the loops as: the others, the vector loop, and the short ones, which are unrolled whole. */
@@ -176,9 +190,11 @@ static Stmt *into_tasks(Scheduler *s, Stmt *nest) {
   return loop;
 }
 
-bool is_large(Scheduler *s, Stmt *stmt) {
-  return s->forced ? s->forced != FORCE_TEAM : stmt_work(s, stmt) >= PARALLEL_WORK;
+bool fills_device(Scheduler *s, Stmt *stmt) {
+  return stmt_work(s, stmt) >= (on_gpu(s->p, stmt->device) ? LAUNCH_WORK : PARALLEL_WORK);
 }
+
+bool is_large(Scheduler *s, Stmt *stmt) { return s->forced ? s->forced != FORCE_TEAM : fills_device(s, stmt); }
 
 void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
   Expr *vector;

@@ -111,7 +111,7 @@ static Expr *pack(Expr *x, void *context) {
   PUSH(s->arena, indices, p->lane);
   Expr *address = x_position(s->x, indices);
   Buffer *packed = buffer_new(s->p, "packed", x->dtype, address->high + 1, p->nest->node);
-  Store store = {packed, address, x_substitute_one(s->x, x, shape->across, p->across), false};
+  Store store = {packed, address, x_substitute_one(s->x, x, shape->across, p->across), .adds = false};
   PUSH(s->arena, p->packs, nest_new(s->p, p->nest->node, p->nest->device, indices, store));
   return x_load(s->x, packed, address);
 }
@@ -167,7 +167,7 @@ static Stmt *through_buffers(Scheduler *s, Stmt *nest, Exprs inner, const Expr *
   FOR_EACH(Expr, reduce, reductions) {
     if (!x_uses(reduce, lane->slot) || !x_uses(reduce, row->slot)) continue;
     Buffer *block = buffer_new(s->p, "block", reduce->dtype, address->high + 1, nest->node);
-    PUSH(s->arena, first->stores, (Store){block, address, reduce, false});
+    PUSH(s->arena, first->stores, (Store){block, address, reduce, .adds = false});
     replace_in_stores(s, nest, reduce, x_load(s->x, block, address));
   }
   return first;

@@ -15,6 +15,18 @@ double extent_product(Expr *const by_slot[SLOT_COUNT], Slots slots) {
   return product;
 }
 
+Exprs free_indices(Scheduler *s, const Stmt *nest, Expr *x) {
+  Exprs indices = {0}, parts = x_parts(s->x, ONE_EXPR(x), true);
+  Slots left = x->free;
+  EACH(i, nest->loops) {
+    if (left & nest->loops.at[i].index->free) PUSH(s->arena, indices, nest->loops.at[i].index);
+    left &= ~nest->loops.at[i].index->free;
+  }
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_INDEX && left & part->free) PUSH(s->arena, indices, part);
+  return indices;
+}
+
 static bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr *ignored) {
   FOR_EACH(Expr, part, parts)
     if (part->kind == X_LOAD && x_uses(part, k->slot) && x_uses(part, used->slot) && !x_uses(part, ignored->slot))
@@ -37,6 +49,8 @@ TileShapes tile_shapes(Scheduler *s, const Stmt *nest) {
   }
   if (!reduce) return shapes;
   parts = x_parts(s->x, ONE_EXPR(reduce), true);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_INDEX) by_slot[part->slot] = part;
   Slots loops = x_position(s->x, nest_indices(s->p, nest))->free;
   for (Slots first = reduce->free & loops; first; first &= first - 1)
     for (Slots second = reduce->free; second; second &= second - 1) {

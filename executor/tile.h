@@ -18,3 +18,10 @@ TileShapes tile_shapes(Scheduler *s, const Stmt *nest);
 /* The indices in the nest, of its loops and its reductions, by slot. */
 void nest_indices_by_slot(Scheduler *s, const Stmt *nest, Expr *by_slot[SLOT_COUNT]);
 double extent_product(Expr *const by_slot[SLOT_COUNT], Slots slots);
+/* The indices that are free in an expression of the nest: those of its loops, then those of reductions. */
+Exprs free_indices(Scheduler *s, const Stmt *nest, Expr *x);
+
+/* Returns false if the nest does not have the shape of a tile. */
+bool schedule_gpu_tile(Scheduler *s, Stmt *nest, Block *out);
+/* If a reduction with that shape is among others, appends a nest that stores it, and makes this nest load it. */
+bool extract_tile(Scheduler *s, Stmt *nest, Block *out);

@@ -33,9 +33,10 @@ typedef struct Value {
   bool varies;      /* it depends on an input or a variable */
   bool summed;      /* a map's carry that lanes only add to; in its other carries each lane has its own elements */
   Type type;
-  Node *node;       /* NULL for a parameter */
-  Region *owner;    /* NULL for a result */
-  const char *name; /* as the user bound it, or NULL */
+  Node *node;                 /* NULL for a parameter */
+  Region *owner;              /* NULL for a result */
+  const char *name;           /* as the user bound it, or NULL */
+  struct Value *from_literal; /* of a constant: the literal that it was made from, or NULL */
 } Value;
 
 typedef VEC(Value *) Values;
@@ -79,7 +80,8 @@ struct Node {
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
   Region *region, *bodies[2];
-  const void *data; /* a constant's elements */
+  const void *data;   /* a constant's elements */
+  Value *literals[2]; /* of an `if` whose arms both gave literals */
   /* Print has an entry per item, NULL for the next operand. Assert has its message. */
   Strings texts;
   const char *label; /* the name that the user bound, or NULL */

@@ -24,7 +24,7 @@ static void require_dtype(Graph *g, const Node *node, Dtype dtype) {
   const char *remedy = accepted == BOOLS    ? "compare, or cast with bool(...)"
                        : accepted == FLOATS ? "cast with f32(...) or f64(...)"
                                             : "cast with i64(...) or f32(...)";
-  graph_fail(g, "%s takes %s, not %s: %s", NAME, dtypes_string(g->arena, accepted, ", "), given, remedy);
+  graph_fail(g, "%s takes %s, not %s: %s", node_op_name(node), dtypes_string(g->arena, accepted, ", "), given, remedy);
 }
 
 /* Checks that operands from `first` to before `end` have one dtype, which the op takes. */

@@ -8,6 +8,8 @@
 /* Folding a larger value would only move it from a fused kernel into memory. */
 enum { MOST_FOLDED_ELEMENTS = 256, MOST_FOLDED_WORK = 100000, MOST_KEY_WORDS = 48 };
 
+enum { MOST_SPECULATED_ELEMENTS = 1 << 24, MOST_SPECULATED_WORK = 1 << 30 };
+
 void *fold_node(Graph *g, const Node *node, bool must) {
   const Type *type = &node->results.at[0]->type;
   const void **args = NEW_ARRAY(g->arena, const void *, node->args.count);
@@ -22,6 +24,7 @@ void *fold_node(Graph *g, const Node *node, bool must) {
 /* A node with a request is left for the placer to judge, unless it is mere arithmetic on sizes. */
 static bool worth_folding(const Node *node) {
   const Type *type = &node->results.at[0]->type;
+  if (node->op == OP_RANGE) return false; /* it is what gives the lanes of a map their own elements */
   if (node->scope && (type->rank || !is_integer(type->dtype))) return false;
   return type_count(type) <= MOST_FOLDED_ELEMENTS && node_work(node) <= MOST_FOLDED_WORK;
 }
@@ -55,15 +58,25 @@ static bool uses_region(Values used, const Region *region) {
   return false;
 }
 
-/* A node that can fail or hang stays where it is, because the loop may run no trip, or an assert in it may guard the
- * node. Nothing leaves the arm of an `if`. */
+static bool is_modest(const Node *node) {
+  FOR_EACH(Value, result, node->results)
+    if (estimated_count(&result->type) > MOST_SPECULATED_ELEMENTS) return false;
+  return total_work(node) <= MOST_SPECULATED_WORK;
+}
+
+/* Moves the node out of the loops that it does not depend on. One that can fail or hang stays, because an assert or a
+ * branch may be guarding it. Leaving a `while` or an `if` may compute what the program would not, so only modest work
+ * does that. */
 static void hoist(Node *node) {
   if (node->traits) return;
   FOR_EACH(Value, result, node->results)
     if (is_state(result)) return;
-  while (node->region->node && is_loop(node->region->node) && !uses_region(node->args, node->region) &&
-         !uses_region(node->captures, node->region))
-    node->region = node->region->parent;
+  for (const Region *region = node->region; region->node; region = region->parent) {
+    const Node *owner = region->node;
+    bool certain = owner->op != OP_WHILE && owner->op != OP_IF && owner->attributes.length > 0;
+    if (uses_region(node->args, region) || uses_region(node->captures, region) || !(certain || is_modest(node))) break;
+    if (is_loop(owner)) node->region = region->parent;
+  }
   for (int i = 0; i < body_count(node); i++) node->bodies[i]->parent = node->region;
 }
 

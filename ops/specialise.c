@@ -163,7 +163,8 @@ static void survey_node(Node *node, void *context) {
   s->result->image[node->id] = last;
   if (last && node->label && last->source != node && last->op != OP_CONST) PUSH(s->arena, s->result->merged, node);
   bool vanished = middle ? !last && middle->op != OP_CONST : !s->first->live->nodes[node->id];
-  bool trivial = node->op == OP_CONST || node->op == OP_LEN || node->op == OP_READ || node->for_setup ||
+  bool counts_trips = node->op == OP_RANGE && middle;
+  bool trivial = counts_trips || node->op == OP_CONST || node->op == OP_LEN || node->op == OP_READ || node->for_setup ||
                  (node->results.count && node->results.at[0]->shapes);
   if (!vanished || trivial) return;
   const Node *sized = middle ? middle : node;

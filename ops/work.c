@@ -72,3 +72,15 @@ double region_trips(const Region *region) {
   for (; region->node; region = region->parent) trips *= node_trips(region->node);
   return trips;
 }
+
+double region_work(const Region *region) {
+  double work = 0;
+  FOR_EACH(Node, node, region->nodes) work += total_work(node);
+  return work;
+}
+
+double total_work(const Node *node) {
+  double work = node_work(node);
+  for (int i = 0; i < body_count(node); i++) work += node_trips(node) * region_work(node->bodies[i]);
+  return work;
+}

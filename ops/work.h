@@ -6,6 +6,9 @@
 double estimated_count(const Type *type);
 /* One execution of the node, without its bodies. */
 double node_work(const Node *node);
+/* The same with its bodies, and one execution of a region. */
+double total_work(const Node *node);
+double region_work(const Region *region);
 /* The trips of a loop, and 1 for any other node. */
 double node_trips(const Node *node);
 /* How often the region runs in one run of the graph. */

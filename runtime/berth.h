@@ -269,7 +269,8 @@ berth_error *berth_run(berth_session *session);
 /* A run that discards its updates. */
 berth_error *berth_run_read_only(berth_session *session);
 
-/* A result of the last run. Borrowed until the next run, unless the caller retains it. */
+/* A result of the last run, which is copied to the host now if it is on a GPU. Borrowed until the next run, unless the
+ * caller retains it. */
 berth_error *berth_fetch(berth_session *session, const char *name, berth_tensor **tensor);
 /* The index-th result's name, and the full name of the device that computed it. NULL past the last. Borrowed. */
 const char *berth_result_name(const berth_session *session, int index);
@@ -287,11 +288,12 @@ typedef enum {
   /* Of the last run: */
   BERTH_STAT_LAUNCHES,
   BERTH_STAT_INTERPRETED, /* nodes that the interpreter ran */
-  BERTH_STAT_COPIES,
+  BERTH_STAT_COPIES,      /* between devices, with those of fetching its results */
   BERTH_STAT_COPIED_BYTES,
   BERTH_STAT_RUN_SECONDS, /* without planning, compiling, defaults and first values */
   BERTH_STAT_POOL_WAKES,
-  BERTH_STAT_WORK_BYTES, /* memory for intermediate values */
+  BERTH_STAT_WORK_BYTES,  /* memory for intermediate values */
+  BERTH_STAT_GPU_SECONDS, /* from its first kernel to its last, by the GPU's own clock */
   /* Since the session opened: */
   BERTH_STAT_COMPILES, /* misses of the disk cache */
   BERTH_STAT_COMPILE_SECONDS

@@ -57,12 +57,13 @@ static char *read_entry(Arena *arena, const char *path, size_t *size) {
   return whole ? bytes : NULL;
 }
 
-static bool is_whole(Arena *arena, const char *path) {
+static void read_if_whole(Arena *arena, CacheEntry *entry) {
   size_t size = 0;
-  const char *bytes = read_entry(arena, path, &size);
-  if (!bytes || size < sizeof(uint64_t)) return false;
-  uint64_t checksum = XXH3_64bits(bytes, size - sizeof checksum);
-  return !memcmp(&checksum, bytes + size - sizeof checksum, sizeof checksum);
+  const char *bytes = read_entry(arena, entry->path, &size);
+  if (!bytes || size < sizeof(uint64_t)) return;
+  entry->size = size - sizeof(uint64_t);
+  uint64_t checksum = XXH3_64bits(bytes, entry->size);
+  if (!memcmp(&checksum, bytes + entry->size, sizeof checksum)) entry->bytes = bytes;
 }
 
 CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension) {
@@ -71,8 +72,8 @@ CacheEntry cache_open(Arena *arena, const char *key, const char *source, const c
   char *folder = cache_folder(arena);
   bool usable = folder && make_private_folder(folder);
   CacheEntry entry = {.path = usable ? arena_format(arena, "%s/%s", folder, name) : NULL};
-  entry.found = usable && is_whole(arena, entry.path);
-  if (entry.found) return entry;
+  if (usable) read_if_whole(arena, &entry);
+  if (entry.bytes) return entry;
   if (!usable || access(folder, W_OK))
     entry.path = temporary(arena, arena_format(arena, "%s/%s", temporary_folder(arena), name));
   entry.draft = temporary(arena, arena_format(arena, "%s.%ld.part", entry.path, (long)gettid()));
@@ -104,4 +105,9 @@ void cache_commit(Arena *arena, const CacheEntry *entry) {
   uint64_t checksum = XXH3_64bits(bytes, size);
   write_bytes(arena, entry->draft, "abe", &checksum, sizeof checksum);
   if (chmod(entry->draft, 0600) || rename(entry->draft, entry->path)) cannot_write(arena, entry->path);
+}
+
+void cache_store(Arena *arena, const CacheEntry *entry, const void *bytes, size_t size) {
+  write_bytes(arena, entry->draft, "wbe", bytes, size);
+  cache_commit(arena, entry);
 }

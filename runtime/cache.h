@@ -13,7 +13,8 @@ typedef struct {
 typedef struct {
   const char *path;
   const char *draft; /* where to write an entry that was not found */
-  bool found;
+  const void *bytes; /* NULL if it was not found */
+  size_t size;
 } CacheEntry;
 
 /* The draft and the scratch files go when the arena is freed. If the cache is not writable, or others can write to it,
@@ -22,3 +23,5 @@ CacheEntry cache_open(Arena *arena, const char *key, const char *source, const c
 /* Writes a file beside the draft and returns its path. */
 const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text);
 void cache_commit(Arena *arena, const CacheEntry *entry);
+/* Writes the draft and commits it. */
+void cache_store(Arena *arena, const CacheEntry *entry, const void *bytes, size_t size);

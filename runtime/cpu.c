@@ -21,7 +21,8 @@
 #define NATIVE_FLAG "-mcpu=native"
 #endif
 
-/* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero. */
+/* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero.
+ * No loop vectoriser: the kernels bring their own vectors, and that of gcc 12 miscompiles some gathers. */
 static const char *const FLAGS[] = {"-std=gnu11",
                                     "-O2",
                                     NATIVE_FLAG,
@@ -34,6 +35,8 @@ static const char *const FLAGS[] = {"-std=gnu11",
                                     "-fno-trapping-math",
                                     "-ffp-contract=fast",
                                     "-fno-strict-aliasing",
+                                    "-fno-tree-vectorize",
+                                    "-ftree-slp-vectorize",
                                     "-fno-stack-protector"};
 
 CpuTarget cpu_target(void) {
@@ -60,9 +63,9 @@ static void add_processor_identity(Text *text) {
 const char *cpu_vector_function(Arena *arena, const char *function, int operands, int lanes, int vector_bytes) {
   if (vector_bytes < 16 || vector_bytes > cpu_target().vector_bytes) return NULL;
 #ifdef __x86_64__
-  char isa = vector_bytes == 16 ? 'b' : vector_bytes == 32 ? 'd' : 'e';
+  int isa = vector_bytes == 16 ? 'b' : vector_bytes == 32 ? 'd' : 'e';
 #else
-  char isa = 'n';
+  int isa = 'n';
 #endif
   const char *symbol = arena_format(arena, "_ZGV%cN%d%.*s_%s", isa, lanes, operands, "vv", function);
   void *library = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_NODELETE);
@@ -135,6 +138,9 @@ static void compile(Arena *arena, const Compiler *compiler, const char *source, 
 static void unload(void *library) { dlclose(library); }
 
 void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
+  if (!compiler->command.count)
+    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+         "the C compiler `%s` was not found: install gcc or clang, or set BERTH_CC", compiler->name);
   Arena *scratch = arena_child(arena);
   Text key = {.arena = scratch};
   struct stat program = {0};
@@ -144,7 +150,7 @@ void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, 
   for (int i = 0; i < LENGTH(FLAGS); i++) text_add(&key, "%s ", FLAGS[i]);
   add_processor_identity(&key);
   CacheEntry entry = cache_open(scratch, key.chars, source, "so");
-  if (!entry.found) {
+  if (!entry.bytes) {
     double start = seconds_now();
     compile(scratch, compiler, source, &entry);
     cache_commit(scratch, &entry);

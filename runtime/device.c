@@ -13,7 +13,7 @@ static Device *add_device(Arena *arena, Devices *devices, DeviceName name, const
     fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "there can be at most %d devices", MAX_DEVICES);
   PUSH(arena, devices->all,
        (Device){name, device_name_string(arena, &name), device_name_short(arena, &name),
-                strcmp(name.type, "CPU") ? DEVICE_GPU : DEVICE_CPU, description, ALL_DTYPES});
+                strcmp(name.type, "CPU") ? DEVICE_GPU : DEVICE_CPU, description, .dtypes = ALL_DTYPES});
   return &LAST(devices->all);
 }
 
@@ -22,6 +22,13 @@ Devices devices_find(Arena *arena) {
   int cores = processor_count();
   add_device(arena, &devices, device_name_local("CPU", 0),
              arena_format(arena, "%d core%s, %d-bit vectors", cores, plural(cores), 8 * cpu_target().vector_bytes));
+  Gpus gpus = gpus_find(arena, &devices.notes);
+  EACH(i, gpus) {
+    Device *device = add_device(arena, &devices, device_name_local("GPU", i), gpus.at[i]->description);
+    device->gpu = gpus.at[i];
+    device->dtypes = device->gpu->dtypes;
+    device->emulated = device->gpu->emulated;
+  }
   return devices;
 }
 
@@ -76,6 +83,7 @@ Devices devices_copy(Arena *arena, const Devices *devices) {
     device.short_name = arena_string(arena, device.short_name);
     device.description = arena_string(arena, device.description);
     device_name_parse(arena, device.full_name, &device.name);
+    device.gpu = NULL;
     PUSH(arena, copy.all, device);
   }
   return copy;

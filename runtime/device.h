@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/device_name.h"
-#include "runtime/tensor.h"
+#include "runtime/gpu.h"
 
 typedef enum { DEVICE_CPU, DEVICE_GPU, DEVICE_KINDS } DeviceKind;
 
@@ -16,11 +16,14 @@ typedef struct {
   DeviceKind kind;
   const char *description;
   unsigned dtypes; /* those that it can compute in */
+  bool emulated;   /* a GPU that is really the CPU */
+  Gpu *gpu;        /* NULL for a CPU or a pretended device */
 } Device;
 
 typedef struct {
   VEC(Device) all;
   bool pretended;
+  Strings notes; /* why each driver that gave no device did not */
 } Devices;
 
 Devices devices_find(Arena *arena);

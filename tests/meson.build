@@ -7,13 +7,13 @@ if not check.found()
 endif
 
 support = static_library('support', 'allocations.c', 'random_program.c', 'support.c', dependencies: [check, internals])
-settings = {
-  'workdir': meson.project_source_root(),
-  'timeout': 900,
-  'env': {'BERTH_CACHE': meson.current_build_dir() / 'cache'},
-}
+settings = {'workdir': meson.project_source_root(), 'timeout': 900}
+cache = 'BERTH_CACHE=' + meson.current_build_dir() / 'cache'
+on_cpu = [cache, 'BERTH_GPU=none']
+counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign'
+suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals]}
 
-# The suite `threads` is what runs under ThreadSanitizer.
+# The suite `threads` is what runs under ThreadSanitizer. The suite `gpu` needs a driver or its compiler.
 foreach name, suite : {
   'random': 'plain',
   'executor': 'threads',
@@ -23,13 +23,23 @@ foreach name, suite : {
   'rewrite': 'plain',
   'placer': 'plain',
 }
-  program = executable('test_' + name, 'test_' + name + '.c',
-    link_whole: support,
-    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign',
-    dependencies: [check, internals],
-  )
-  test(name, program, suite: suite, kwargs: settings)
+  program = executable('test_' + name, 'test_' + name + '.c', kwargs: suite_settings)
+  test(name, program, suite: suite, env: on_cpu, kwargs: settings)
 endforeach
+
+device_suite = executable('test_device', 'test_device.c', kwargs: suite_settings)
+foreach driver : ['cuda', 'opencl']
+  test('device ' + driver, device_suite, suite: 'gpu', env: 'BERTH_GPU=' + driver, priority: 1, kwargs: settings)
+endforeach
+
+if with_cuda
+  double = shared_library('cuda', 'cuda_double.c', soversion: 1, include_directories: root, dependencies: drivers)
+  cuda_suite = executable('test_cuda', 'test_cuda.c', link_with: double, kwargs: suite_settings)
+  test('cuda driver', cuda_suite, suite: 'plain', env: 'BERTH_GPU=cuda', kwargs: settings)
+  test('nvrtc', executable('test_nvrtc', 'test_nvrtc.c', kwargs: suite_settings), suite: 'gpu', kwargs: settings)
+else
+  message('Without the CUDA toolkit, the tests of the CUDA driver and of NVRTC are left out')
+endif
 
 # The system's Python is the one that a distribution's NumPy belongs to.
 python = disabler()
@@ -43,13 +53,16 @@ if is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
-foreach name, words : {
-  'ops': ['test_ops.py'],
-  'cases': ['test_cases.py'],
-  'cases interpreted': ['test_cases.py', '--interpret'],
-  'command': ['test_command.py'],
-  'project': ['test_project.py'],
-}
-  options = words.length() > 1 ? words[1] : []
-  test(name, python, args: [files(words[0]), command, options], depends: examples, suite: 'plain', kwargs: settings)
+foreach name : ['ops', 'cases', 'command', 'project']
+  test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
+test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)
+
+foreach driver : ['cuda', 'opencl']
+  foreach name : ['ops', 'cases']
+    test(name + ' ' + driver, python, suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings,
+      args: [files('on_gpu.py'), files('test_' + name + '.py'), command],
+    )
+  endforeach
+endforeach
+test('races', python, args: [files('test_races.py'), command], suite: 'gpu', kwargs: settings)

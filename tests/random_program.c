@@ -1,8 +1,8 @@
 /* A program is made from the top down: each function writes an expression of the type that it is asked for. */
 #include "tests/random_program.h"
 
-#include "tests/support.h"
-
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SMALL = 4, LARGEST = 200, MOST_WORK = 60000 };
@@ -359,5 +359,20 @@ const char *random_program(int seed) {
     text_line(&text, "%s = %s", LAST(m.names).term.text, result.text);
     text_add(&outputs, "%s, ", LAST(m.names).term.text);
   }
-  return formatted("%s%soutput %s\n", text_string(&m.inputs), text.chars, outputs.chars);
+  const char *program = formatted("%s%soutput %s\n", text_string(&m.inputs), text.chars, outputs.chars);
+  if (getenv("BERTH_TEST_VERBOSE")) fputs(program, stderr);
+  return program;
+}
+
+void run_twice(Trial *trial, const char *program, const char *options, int seed) {
+  const char *context = formatted("seed %d, %s", seed, options);
+  expect_ok(trial_try_text(trial, program, options), context);
+  for (int i = 0; i < 2; i++) expect_ok(berth_run(trial->session), context);
+}
+
+void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
+  Trial got;
+  run_twice(&got, program, options, seed);
+  expect_same_results(want, &got, 0, formatted("seed %d, %s", seed, options));
+  trial_close(&got);
 }

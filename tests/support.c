@@ -50,19 +50,19 @@ static void record(void *user, berth_log_kind kind, const char *line) {
   *log = longer;
 }
 
-berth_error *trial_try(Trial *trial, berth_graph *g, const char *words) {
+berth_error *trial_try(Trial *trial, berth_graph *g, const char *options) {
   *trial = (Trial){NULL, strdup(""), strdup(""), strdup("")};
-  berth_options *options = berth_options_new();
-  berth_options_set_log(options, record, trial);
+  berth_options *settings = berth_options_new();
+  berth_options_set_log(settings, record, trial);
   char *rest = NULL, *list;
-  ck_assert(asprintf(&list, "verify=true %s", words) >= 0);
+  ck_assert(asprintf(&list, "verify=true %s", options) >= 0);
   for (char *word = strtok_r(list, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
     char *value = strchr(word, '=');
     if (value) *value++ = '\0';
-    expect_ok(berth_options_set(options, word, value ? value : "true"), words);
+    expect_ok(berth_options_set(settings, word, value ? value : "true"), options);
   }
-  berth_error *error = berth_session_open(g, options, &trial->session);
-  berth_options_free(options);
+  berth_error *error = berth_session_open(g, settings, &trial->session);
+  berth_options_free(settings);
   free(list);
   return error;
 }
@@ -186,6 +186,22 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
   return remove(path);
 }
 
+void skip_suite(const char *why) {
+  enum { SKIPPED = 77 }; /* as Meson reads it */
+  printf("skipped: %s\n", why);
+  remove(folder);
+  exit(SKIPPED);
+}
+
+static Suite *suite;
+
+TCase *named_case(const char *name) {
+  TCase *tests = tcase_create(name);
+  tcase_set_timeout(tests, 240);
+  suite_add_tcase(suite, tests);
+  return tests;
+}
+
 int main(int argc, char **argv) {
   (void)argc;
   if (CAUGHT(&trap)) {
@@ -196,11 +212,8 @@ int main(int argc, char **argv) {
   char cache[sizeof folder + sizeof "/cache"];
   snprintf(cache, sizeof cache, "%s/cache", folder);
   setenv("BERTH_CACHE", cache, 1);
-  Suite *suite = suite_create(basename(argv[0]));
-  TCase *tests = tcase_create("all");
-  tcase_set_timeout(tests, 240);
-  add_tests(tests);
-  suite_add_tcase(suite, tests);
+  suite = suite_create(basename(argv[0]));
+  add_tests(named_case("main"));
   SRunner *runner = srunner_create(suite);
   srunner_run_all(runner, CK_ENV);
   int failed = srunner_ntests_failed(runner);

@@ -58,5 +58,11 @@ typedef struct {
 /* The usual number of seeds, unless $BERTH_TEST_SEEDS gives another, or a range such as 100-200. */
 Seeds seeds(int usual);
 
+/* Ends a suite that cannot run on this machine, saying why. */
+_Noreturn void skip_suite(const char *why);
+
+/* A further test case, which $CK_RUN_CASE can pick. */
+TCase *named_case(const char *name);
+
 /* Each suite defines this. */
 void add_tests(TCase *tests);

@@ -1,5 +1,6 @@
 /* The compiler's promises: schedules, counts, memory, faults, repeatable bits, and the cache. */
 #include "tests/allocations.h"
+#include "tests/programs.h"
 #include "tests/support.h"
 
 #include <glob.h>
@@ -7,10 +8,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static const char *example(const char *name) {
-  return read_text_file(test_arena(), formatted("examples/%s.berth", name));
-}
 
 static const char *const EXAMPLES[][2] = {
     {"pairwise_dot", "tile"}, {"pairwise_l1", "tile"}, {"loop_matmul", "team, 1 lane"}, {"agents", "team, 114"}};
@@ -31,18 +28,6 @@ START_TEST(a_reference_program_is_compiled_and_reruns_without_allocating) {
 }
 END_TEST
 
-static const char PAIRS[] =
-    "input a: f32[n, d] = uniform([37, 131], 1)\ninput b: f32[m, d] = uniform([1031, 131], 2)\n";
-static const char *const PAIRWISE[] = {
-    "map x in a { map y in b { exp(-sum(square(x - y)) / 20) } }",
-    "map y in b { map x in a { max(abs(x - y)) } }",
-    "map x in a { map y in b { sum(x * y) / sqrt(sum(x * x) * sum(y * y)) } }",
-    "map x in a { map y in b { reduce (t = 0.0; p in minimum(x, y)) { t + p } } }",
-    "map x in a { min(map y in b { sum(abs(x - y)) }) }",
-    "sum(map x in a { map y in b { sum(x * y) } })",
-    "f64(a) @ transpose(f64(b))",
-};
-
 START_TEST(any_pairwise_body_is_tiled_at_odd_sizes) {
   const char *program = formatted("%sc = %s\noutput c", PAIRS, PAIRWISE[_i]);
   Trial want, got;
@@ -54,13 +39,6 @@ START_TEST(any_pairwise_body_is_tiled_at_odd_sizes) {
   trial_close(&got);
 }
 END_TEST
-
-static const char *const FLOAT_WORK[] = {
-    "x = uniform([3000017], 1)\nc = [sum(x), sum(tanh(x)), f32(argmax(x))]",
-    "c = sum(uniform([100003, 7], 1), axis=0)",
-    "var c = fill([5], 0.0)\nmap x in uniform([200003], 1) { c[i64(x * 5)] += x }",
-    "c = map row in uniform([3001, 509], 1) { softmax(tanh(row) * sum(row)) }",
-};
 
 START_TEST(results_have_the_same_bits_on_any_number_of_threads) {
   const char *program = formatted("%s\noutput c", FLOAT_WORK[_i]);
@@ -129,8 +107,13 @@ static const struct {
      2.1e6},
     {"_, c = while (i = 0, x = fill([1000000], 0); i < 1000) { i + 1, if i % 3 == 0 { set(x[i], i) } else { x } }",
      1e3},
-    {/* For all lanes at once, exp(x * y) would take 92 MB. */
-     "a = uniform([600, 64], 1)\nc = map x in a { map y in a { sum(tanh(exp(x * y) @ transpose(a))) } }", 2.5e7},
+    {"c, _ = scan (a = fill([1000000], 0), s = 0; i in range(1000)) { set(a[i], s), s + a[i // 2] + 1 }", 1e3},
+    /* Stacked, each of these would take 200 MB or more. */
+    {"c = reduce (s = fill([100, 100], 0.0); x in normal([20001, 100], 1)) { s + reshape(x, [100, 1]) * x }", 2e7},
+    {"p = uniform([7001, 16], 1)\nc = max(map x in p { softmax(map y in p { sum(x * y) }) }, axis=0)", 2e7},
+    {"c = sum(map i in range(30000000) { while (k = i % 4; k > 0) { k - 2 } })", 2e6},
+    /* For all lanes at once, exp(x * y) would take 92 MB. */
+    {"a = uniform([600, 64], 1)\nc = map x in a { map y in a { sum(tanh(exp(x * y) @ transpose(a))) } }", 2.5e7},
 };
 
 START_TEST(memory_is_reused_and_updates_are_in_place) {
@@ -140,23 +123,6 @@ START_TEST(memory_is_reused_and_updates_are_in_place) {
   trial_close(&trial);
 }
 END_TEST
-
-static const char *const FAULTS[][2] = {
-    {"p = range(10)\nc = map i in range(5000) { p[if i % 1000 == 777 { i } else { 0 }] }",
-     ":3:29:|index 777 is out of range for axis 0 of i64[10]|lane 777"},
-    {"c = map i in range(3000) { map j in range(7) { i // ((i - 1500) * (i - 2900) + 9 * j) } }",
-     "division by zero: 1500 // 0|lane 1500"},
-    {"c = map i in range(999) { assert(i % 400 != 399, \"it broke\"); i }", "assert failed: it broke|lane 399"},
-    {"c = fill([3], 1.0)[7 + zero]", "index 7"},
-    {"c = fill([1], 1.0)[range(3) + zero]", "index 1 "},
-    {"c = add_to(fill([0], 1)[zero], 1)", "index 0 "},
-    {"c = (range(3) + 2) ** (zero - 1)", "negative power -1"},
-    {"c = max(range(0) + zero)", "max over an empty axis"},
-    /* The lanes after the one that fails would never end. */
-    {"c = map i in range(50) { assert(i != 20, \"stop\"); while (x = i; x > 20) { x + zero } }", "stop|lane 20"},
-    {"q = 1 // zero\nprint(\"too late\")\nc = q", "division by zero"},
-    {"c = while (x = 5; x != zero) { x + 1 }", "limit of 1000 trips"},
-};
 
 START_TEST(a_fault_is_the_same_under_every_schedule) {
   static const char *const MODES[] = {"interpret", "threads=1", "threads=3 schedule=flat", "threads=3 schedule=team",

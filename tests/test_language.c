@@ -14,6 +14,8 @@ static const char *const MEANINGS[][3] = {
     {"y = -9223372036854775808", "i64", "-9223372036854775808"},
     {"y = i32([2.9, -2.9, nan, 1e20])", "i32", "[2, -2, 0, 2147483647]"},
     {"y = if 1 > 2 { 1 }\nelse if false { f64(2) }\nelse { 3 }", "f64", "3"},
+    {"input x: f64 = -2\ny = if x > 0 { x } else if x < -5 { 1 } else if x < 0 { 0.1 } else { 0 }", "f64", "0.1"},
+    {"input p: f32[3] = [5, 6, 7]\ninput m: bool[8] = range(8) > 4\ny = p[i64(m) % 10] @ f32(m)", "f32", "18"},
     {"y = sum(\n[1,\n 2,]\n) # three", "i64", "3"},
     {"on \"/cpu:0\" { input a: f32[n] = [1, 2, 3]; b = a * 2 }\ny = reshape(b, [n, 1])[n - 1]", "f32", "[6]"},
     {"input n: i64 = 3\ninput a: i32[n] = fill([n], i32(2))\ny = a * i32(range(n))", "i32", "[0, 2, 4]"},

@@ -1,4 +1,7 @@
-"""Every op, on every dtype that it takes, against NumPy: interpreted and compiled, at sizes 0, 1 and primes."""
+"""Every op, on every dtype that it takes, against NumPy: interpreted and compiled, at sizes 0, 1 and primes.
+
+usage: test_ops.py BERTH [OPTION...]     with options, only that way
+"""
 
 import subprocess
 import sys
@@ -13,7 +16,7 @@ DTYPES = {"f32": np.float32, "f64": np.float64, "i32": np.int32, "i64": np.int64
 FLOATS, INTEGERS = ["f32", "f64"], ["i32", "i64"]
 NUMBERS, ALL = FLOATS + INTEGERS, list(DTYPES)
 SIZES = [0, 1, 7, 131]
-MODES = [["--interpret"], []]
+MODES = [sys.argv[1:]] if sys.argv[1:] else [["--interpret"], []]
 
 
 def saturate(x, dtype):
@@ -219,4 +222,4 @@ class Ops(unittest.TestCase):
 
 if __name__ == "__main__":
     np.seterr(all="ignore")
-    unittest.main(warnings="ignore")
+    unittest.main(argv=sys.argv[:1], warnings="ignore")

@@ -2,27 +2,9 @@
 #include "tests/random_program.h"
 #include "tests/support.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-/* Two runs, so that variables are read back too. */
-static void run_twice(Trial *trial, const char *program, const char *options, int seed) {
-  const char *context = formatted("seed %d, %s", seed, options);
-  expect_ok(trial_try_text(trial, program, options), context);
-  for (int i = 0; i < 2; i++) expect_ok(berth_run(trial->session), context);
-}
-
-static void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
-  Trial got;
-  run_twice(&got, program, options, seed);
-  expect_same_results(want, &got, 0, formatted("seed %d, %s", seed, options));
-  trial_close(&got);
-}
-
 START_TEST(every_schedule_agrees_with_the_interpreter) {
   static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
   const char *program = random_program(_i);
-  if (getenv("BERTH_TEST_VERBOSE")) puts(program);
   Trial want;
   run_twice(&want, program, "interpret optimize=false", _i);
   for (int i = 0; i < LENGTH(SCHEDULES); i++)

@@ -11,13 +11,20 @@ static const char *const REWRITES[][2] = {
      "input n: i64\ny = while (i = 0; i < n) {\n  i + 1\n}\noutput y\n"},
     {"input a: f32[2]\ny, _ = map x in a, z in a { -x, exp(z) }\noutput y",
      "input a: f32[2]\ny = map x in a {\n  -x\n}\noutput y\n"},
-    {"input x: f32\ny = x * sum(f32(range(4)))\noutput y", "input x: f32\ny = x * 6.0\noutput y\n"},
+    {"input x: f32\ny = x * sum(f32([1, 2, 3]))\noutput y", "input x: f32\ny = x * 6.0\noutput y\n"},
     /* A large constant stays a recipe. */
     {"y = fill([100000, 100000], 2.0) + 1\noutput y", "y = fill([100000, 100000], 2.0) + 1.0\noutput y\n"},
     {"input x: f32\ny = exp(x) * exp(x)\noutput y", "input x: f32\nt = exp(x)\ny = t * t\noutput y\n"},
     {"input a: f32[2]\ninput w: f32\ny = map x in a { x * exp(w) }\noutput y",
      "input a: f32[2]\ninput w: f32\nt = exp(w)\ny = map x in a {\n  x * t\n}\noutput y\n"},
-    /* What can fail stays in its loop, and nothing leaves a branch. */
+    {"var v = [0, 0]\nmap i in range(2) { v[i] := i }", "var v = [0, 0]\nmap i in range(2) {\n  v[i] := i\n}\n"},
+    /* What can fail, or is huge and may not be needed, stays in its loop. A branch is left only on the way out of a
+       loop. */
+    {"input n: i64\ny = while (i = 0; i < n) { i + sum(range(4000000000)) }\noutput y",
+     "input n: i64\ny = while (i = 0; i < n) {\n  i + sum(range(4000000000))\n}\noutput y\n"},
+    {"input a: f32[2]\ny = map x in a { if x > 0 { sum(a) } else { x } }\noutput y",
+     "input a: f32[2]\nt = sum(a)\ny = map x in a {\n  t_1 = if x > 0.0 {\n    t\n  } else {\n    x\n  }\n  "
+     "t_1\n}\noutput y\n"},
     {"input n: i64\ny = while (i = 0; i < n) { i + 9 // n }\noutput y",
      "input n: i64\ny = while (i = 0; i < n) {\n  i + 9 // n\n}\noutput y\n"},
     {"input x: f32\ny = if x > 0 { exp(x) } else { x }\noutput y",
@@ -57,7 +64,10 @@ START_TEST(pruning_real_work_warns_once) {
   expect_words(trial.warnings, "test.berth:2:28:|pruned the matmul `lost`");
   ck_assert_ptr_null(strstr(strstr(trial.warnings, "warning") + 1, "warning"));
   trial_close(&trial);
-  trial_run(&trial, "input x: f32[99, 999] = uniform([99, 999], 1)\nsmall = x[0, 0] + 1\noutput x", "");
+  trial_run(&trial,
+            "input x: f32[99, 999] = uniform([99, 999], 1)\nsmall = x[0, 0] + 1\nn = scan (s = 0; _ in range(99999)) { "
+            "s + 1 }\noutput x, n",
+            "");
   ck_assert_str_eq(trial.warnings, "");
   trial_close(&trial);
 }

@@ -158,6 +158,47 @@ static void end_arm(berth_graph *g, const OpenBlock *block, int count, const ber
   region_open(g->graph, block->node, 1);
 }
 
+/* The literal that an arm gives, or one that stands for all those of an `if` that ends the arm and gives only literals,
+ * as in a chain of `else if`. NULL for any other value. */
+static Value *literal_of(const Region *arm, Value *value) {
+  if (value->literal) return value;
+  const Node *node = value->node;
+  if (!node || !arm->nodes.count || LAST(arm->nodes) != node || node->op != OP_IF || node->results.count != 1 ||
+      !node->literals[0])
+    return NULL;
+  return node->literals[is_float(node->literals[1]->type.dtype)];
+}
+
+/* Gives such a value the dtype, and with it the captures of the new constants. */
+static Value *retype(berth_graph *g, const Region *arm, Value *value, Dtype dtype) {
+  if (value->literal || value->from_literal)
+    return literal_meets(g, value->literal ? value : value->from_literal, dtype);
+  Node *node = LAST(arm->nodes);
+  for (int i = 0; i < 2; i++) {
+    Value **yield = &node->bodies[i]->yields.at[0];
+    *yield = retype(g, node->bodies[i], *yield, dtype);
+    if (is_constant(*yield)) PUSH(&g->arena, node->captures, *yield);
+    FOR_EACH(Value, capture, (*yield)->node->captures) PUSH(&g->arena, node->captures, capture);
+  }
+  value->type.dtype = dtype;
+  return value;
+}
+
+static void meet_arms(berth_graph *g, Node *node, int position) {
+  Value *literals[2], *pair[2];
+  for (int arm = 0; arm < 2; arm++) {
+    Value *value = node->bodies[arm]->yields.at[position];
+    literals[arm] = literal_of(node->bodies[arm], value);
+    pair[arm] = literals[arm] ? literals[arm] : value;
+  }
+  literals_meet(g, OP_IF, 2, pair);
+  for (int arm = 0; arm < 2; arm++) {
+    Value **yield = &node->bodies[arm]->yields.at[position];
+    if (literals[arm]) *yield = retype(g, node->bodies[arm], *yield, pair[arm]->type.dtype);
+    node->literals[arm] = literals[!arm] ? literals[arm] : NULL;
+  }
+}
+
 static void end_if(berth_graph *g, int count, const berth_value *values, berth_value *results) {
   const OpenBlock *block = block_expect(g, "if");
   Node *node = block->node;
@@ -168,12 +209,7 @@ static void end_if(berth_graph *g, int count, const berth_value *values, berth_v
   if (first.count != second.count)
     graph_fail(g->graph, "the arms of this `if` give different numbers of values, %d and %d", first.count,
                second.count);
-  EACH(i, first) {
-    Value *pair[] = {first.at[i], second.at[i]};
-    literals_meet(g, OP_IF, 2, pair);
-    first.at[i] = pair[0];
-    second.at[i] = pair[1];
-  }
+  EACH(i, first) meet_arms(g, node, i);
   finish(g, results);
 }
 

@@ -77,6 +77,17 @@ typedef struct {
   char **text;
 } Showing;
 
+/* The CPU's part of a plan that also uses a GPU is set aside, so that the whole is a CUDA file. */
+static const char *code_text(Program *p, int vector_bytes) {
+  int on_gpus = 0;
+  FOR_EACH(Kernel, kernel, p->kernels) on_gpus += on_gpu(p, kernel->device);
+  if (!on_gpus) return emit_cpu(p, vector_bytes);
+  const char *gpu = emit_gpu(p, ~(DeviceSet)0);
+  return on_gpus == p->kernels.count ? gpu
+                                     : arena_format(p->arena, "%s\n#if 0 /* the CPU's kernels, in C */\n%s#endif\n",
+                                                    gpu, emit_cpu(p, vector_bytes));
+}
+
 static const char *stage_text(Arena *arena, const Session *s, const char *stage) {
   if (!strcmp(stage, "graph")) return print_graph(arena, s->graph, false);
   bool pruned = !strcmp(stage, "pruned"), code = !strcmp(stage, "code");
@@ -93,7 +104,7 @@ static const char *stage_text(Arena *arena, const Session *s, const char *stage)
     fail_with(arena->trap, placement_error(arena, &(Findings){&specialised, &placement}));
   Program *program = session_schedule(s, arena, specialised.graph, &placement);
   return arena_format(arena, "%s%s", note,
-                      code ? emit_cpu(program, (int)s->settings.vector_bytes)
+                      code ? code_text(program, (int)s->settings.vector_bytes)
                            : print_plan(arena, program, &s->devices));
 }
 

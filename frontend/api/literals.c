@@ -44,6 +44,7 @@ static Value *typed_constant(berth_graph *g, const Value *literal, Dtype dtype, 
   Type type = literal->type;
   type.dtype = dtype;
   constant = add_constant(g->graph, &type, convert(g->graph, literal, dtype, checked));
+  constant->from_literal = (Value *)literal;
   if (!literal->node->label) return constant;
   constant->node->label = literal->node->label;
   constant->node->where = literal->node->where;

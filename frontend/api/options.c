@@ -153,6 +153,9 @@ static void list_ops(Arena *arena, void *argument) {
   const Listing *job = argument;
   Settings settings = settings_from(arena, job->options);
   KernelTable table = settings_kernels(arena, &settings);
+  Devices devices = settings_devices(arena, &settings);
+  for (int op = 0; op < OP_COUNT && devices.all.count > 1; op++)
+    table.of[op][devices.all.at[1].kind].dtypes &= devices.all.at[1].dtypes;
   *job->text = owned_string(arena->trap, kernels_string(arena, &table));
 }
 
@@ -162,6 +165,7 @@ static void list_devices(Arena *arena, void *argument) {
   Devices devices = settings_devices(arena, &settings);
   Text text = {.arena = arena};
   EACH(i, devices.all) text_line(&text, "%s  %s", devices.all.at[i].full_name, devices.all.at[i].description);
+  FOR_EACH(const char, note, devices.notes) text_line(&text, "%s", note);
   Compiler compiler = compiler_find(arena);
   if (compiler.command.count)
     text_line(&text, "C compiler: %s", compiler.command.at[0]);

@@ -42,7 +42,7 @@ Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, co
   CpuTarget cpu = cpu_target();
   cpu.vector_bytes = (int)s->settings.vector_bytes;
   schedule(program, cpu, forced);
-  plan_memory(program);
+
   return program;
 }
 
@@ -74,6 +74,10 @@ static bool should_compile(Session *s, Plan *plan, const Request *request) {
   double work = 0;
   if (request->purpose == FOR_SETUP) region_walk(plan->specialised.graph->top, add_work, &work);
   if (s->settings.interpret || (request->purpose == FOR_SETUP && work < MOST_INTERPRETED_SETUP)) return false;
+  bool on_host = request->purpose == FOR_SETUP;
+  EACH(item, plan->placement.nodes)
+    on_host |= plan->placement.solution.devices[item] == HOST && plan->placement.nodes.at[item]->args.count;
+  if (!on_host && plan->placement.nodes.count && s->devices.all.count > 1) return true;
   if (!s->compiler.command.count && !s->warned_of_compiler) {
     s->warned_of_compiler = true;
     s->settings.log(
@@ -97,9 +101,11 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
     plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
     return;
   }
-  RunnerOptions options = {
-      s->pool,          &s->compiler, (int)s->settings.vector_bytes, s->settings.rollback, s->settings.schedule,
-      &s->compile_stats};
+  RunnerOptions options = {&s->devices,          s->input_homes,
+                           s->variable_homes,    s->pool,
+                           &s->compiler,         (int)s->settings.vector_bytes,
+                           s->settings.rollback, s->settings.schedule,
+                           &s->compile_stats};
   plan->runner =
       runner_new(session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL), &options);
 }
@@ -174,10 +180,20 @@ static void count_node(Node *node, void *count) {
   *(int64_t *)count += node->args.count || node->bodies[0] || node->op == OP_PRINT;
 }
 
+void variable_to_host(Session *s, int slot, RunStats *stats) {
+  const Tensor *tensor = s->variables[slot];
+  if (tensor)
+    residence_bring(&s->trap, &s->variable_homes[slot], HOST, tensor->data, type_bytes(&tensor->type), NOWHERE, stats);
+}
+
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats) {
   RunData data = {s->inputs, s->variables, plan->results, s->settings.log, s->settings.log_user};
   *stats = (RunStats){0};
   if (plan->runner) return runner_run(plan->runner, &data, stats);
   region_walk(plan->specialised.graph->top, count_node, &stats->interpreted);
+  EACH(i, s->graph->variables) {
+    variable_to_host(s, i, stats);
+    if (plan->specialised.graph->variables.at[i].state) s->variable_homes[i].current = only_device(HOST);
+  }
   return interpreter_run(plan->interpreter, &data);
 }

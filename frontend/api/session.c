@@ -15,6 +15,8 @@ static berth_error *start(Session *s, const berth_options *options) {
   s->devices = settings_devices(arena, &s->settings);
   s->compiler = compiler_find(arena);
   s->pool = arena_adopt(arena, pool_new((int)s->settings.threads), free_pool);
+  s->input_homes = residences_new(arena, &s->devices, s->graph->inputs.count);
+  s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
   s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   s->fresh = NEW_ARRAY(arena, bool, s->graph->variables.count);
   s->inputs = NEW_ARRAY(arena, Tensor *, s->graph->inputs.count);
@@ -82,6 +84,7 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   if (tensor) check_feed(s->scratch, input, &tensor->type);
   if (!tensor || !old || !type_equal(&old->type, &tensor->type) || input->node->results.at[0]->shapes) forget_plans(s);
   tensor_replace(&s->inputs[slot], berth_tensor_retain(tensor));
+  s->input_homes[slot].current = only_device(HOST);
   s->fed[slot] = tensor;
   drop_derived_defaults(s);
 }
@@ -148,6 +151,7 @@ static void run_setup(Session *s, const Request *request) {
   EACH(i, setup.outputs) {
     const Node *node = missing.at[i];
     (node->op == OP_INPUT ? s->inputs : s->variables)[node->attributes.slot] = plan->results[i];
+    (node->op == OP_INPUT ? s->input_homes : s->variable_homes)[node->attributes.slot].current = only_device(HOST);
     plan->results[i] = NULL;
     if (node->op == OP_VAR) s->has_fresh = s->fresh[node->attributes.slot] = true;
   }
@@ -204,7 +208,11 @@ const char *berth_result_device(const berth_session *s, int index) {
   if (!output) return NULL;
   const Node *node = output->value->node;
   int device = node_device(&s->last->placement, node->op == OP_READ && !node->label ? node->args.at[0]->node : node);
-  return s->devices.all.at[device == NO_DEVICE ? HOST : device].full_name;
+  return s->devices.all.at[device == NO_DEVICE || !s->last->runner ? HOST : device].full_name;
+}
+
+static berth_error *bring_result(Session *s, int index) {
+  return s->last->runner ? runner_fetch(s->last->runner, index, s->last->results[index], &s->stats) : NULL;
 }
 
 berth_error *berth_fetch(berth_session *s, const char *name, berth_tensor **tensor) {
@@ -213,11 +221,14 @@ berth_error *berth_fetch(berth_session *s, const char *name, berth_tensor **tens
   if (!s->last)
     return error_new(BERTH_ERROR_USAGE, NOWHERE,
                      "cannot fetch `%s`: the last run did not succeed, or there has been none", name);
-  for (int i = 0; result_at(s, i) && !*tensor; i++)
-    if (!strcmp(result_at(s, i)->name, name)) *tensor = s->last->results[i];
-  return *tensor ? NULL
-                 : error_new(BERTH_ERROR_USAGE, NOWHERE,
-                             "the last run did not compute `%s`: declare it as an output, or select it", name);
+  for (int i = 0; result_at(s, i); i++) {
+    if (strcmp(result_at(s, i)->name, name) != 0) continue;
+    berth_error *error = bring_result(s, i);
+    if (!error) *tensor = s->last->results[i];
+    return error;
+  }
+  return error_new(BERTH_ERROR_USAGE, NOWHERE,
+                   "the last run did not compute `%s`: declare it as an output, or select it", name);
 }
 
 berth_error *berth_get_variable(berth_session *s, const char *name, berth_tensor **tensor) {
@@ -228,6 +239,7 @@ berth_error *berth_get_variable(berth_session *s, const char *name, berth_tensor
   if (!s->variables[slot])
     fail(&s->trap, BERTH_ERROR_USAGE, s->graph->variables.at[slot].node->where,
          "the variable `%s` has no value until a run succeeds", name);
+  variable_to_host(s, slot, &s->stats);
   *tensor = tensor_copy(&s->trap, s->variables[slot]);
   return NULL;
 }
@@ -241,7 +253,10 @@ static void set_variable(Session *s, const char *name, const Tensor *tensor) {
     fail(&s->trap, BERTH_ERROR_DATA, node->where, "the variable `%s` is %s, but its new value is %s", name,
          type_string(s->scratch, declared), type_string(s->scratch, &tensor->type));
   if (!s->variables[slot] || !type_equal(&s->variables[slot]->type, &tensor->type)) forget_plans(s);
+  for (int i = 0; result_at(s, i); i++)
+    if (s->last->results[i] == s->variables[slot]) fail_if(&s->trap, bring_result(s, i));
   tensor_replace(&s->variables[slot], tensor_copy(&s->trap, tensor));
+  s->variable_homes[slot].current = only_device(HOST);
   drop_derived_defaults(s);
 }
 
@@ -262,6 +277,7 @@ double berth_session_stat(const berth_session *s, berth_stat stat) {
   case BERTH_STAT_RUN_SECONDS: return s->run_seconds;
   case BERTH_STAT_POOL_WAKES: return (double)s->stats.pool_wakes;
   case BERTH_STAT_WORK_BYTES: return (double)s->stats.work_bytes;
+  case BERTH_STAT_GPU_SECONDS: return s->stats.gpu_seconds;
   case BERTH_STAT_COMPILES: return s->compile_stats.compiles;
   case BERTH_STAT_COMPILE_SECONDS: return s->compile_stats.seconds;
   default: return 0;

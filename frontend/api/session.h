@@ -32,6 +32,7 @@ struct berth_session {
   Tensor **inputs; /* what was fed, or the default once it is computed; NULL until then */
   bool *fed;
   Tensor **variables;
+  Residence *input_homes, *variable_homes; /* where those are up to date */
   Outputs selection;
   Arena *scratch; /* emptied by each call that uses it */
 
@@ -60,4 +61,6 @@ Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, co
 /* The plan for a request, made if need be. */
 Plan *session_plan(Session *s, Arena *scratch, const Request *request);
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats);
+/* Makes the host's tensor of a variable up to date. */
+void variable_to_host(Session *s, int slot, RunStats *stats);
 void plans_free(Plan *plans);

@@ -62,7 +62,8 @@ static void print_help(FILE *out, unsigned verbs) {
       fprintf(out, "  --%s %-*s %s\n", FLAGS[i].name, 19 - (int)strlen(FLAGS[i].name),
               FLAGS[i].value ? FLAGS[i].value : "", FLAGS[i].help);
   fprintf(out, "\nenvironment:\n"
-               "  BERTH_CC               the C compiler (default: cc)\n"
+               "  BERTH_GPU              cuda, opencl or none: which driver supplies GPU:n\n"
+               "  BERTH_CC                the C compiler (default: cc)\n"
                "  BERTH_CACHE            the folder of compiled kernels (default: $XDG_CACHE_HOME/berth)\n");
 }
 

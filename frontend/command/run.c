@@ -104,13 +104,14 @@ static void print_json(Command *command, double run_seconds) {
                                   json_pack("{s:s, s:o, s:s}", "dtype", berth_dtype_name(berth_tensor_dtype(tensor)),
                                             "shape", shape, "device", berth_result_device(command->session, i)));
   }
-  json_t *all = json_pack(
-      "{s:o, s:{s:o, s:o, s:o, s:o, s:o, s:f, s:f, s:o, s:o}}", "outputs", outputs, "stats", "launches",
-      stat_json(command, BERTH_STAT_LAUNCHES), "interpreted", stat_json(command, BERTH_STAT_INTERPRETED), "copies",
-      stat_json(command, BERTH_STAT_COPIES), "copied_bytes", stat_json(command, BERTH_STAT_COPIED_BYTES), "compiles",
-      stat_json(command, BERTH_STAT_COMPILES), "compile_seconds",
-      berth_session_stat(command->session, BERTH_STAT_COMPILE_SECONDS), "run_seconds", run_seconds, "pool_wakes",
-      stat_json(command, BERTH_STAT_POOL_WAKES), "work_bytes", stat_json(command, BERTH_STAT_WORK_BYTES));
+  json_t *all =
+      json_pack("{s:o, s:{s:o, s:o, s:o, s:o, s:o, s:f, s:f, s:f, s:o, s:o}}", "outputs", outputs, "stats", "launches",
+                stat_json(command, BERTH_STAT_LAUNCHES), "interpreted", stat_json(command, BERTH_STAT_INTERPRETED),
+                "copies", stat_json(command, BERTH_STAT_COPIES), "copied_bytes",
+                stat_json(command, BERTH_STAT_COPIED_BYTES), "compiles", stat_json(command, BERTH_STAT_COMPILES),
+                "compile_seconds", berth_session_stat(command->session, BERTH_STAT_COMPILE_SECONDS), "run_seconds",
+                run_seconds, "gpu_seconds", berth_session_stat(command->session, BERTH_STAT_GPU_SECONDS), "pool_wakes",
+                stat_json(command, BERTH_STAT_POOL_WAKES), "work_bytes", stat_json(command, BERTH_STAT_WORK_BYTES));
   failed = failed || !all || json_dumpf(all, stdout, JSON_REAL_PRECISION(6));
   json_decref(all);
   if (failed) quit(command, EXIT_FAULT, "cannot write the JSON: %s", strerror(errno));

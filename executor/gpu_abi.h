@@ -1,0 +1,13 @@
+/* What a generated GPU kernel is handed, in this order:
+ *
+ *   the plan's memory on that GPU
+ *   scratch for every group, if it does not fit in shared memory
+ *   the fault record and the launch's number, if any kernel of the plan can fail
+ *   for each of the kernel's buffers: its value if it goes as an argument, or else its memory unless it is a temporary
+ *
+ * The fault record starts as all ones, and threads only ever lower its words, so it needs no lock. Word 0 is the first
+ * launch that failed; later launches see it and do nothing. Each other word holds a fault's rank above one byte of its
+ * value, lane or site. Ranks order faults by lane, site and position, so all the words end up describing the first. */
+#pragma once
+
+enum { FAULT_WORDS = 1 + 8 + 8 + 4 };

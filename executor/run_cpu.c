@@ -1,0 +1,101 @@
+/* Launching CPU kernels on the pool, and what those call back. */
+#include "executor/emit.h"
+#include "executor/runner.h"
+
+#include <dlfcn.h>
+
+/* A thread claims a share of a kernel's tasks that is small enough to even out lanes of different lengths. */
+enum { CLAIMS_PER_THREAD = 64, KEY_SHIFT = 48 };
+
+typedef struct Thread {
+  _Alignas(TENSOR_ALIGNMENT) Worker worker;
+  Runner *runner;
+  int number;
+} Thread;
+
+static Runner *runner_of(Worker *worker) { return ((Thread *)worker)->runner; }
+
+static void on_fault(Worker *worker, i64 key, int site, i64 value, i64 position, i64 lane) {
+  note_failure(runner_of(worker), (Failure){key, site, position, value, lane});
+}
+
+/* Kernels that print run alone, so nothing else is using the trap or the line. */
+static void on_print(Worker *worker, int site, const void *const *values) {
+  Runner *r = runner_of(worker);
+  if (CAUGHT(&r->print_trap)) {
+    atomic_store(&r->stop, -1);
+    return;
+  }
+  format_print(&r->line, r->p->sites.at[site].node, values);
+  r->data->log(r->data->log_user, BERTH_LOG_PRINT, r->line.chars);
+}
+
+static i64 on_busy(Worker *worker) {
+  if (!((Thread *)worker)->number) pool_wake(runner_of(worker)->options.pool);
+  return INT64_MAX;
+}
+
+static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare) {
+  stable_argsort(keys, dtype, count, order, spare);
+}
+
+void cpu_prepare(Runner *r) {
+  Program *p = r->p;
+  const RunnerOptions *options = &r->options;
+  int threads = pool_size(options->pool);
+  r->threads =
+      set_aside(p, BERTH_BOOL, threads * ((int64_t)sizeof(Thread) + p->scratch_bytes), largest_temporary(p))->data;
+  for (int i = 0; i < threads; i++) {
+    Worker worker = {r->memory,
+                     (char *)(r->threads + threads) + i * p->scratch_bytes,
+                     (const volatile i64 *)&r->stop,
+                     .busy = on_busy,
+                     .fault = on_fault,
+                     .print = on_print,
+                     .sort = on_sort};
+    r->threads[i] = (Thread){worker, r, i};
+  }
+  r->line.arena = arena_child(p->arena);
+  r->line.arena->trap = &r->print_trap;
+  r->grains = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
+  bool any = false;
+  FOR_EACH(Kernel, kernel, p->kernels) {
+    r->grains[kernel->number] = divide_up(kernel->tasks, (int64_t)CLAIMS_PER_THREAD * threads);
+    any |= !on_gpu(p, kernel->device);
+  }
+  if (!any) return;
+  r->cpu_kernels =
+      dlsym(compiler_load(p->arena, options->compiler, emit_cpu(p, options->vector_bytes), options->compile_stats),
+            "berth_kernels");
+  if (!r->cpu_kernels)
+    fail(p->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "the C compiler `%s` gave a library with no kernels",
+         options->compiler->name);
+}
+
+static int64_t claims_of(const Runner *r, const Kernel *kernel) {
+  return divide_up(kernel->tasks, r->grains[kernel->number]);
+}
+
+static void run_claim(void *runner, int thread, int64_t claim) {
+  Runner *r = runner;
+  int at = 0;
+  while (claim >= claims_of(r, r->launch->kernels.at[at])) claim -= claims_of(r, r->launch->kernels.at[at++]);
+  const Kernel *kernel = r->launch->kernels.at[at];
+  int64_t grain = r->grains[kernel->number];
+  Worker *worker = &r->threads[thread].worker;
+  worker->first_key = (int64_t)MIN(at, INT16_MAX - 1) << KEY_SHIFT;
+  r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, kernel->tasks));
+}
+
+void cpu_launch(Runner *r, const Stmt *launch) {
+  int64_t claims = 0;
+  double work = 0;
+  FOR_EACH(Kernel, kernel, launch->kernels) {
+    claims += claims_of(r, kernel);
+    work += kernel->work;
+  }
+  r->launch = launch;
+  r->threads[0].worker.budget = PARALLEL_WORK;
+  r->stats->pool_wakes +=
+      pool_run(r->options.pool, run_claim, r, claims, work >= PARALLEL_WORK || r->options.always_wake);
+}

@@ -1,0 +1,149 @@
+/* Launching GPU kernels, and reading back their faults. */
+#include "executor/emit.h"
+#include "executor/gpu_abi.h"
+#include "executor/runner.h"
+
+#include <string.h>
+
+typedef struct {
+  Gpu *gpu;
+  GpuMemory memory;
+} Held;
+
+static void give_back(void *object) { gpu_release(((Held *)object)->gpu, &((Held *)object)->memory); }
+
+GpuMemory *gpu_set_aside(Runner *r, int device, size_t bytes, Location where) {
+  Arena *arena = r->p->arena;
+  Held *held = arena_adopt(arena, arena_copy(arena, &(Held){r->gpus[device].gpu, {0}}, sizeof *held), give_back);
+  fail_if(arena->trap, gpu_allocate(held->gpu, bytes, where, &held->memory));
+  return &held->memory;
+}
+
+static berth_error *clear_faults(const GpuState *state) {
+  uint64_t words[FAULT_WORDS];
+  memset(words, 0xff, sizeof words);
+  return state->gpu->driver->upload(state->gpu, state->faults, 0, words, sizeof words);
+}
+
+static void load_kernels(Runner *r, int device, size_t *scratch_bytes) {
+  Program *p = r->p;
+  Strings names = {0};
+  FOR_EACH(Kernel, kernel, p->kernels) {
+    if (kernel->device != device) continue;
+    PUSH(p->arena, names, arena_format(p->arena, "kernel%d", kernel->number));
+    if (!scratch_is_shared(kernel))
+      *scratch_bytes = MAX(*scratch_bytes, (size_t)(kernel_groups(kernel) * kernel->scratch_bytes));
+  }
+  if (!names.count) return;
+  Gpu *gpu = r->gpus[device].gpu;
+  void **loaded = NEW_ARRAY(p->arena, void *, names.count);
+  gpu->driver->load(gpu, p->arena, emit_gpu(p, only_device(device)), names, loaded, r->options.compile_stats);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (kernel->device == device) r->gpu_kernels[kernel->number] = *loaded++;
+}
+
+static void prepare_gpu(Runner *r, int device) {
+  Program *p = r->p;
+  GpuState *state = &r->gpus[device];
+  state->gpu = p->devices->all.at[device].gpu;
+  fail_if(p->arena->trap, gpu_start(state->gpu));
+  size_t scratch_bytes = 0;
+  load_kernels(r, device, &scratch_bytes);
+  state->memory = *gpu_set_aside(r, device, (size_t)p->memory_bytes, largest_temporary(p));
+  if (scratch_bytes) state->scratch = *gpu_set_aside(r, device, scratch_bytes, largest_temporary(p));
+  if (!p->can_fail) return;
+  state->faults = *gpu_set_aside(r, device, FAULT_WORDS * sizeof(uint64_t), NOWHERE);
+  fail_if(p->arena->trap, clear_faults(state));
+}
+
+void gpus_prepare(Runner *r) {
+  Program *p = r->p;
+  DeviceSet used = 0;
+  FOR_EACH(Kernel, kernel, p->kernels) used |= only_device(kernel->device);
+  FOR_EACH(Buffer, buffer, p->buffers) used |= only_device(buffer->device);
+  used &= ~only_device(HOST);
+  if (!used) return;
+  r->gpus = NEW_ARRAY(p->arena, GpuState, p->devices->all.count);
+  r->gpu_kernels = NEW_ARRAY(p->arena, void *, p->kernels.count);
+  for (; used; used &= used - 1) prepare_gpu(r, __builtin_ctzll(used));
+}
+
+static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *arguments) {
+  const GpuState *state = &r->gpus[kernel->device];
+  int count = 0;
+  arguments[count++] = (GpuArgument){.memory = state->memory};
+  if (!scratch_is_shared(kernel)) arguments[count++] = (GpuArgument){.memory = state->scratch};
+  if (r->p->can_fail) {
+    arguments[count++] = (GpuArgument){.memory = state->faults};
+    arguments[count++] = (GpuArgument){.value = &state->launches, .size = sizeof state->launches};
+  }
+  FOR_EACH(Buffer, buffer, kernel->buffers) {
+    size_t bytes = (size_t)buffer_bytes(buffer);
+    if (count == MOST_GPU_ARGUMENTS)
+      fail(&r->trap, BERTH_ERROR_GRAPH, buffer->node->where,
+           "one GPU kernel would take more than %d inputs and outputs: join some into one tensor", MOST_GPU_ARGUMENTS);
+    if (buffers_have(kernel->arguments, buffer))
+      arguments[count++] = (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
+    else if (buffer->role != BUFFER_TEMPORARY)
+      arguments[count++] = (GpuArgument){
+          .memory = residence_memory(&r->trap, r->residences[buffer->id], kernel->device, bytes, buffer->node->where)};
+  }
+  return count;
+}
+
+void gpu_launch(Runner *r, const Kernel *kernel) {
+  GpuState *state = &r->gpus[kernel->device];
+  Gpu *gpu = state->gpu;
+  GpuArgument arguments[MOST_GPU_ARGUMENTS];
+  int count = gather_arguments(r, kernel, arguments);
+  if (!state->marked) fail_if(&r->trap, gpu->driver->mark(gpu));
+  state->marked = true;
+  state->unchecked |= kernel->can_fail;
+  state->launches++;
+  fail_if(&r->trap, gpu->driver->launch(gpu, r->gpu_kernels[kernel->number], kernel_groups(kernel), kernel->threads,
+                                        arguments, count));
+}
+
+/* A copy between two GPUs goes through the buffer's place on the host. */
+void gpu_copy_temporary(Runner *r, const Stmt *copy) {
+  const Buffer *buffer = copy->buffers.at[0];
+  const GpuState *from = &r->gpus[copy->source], *to = &r->gpus[copy->device];
+  size_t offset = (size_t)buffer->offset, bytes = (size_t)buffer_bytes(buffer);
+  if (from->gpu)
+    fail_if(&r->trap, from->gpu->driver->download(from->gpu, from->memory, offset, r->memory[buffer->id], bytes));
+  if (to->gpu) fail_if(&r->trap, to->gpu->driver->upload(to->gpu, to->memory, offset, r->memory[buffer->id], bytes));
+  r->stats->copies++;
+  r->stats->copied_bytes += (int64_t)bytes;
+}
+
+static int64_t bytes_of(const uint64_t *words, int count) {
+  uint64_t number = 0;
+  for (int i = 0; i < count; i++) number |= (words[i] & 255) << 8 * i;
+  return (int64_t)number;
+}
+
+void gpus_check(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->devices->all.count; device++) {
+    GpuState *state = &r->gpus[device];
+    uint64_t words[FAULT_WORDS];
+    if (!state->unchecked) continue;
+    fail_if(&r->trap, state->gpu->driver->download(state->gpu, state->faults, 0, words, sizeof words));
+    if (words[0] != UINT64_MAX) {
+      note_failure(r, (Failure){0, bytes_of(words + 17, 4), 0, bytes_of(words + 1, 8), bytes_of(words + 9, 8)});
+      fail_if(&r->trap, clear_faults(state));
+    }
+    state->unchecked = false;
+  }
+}
+
+void gpus_finish(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->devices->all.count; device++) {
+    GpuState *state = &r->gpus[device];
+    double seconds = 0;
+    if (!state->marked) continue;
+    state->marked = false;
+    fail_if(&r->trap, state->gpu->driver->finish(state->gpu, &seconds));
+    r->stats->gpu_seconds += seconds;
+  }
+  gpus_check(r);
+}

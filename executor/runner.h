@@ -1,0 +1,74 @@
+/* A runner's state, shared by run.c, run_cpu.c and run_gpu.c. */
+#pragma once
+
+#include "executor/abi.h"
+#include "executor/run.h"
+
+#include <pthread.h>
+
+/* Of several faults, the one that comes first in this order is reported. */
+typedef struct {
+  int64_t key, site, position;
+  int64_t value, lane;
+} Failure;
+
+typedef struct {
+  Buffer *variable;
+  Tensor *copy; /* for a variable on the host, or: */
+  GpuMemory *on_gpu;
+} Backup;
+
+/* What a plan keeps on one GPU. */
+typedef struct {
+  Gpu *gpu; /* NULL if the plan does not use it */
+  GpuMemory memory, scratch, faults;
+  uint64_t launches;
+  bool marked;    /* it has work in this run */
+  bool unchecked; /* a kernel may have failed since the fault record was read */
+} GpuState;
+
+struct Runner {
+  Program *p;
+  RunnerOptions options;
+  void **memory;          /* by buffer: where it is on the host */
+  Residence **residences; /* by buffer; NULL for a temporary */
+  bool *written;          /* by buffer: a variable that the plan changes */
+  Buffers external;       /* the inputs and variables */
+  VEC(Backup) backups;
+
+  const KernelFn *cpu_kernels;
+  int64_t *grains; /* by kernel: the tasks in one claim */
+  struct Thread *threads;
+
+  GpuState *gpus;     /* by device; NULL if the plan uses none */
+  void **gpu_kernels; /* by kernel */
+
+  /* Of the run in progress: */
+  const RunData *data;
+  RunStats *stats;
+  const Stmt *launch;
+  pthread_mutex_t lock;
+  Failure failure;
+  _Atomic i64 stop;
+  bool backed_up;
+  Trap trap, print_trap;
+  Text line;
+};
+
+static inline bool stopped(Runner *r) { return atomic_load(&r->stop) != INT64_MAX; }
+void note_failure(Runner *r, Failure failure);
+/* Memory on the host until the plan is freed. */
+Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where);
+Location largest_temporary(const Program *p);
+
+void cpu_prepare(Runner *r);
+void cpu_launch(Runner *r, const Stmt *launch);
+
+void gpus_prepare(Runner *r);
+GpuMemory *gpu_set_aside(Runner *r, int device, size_t bytes, Location where);
+void gpu_launch(Runner *r, const Kernel *kernel);
+void gpu_copy_temporary(Runner *r, const Stmt *copy);
+/* Waits for the kernels that may have failed, and notes a failure. */
+void gpus_check(Runner *r);
+/* Waits for all work. */
+void gpus_finish(Runner *r);

@@ -1,0 +1,227 @@
+/* The CUDA driver. It shares the device's primary context with the rest of the process, and makes it current only for
+ * the length of each call, so the caller's own context is left as it was. */
+#include "runtime/gpu.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+/* The header's newer version of this is missing from drivers before 12.8, and the first serves as well. */
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+
+/* clang-format off */
+#define FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
+  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
+  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) \
+  X(cuMemAlloc) X(cuMemFree) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
+/* clang-format on */
+
+typedef struct {
+  FUNCTIONS(SYMBOL_FIELD)
+} Api;
+
+typedef struct {
+  Gpu gpu;
+  const Api *api;
+  CUdevice device;
+  int architecture, driver_version;
+  CUcontext context;
+  CUstream stream;
+  CUevent events[2];
+
+  /* Of the calls since `enter`: */
+  bool entered;
+  CUresult result;
+  const char *failed_call;
+} Cuda;
+
+/* Makes a call unless an earlier one has failed. */
+#define CALL(c, function, ...) ((c)->result ? (void)0 : note(c, #function, (c)->api->function(__VA_ARGS__)))
+
+static void note(Cuda *c, const char *call, CUresult result) {
+  c->result = result;
+  c->failed_call = call;
+}
+
+static const char *error_name(const Api *api, CUresult result) {
+  const char *name = NULL;
+  return api->cuGetErrorName(result, &name) || !name ? "an unknown error" : name;
+}
+
+static Cuda *enter(Gpu *gpu) {
+  Cuda *c = (Cuda *)gpu;
+  c->result = CUDA_SUCCESS;
+  if (!c->context) CALL(c, cuDevicePrimaryCtxRetain, &c->context, c->device);
+  CALL(c, cuCtxPushCurrent, c->context);
+  c->entered = !c->result;
+  return c;
+}
+
+static berth_error *leave(Cuda *c) {
+  CUcontext popped;
+  CUresult result = c->entered ? c->api->cuCtxPopCurrent(&popped) : CUDA_SUCCESS;
+  if (!c->result) note(c, "cuCtxPopCurrent", result);
+  if (!c->result) return NULL;
+  const char *meaning = NULL;
+  c->api->cuGetErrorString(c->result, &meaning);
+  bool full = c->result == CUDA_ERROR_OUT_OF_MEMORY;
+  return error_new(full ? BERTH_ERROR_MEMORY : BERTH_ERROR_SYSTEM, NOWHERE,
+                   "%s failed on %s with %s (%s): %s, or request /cpu:0", c->failed_call, c->gpu.description,
+                   error_name(c->api, c->result), meaning ? meaning : "no description",
+                   full ? "stop other programs that use the GPU" : "check the GPU with nvidia-smi");
+}
+
+static berth_error *start(Gpu *gpu) {
+  Cuda *c = enter(gpu);
+  if (!c->stream) CALL(c, cuStreamCreate, &c->stream, CU_STREAM_NON_BLOCKING);
+  for (int i = 0; i < LENGTH(c->events); i++)
+    if (!c->events[i]) CALL(c, cuEventCreate, &c->events[i], CU_EVENT_DEFAULT);
+  return leave(c);
+}
+
+static void stop(Gpu *gpu) {
+  if (!((Cuda *)gpu)->context) return;
+  Cuda *c = enter(gpu);
+  for (int i = 0; i < LENGTH(c->events) && c->entered; i++)
+    if (c->events[i]) c->api->cuEventDestroy(c->events[i]);
+  if (c->stream && c->entered) c->api->cuStreamDestroy(c->stream);
+  berth_error_free(leave(c));
+  c->api->cuDevicePrimaryCtxRelease(c->device);
+}
+
+static berth_error *allocate(Gpu *gpu, GpuMemory *memory) {
+  Cuda *c = enter(gpu);
+  CUdeviceptr address = 0;
+  CALL(c, cuMemAlloc, &address, memory->bytes);
+  memory->handle = c->result ? 0 : address;
+  if (c->entered && c->result == CUDA_ERROR_OUT_OF_MEMORY) c->result = CUDA_SUCCESS;
+  return leave(c);
+}
+
+static void release(Gpu *gpu, GpuMemory memory) {
+  Cuda *c = enter(gpu);
+  if (c->entered) c->api->cuStreamSynchronize(c->stream);
+  CALL(c, cuMemFree, memory.handle);
+  berth_error_free(leave(c));
+}
+
+/* The host's memory may have been pinned by its owner, and then only a wait makes it safe to use again. */
+static berth_error *upload(Gpu *gpu, GpuMemory to, size_t offset, const void *from, size_t bytes) {
+  Cuda *c = enter(gpu);
+  CALL(c, cuMemcpyHtoDAsync, to.handle + offset, from, bytes, c->stream);
+  CALL(c, cuStreamSynchronize, c->stream);
+  return leave(c);
+}
+
+static berth_error *download(Gpu *gpu, GpuMemory from, size_t offset, void *to, size_t bytes) {
+  Cuda *c = enter(gpu);
+  CALL(c, cuMemcpyDtoHAsync, to, from.handle + offset, bytes, c->stream);
+  CALL(c, cuStreamSynchronize, c->stream);
+  return leave(c);
+}
+
+static berth_error *copy(Gpu *gpu, GpuMemory to, GpuMemory from, size_t bytes) {
+  Cuda *c = enter(gpu);
+  CALL(c, cuMemcpyDtoDAsync, to.handle, from.handle, bytes, c->stream);
+  return leave(c);
+}
+
+typedef struct {
+  Gpu *gpu;
+  CUmodule module;
+} Module;
+
+static void unload(void *object) {
+  const Module *module = object;
+  if (!module->module) return;
+  Cuda *c = enter(module->gpu);
+  if (c->entered) c->api->cuStreamSynchronize(c->stream);
+  CALL(c, cuModuleUnload, module->module);
+  berth_error_free(leave(c));
+}
+
+static void load(Gpu *gpu, Arena *arena, const char *source, Strings names, void **kernels, CompileStats *stats) {
+  Cuda *c = (Cuda *)gpu;
+  Module *module = arena_adopt(arena, arena_copy(arena, &(Module){gpu, NULL}, sizeof *module), unload);
+  Arena *scratch = arena_child(arena);
+  Cubin cubin = cubin_for(scratch, source, c->architecture, c->driver_version, stats);
+  enter(gpu);
+  CALL(c, cuModuleLoadData, &module->module, cubin.bytes);
+  EACH(i, names) {
+    CUfunction function = NULL;
+    CALL(c, cuModuleGetFunction, &function, module->module, names.at[i]);
+    kernels[i] = function;
+  }
+  fail_if(arena->trap, leave(c));
+  arena_free(scratch);
+}
+
+static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments,
+                           int count) {
+  void *parameters[MOST_GPU_ARGUMENTS + 1];
+  for (int i = 0; i < count; i++)
+    parameters[i] = (void *)(arguments[i].value ? arguments[i].value : &arguments[i].memory.handle);
+  parameters[count] = NULL;
+  Cuda *c = enter(gpu);
+  CALL(c, cuLaunchKernel, kernel, (unsigned)groups, 1, 1, (unsigned)threads, 1, 1, 0, c->stream, parameters, NULL);
+  return leave(c);
+}
+
+static berth_error *mark(Gpu *gpu) {
+  Cuda *c = enter(gpu);
+  CALL(c, cuEventRecord, c->events[0], c->stream);
+  return leave(c);
+}
+
+static berth_error *finish(Gpu *gpu, double *seconds) {
+  Cuda *c = enter(gpu);
+  float milliseconds = 0;
+  CALL(c, cuEventRecord, c->events[1], c->stream);
+  CALL(c, cuStreamSynchronize, c->stream);
+  CALL(c, cuEventElapsedTime, &milliseconds, c->events[0], c->events[1]);
+  *seconds = milliseconds / 1e3;
+  return leave(c);
+}
+
+static void describe(Arena *arena, Cuda *c, int ordinal) {
+  char name[256] = "";
+  int major = 0, minor = 0, processors = 0;
+  CALL(c, cuDeviceGet, &c->device, ordinal);
+  CALL(c, cuDeviceGetName, name, sizeof name - 1, c->device);
+  CALL(c, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, c->device);
+  CALL(c, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, c->device);
+  CALL(c, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, c->device);
+  c->architecture = 10 * major + minor;
+  c->gpu.description = arena_format(arena, "%s (CUDA, sm_%d, %d multiprocessors)", name, c->architecture, processors);
+}
+
+static const char *find(Arena *arena, bool any, Gpus *gpus) {
+  static const char *const NAMES[] = {FUNCTIONS(SYMBOL_NAME)};
+  (void)any;
+  Api *api = NEW(arena, Api);
+  void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NODELETE);
+  if (!library) return "libcuda.so.1 was not found; for an NVIDIA GPU, install its driver";
+  const char *missing = resolve_symbols(library, NAMES, LENGTH(NAMES), api);
+  dlclose(library);
+  if (missing) return arena_format(arena, "the NVIDIA driver has no %s; update it", missing);
+  Cuda c = {{&CUDA_DRIVER, .dtypes = ALL_DTYPES}, .api = api};
+  int count = 0;
+  CALL(&c, cuInit, 0);
+  CALL(&c, cuDriverGetVersion, &c.driver_version);
+  CALL(&c, cuDeviceGetCount, &count);
+  for (int i = 0; i < count && !c.result; i++) {
+    describe(arena, &c, i);
+    PUSH(arena, *gpus, arena_copy(arena, &c, sizeof c));
+  }
+  if (c.result) gpus->count = 0;
+  if (c.result)
+    return arena_format(arena, "%s failed with %s; check the GPU and its driver with nvidia-smi", c.failed_call,
+                        error_name(api, c.result));
+  return count ? NULL : "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES";
+}
+
+const Driver CUDA_DRIVER = {find, start, stop, allocate, release, upload, download, copy, load, launch, mark, finish};

@@ -1,0 +1,88 @@
+/* One interface to GPUs, with CUDA and OpenCL behind it. Both are opened at run time, so one binary runs with or
+ * without them. Work on a GPU happens in the order that it was asked for. */
+#pragma once
+
+#include "runtime/cache.h"
+#include "runtime/tensor.h"
+
+typedef struct Gpu Gpu;
+
+/* A block of a GPU's memory. All zeros is none. */
+typedef struct {
+  uint64_t handle;
+  size_t bytes;
+} GpuMemory;
+
+/* A kernel's argument: a block of memory, or if `value` is not NULL, a scalar. */
+typedef struct {
+  GpuMemory memory;
+  const void *value;
+  size_t size;
+} GpuArgument;
+
+typedef VEC(Gpu *) Gpus;
+enum { MOST_GPU_ARGUMENTS = 500 };
+
+typedef struct {
+  /* Adds the driver's GPUs, which last as long as the arena. Returns why there are none, or NULL. With `any`, devices
+   * that are not really GPUs count too. */
+  const char *(*find)(Arena *arena, bool any, Gpus *gpus);
+  /* Called before the first use, and again if that failed. */
+  berth_error *(*start)(Gpu *gpu);
+  void (*stop)(Gpu *gpu);
+  /* Gives no memory and no error if the GPU is full. */
+  berth_error *(*allocate)(Gpu *gpu, GpuMemory *memory);
+  void (*release)(Gpu *gpu, GpuMemory memory);
+  /* These two return once the host's memory is no longer in use. */
+  berth_error *(*upload)(Gpu *gpu, GpuMemory to, size_t offset, const void *from, size_t bytes);
+  berth_error *(*download)(Gpu *gpu, GpuMemory from, size_t offset, void *to, size_t bytes);
+  berth_error *(*copy)(Gpu *gpu, GpuMemory to, GpuMemory from, size_t bytes);
+  /* Compiles the source or takes it from the cache. Gives the named kernels, which last as long as the arena. */
+  void (*load)(Gpu *gpu, Arena *arena, const char *source, Strings names, void **kernels, CompileStats *stats);
+  berth_error *(*launch)(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments, int count);
+  /* Marks the start of the work to time. */
+  berth_error *(*mark)(Gpu *gpu);
+  /* Waits for all work, and gives the GPU's own time since the mark. */
+  berth_error *(*finish)(Gpu *gpu, double *seconds);
+} Driver;
+
+enum { MOST_CACHED_BLOCKS = 32 };
+
+/* A driver's own record starts with this. */
+struct Gpu {
+  const Driver *driver;
+  const char *description;
+  unsigned dtypes;
+  bool emulated; /* it is really a CPU or a simulator */
+  bool started;
+  GpuMemory cached[MOST_CACHED_BLOCKS]; /* released blocks, oldest first */
+  int cached_count;
+};
+
+extern const Driver CUDA_DRIVER, OPENCL_DRIVER;
+
+/* The GPUs that $BERTH_GPU selects, with a note on each driver that gave none. */
+Gpus gpus_find(Arena *arena, Strings *notes);
+berth_error *gpu_start(Gpu *gpu);
+/* Reuses a released block of about that size if there is one. `where` is blamed if the GPU is full. */
+berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory);
+void gpu_release(Gpu *gpu, GpuMemory *memory);
+
+/* Fills a table of function pointers from a library. Returns the name of a symbol that it lacks, or NULL. */
+const char *resolve_symbols(void *library, const char *const *names, int count, void *table);
+
+/* -- Compiling CUDA (nvrtc.c) -- */
+
+typedef struct {
+  const void *bytes;
+  const char *log; /* the compiler's; NULL for a cubin from the cache */
+} Cubin;
+
+/* Compiles for an architecture such as 90. `driver_version` is like 12040, and 0 allows any NVRTC. With no `stats` the
+ * cache is left out, and the log reports each kernel's registers and spills. */
+Cubin cubin_for(Arena *arena, const char *source, int architecture, int driver_version, CompileStats *stats);
+
+/* For the drivers' tables of functions. The name is expanded first, so a header's `_v2` names are the ones resolved. */
+#define SYMBOL_FIELD(name) __typeof__(name) *(name);
+#define SYMBOL_TEXT(name) #name
+#define SYMBOL_NAME(name) SYMBOL_TEXT(name),

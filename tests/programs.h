@@ -1,0 +1,49 @@
+/* Programs that both the CPU's suite and the GPUs' run. Each computes `c`. */
+#pragma once
+
+#include "tests/support.h"
+
+static inline const char *example(const char *name) {
+  return read_text_file(test_arena(), formatted("examples/%s.berth", name));
+}
+
+/* Bodies with the shape of a tile, over these inputs. */
+static const char PAIRS[] =
+    "input a: f32[n, d] = uniform([37, 131], 1)\ninput b: f32[m, d] = uniform([1031, 131], 2)\n";
+static const char *const PAIRWISE[] = {
+    "map x in a { map y in b { exp(-sum(square(x - y)) / 20) } }",
+    "map y in b { map x in a { max(abs(x - y)) } }",
+    "map x in a { map y in b { sum(x * y) / sqrt(sum(x * x) * sum(y * y)) } }",
+    "map x in a { map y in b { reduce (t = 0.0; p in minimum(x, y)) { t + p } } }",
+    "map x in a { min(map y in b { sum(abs(x - y)) }) }",
+    "sum(map x in a { map y in b { sum(x * y) } })",
+    "f64(a) @ transpose(f64(b))",
+};
+
+/* Float work whose bits must not depend on timing. */
+static const char *const FLOAT_WORK[] = {
+    "x = uniform([3000017], 1)\nc = [sum(x), sum(tanh(x)), f32(argmax(x))]",
+    "c = sum(uniform([100003, 7], 1), axis=0)",
+    "var c = fill([5], 0.0)\nmap x in uniform([200003], 1) { c[i64(x * 5)] += x }",
+    "c = sum(map row in uniform([3001, 509], 1) { softmax(row * sum(row) / 99) }, axis=0)",
+    "c = sum(map x in uniform([3001], 1) { while (v = x + fill([509], 0.1); v[0] < 2) { v * 2 } }, axis=0)",
+    "c = map row in uniform([3001, 509], 1) { softmax(tanh(row) * sum(row)) }",
+};
+
+/* With an input `zero`, each fails with these words. */
+static const char *const FAULTS[][2] = {
+    {"p = range(10)\nc = map i in range(5000) { p[if i % 1000 == 777 { i } else { 0 }] }",
+     ":3:29:|index 777 is out of range for axis 0 of i64[10]|lane 777"},
+    {"c = map i in range(3000) { map j in range(7) { i // ((i - 1500) * (i - 2900) + 9 * j) } }",
+     "division by zero: 1500 // 0|lane 1500"},
+    {"c = map i in range(999) { assert(i % 400 != 399, \"it broke\"); i }", "assert failed: it broke|lane 399"},
+    {"c = fill([3], 1.0)[7 + zero]", "index 7"},
+    {"c = fill([1], 1.0)[range(3) + zero]", "index 1 "},
+    {"c = add_to(fill([0], 1)[zero], 1)", "index 0 "},
+    {"c = (range(3) + 2) ** (zero - 1)", "negative power -1"},
+    {"c = max(range(0) + zero)", "max over an empty axis"},
+    /* The lanes after the one that fails would never end. */
+    {"c = map i in range(50) { assert(i != 20, \"stop\"); while (x = i; x > 20) { x + zero } }", "stop|lane 20"},
+    {"q = 1 // zero\nprint(\"too late\")\nc = q", "division by zero"},
+    {"c = while (x = 5; x != zero) { x + 1 }", "limit of 1000 trips"},
+};

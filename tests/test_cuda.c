@@ -1,0 +1,83 @@
+/* The CUDA driver's calls, against a strict double of libcuda. No kernel runs, so only the calls are judged. */
+#include "tests/cuda_double.h"
+#include "tests/support.h"
+
+/* Scalars of each size, a variable with a backup, a host op, and two GPUs. */
+static const char PROGRAM[] =
+    "input x: f32[5] = [1, 2, 3, 4, 5]\ninput i: i32 = 1\ninput flag: bool = true\ninput scale: f64 = 2\n"
+    "on \"/gpu:0\" { var v = x; v += 1; v[i] += f32(scale); y = where(flag, v, x) }\n"
+    "order = argsort(y)\non \"/gpu:1\" { c = y * f32(order) }\noutput c, v";
+
+static berth_error *use_gpus(Trial *trial) {
+  berth_tensor *result;
+  berth_error *error = trial_try_text(trial, PROGRAM, "");
+  for (int step = 0; step < 2 && !error; step++) error = berth_run(trial->session);
+  return error ? error : berth_fetch(trial->session, "c", &result);
+}
+
+START_TEST(a_session_keeps_the_rules_and_leaves_nothing) {
+  Trial trial;
+  expect_ok(use_gpus(&trial), PROGRAM);
+  ck_assert_int_ge(double_launches(), 4);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_GPU_SECONDS), 0.004);
+  int objects = double_live_objects();
+  expect_ok(berth_run(trial.session), "run");
+  ck_assert_int_eq(double_live_objects(), objects);
+  trial_close(&trial);
+  ck_assert_int_eq(double_live_objects(), 0);
+}
+END_TEST
+
+START_TEST(each_call_may_fail) {
+  int failures = 0;
+  for (bool reached = true; reached; failures++) {
+    Trial trial;
+    int doomed = double_calls() + failures;
+    double_fail_after(failures);
+    berth_error *error = use_gpus(&trial);
+    double_fail_after(-1);
+    reached = double_calls() > doomed;
+    ck_assert(reached == (error != NULL));
+    /* A failure while listing the GPUs leaves none. After any other the session goes on. */
+    if (error && berth_error_code(error) != BERTH_ERROR_PLACEMENT) {
+      expect_error(error_copy(error), BERTH_ERROR_SYSTEM, "error: cu|failed on Double|/cpu:0");
+      expect_ok(berth_run(trial.session), berth_error_text(error));
+    }
+    berth_error_free(error);
+    trial_close(&trial);
+    ck_assert_int_eq(double_live_objects(), 0);
+  }
+  ck_assert_int_gt(failures, 80);
+}
+END_TEST
+
+START_TEST(a_full_gpu_is_named_and_cached_blocks_are_given_up_first) {
+  Trial trial;
+  double_set_memory(9 << 20);
+  trial_run(&trial, "input n: i64 = 1000000\ninput x: f32[k] = fill([n], 1.0)\nc = sum(x)\noutput c", "device=/gpu:0");
+  trial_feed(&trial, "n", BERTH_I64, "2000000");
+  expect_ok(berth_run(trial.session), "a larger input");
+  trial_feed(&trial, "n", BERTH_I64, "3000000");
+  expect_error(berth_run(trial.session), BERTH_ERROR_MEMORY, ":2:7:|Double 0|no room for 12000000 bytes");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(the_list_of_devices_says_why_the_driver_was_not_used) {
+  char *text;
+  double_fail_after(0);
+  expect_ok(berth_list_devices(NULL, &text), "devices");
+  expect_words(text, "CUDA is not used: cuInit failed with CUDA_ERROR_NO_DEVICE");
+  berth_free(text);
+  expect_ok(berth_list_devices(NULL, &text), "devices");
+  expect_words(text, "device:GPU:1  Double 1 (CUDA, sm_75");
+  berth_free(text);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_test(tests, a_session_keeps_the_rules_and_leaves_nothing);
+  tcase_add_test(tests, each_call_may_fail);
+  tcase_add_test(tests, a_full_gpu_is_named_and_cached_blocks_are_given_up_first);
+  tcase_add_test(tests, the_list_of_devices_says_why_the_driver_was_not_used);
+}

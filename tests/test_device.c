@@ -1,0 +1,179 @@
+/* What every GPU driver must do. $BERTH_GPU picks the driver. */
+#include "tests/programs.h"
+#include "tests/random_program.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define ON_GPU "device=/gpu:0 "
+
+static void expect_like_the_cpu(const char *program, const char *options, double tolerance, Trial *got) {
+  Trial want;
+  trial_run(&want, program, "device=/cpu:0");
+  trial_run(got, program, options);
+  expect_same_results(&want, got, tolerance, program);
+  trial_close(&want);
+}
+
+/* The examples, with feeds that make them small enough for a simulated GPU. */
+static const char *const REFERENCES[][3] = {{"pairwise_dot", "65536", "2048"},
+                                            {"pairwise_l1", "65536", "2048"},
+                                            {"loop_matmul", "1048576", "1001"},
+                                            {"agents", "", ""}};
+
+START_TEST(a_reference_program_is_one_launch_and_its_inputs_stay) {
+  const char *text = example(REFERENCES[_i][0]), *size = strstr(text, REFERENCES[_i][1]);
+  Trial trial;
+  expect_like_the_cpu(
+      formatted("%.*s%s%s", (int)(size - text), text, REFERENCES[_i][2], size + strlen(REFERENCES[_i][1])), ON_GPU,
+      1e-5, &trial);
+  expect_ok(berth_run(trial.session), "run");
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_LAUNCHES), 1);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 0);
+  expect_words(berth_result_device(trial.session, 0), "GPU:0");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(any_pairwise_body_is_tiled_at_odd_sizes) {
+  Trial trial;
+  expect_like_the_cpu(formatted("%sc = %s\noutput c", PAIRS, PAIRWISE[_i]), ON_GPU, 4e-6, &trial);
+  expect_words(trial_show(&trial, "plan"), "on GPU:0: tile");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(float_results_repeat_unless_added_at_a_computed_index) {
+  const char *program = formatted("%s\noutput c", FLOAT_WORK[_i]);
+  Trial first, second;
+  expect_like_the_cpu(program, ON_GPU, 2e-5, &first);
+  trial_run(&second, program, ON_GPU);
+  expect_same_results(&first, &second, strstr(program, "] +=") ? 2e-5 : 0, program);
+  trial_close(&first);
+  trial_close(&second);
+}
+END_TEST
+
+START_TEST(a_fault_comes_back_as_on_the_cpu) {
+  static const char *const MODES[] = {"auto", "team"};
+  for (int i = 0; i < LENGTH(MODES); i++) {
+    Trial trial;
+    trial_open(&trial, formatted("input zero: i64 = 0\n%s\noutput c", FAULTS[_i][0]),
+               formatted(ON_GPU "schedule=%s %s", MODES[i], strstr(FAULTS[_i][1], "limit") ? "max-trips=1000" : ""));
+    for (int again = 0; again < 2; again++) expect_error(berth_run(trial.session), BERTH_ERROR_RUN, FAULTS[_i][1]);
+    ck_assert_str_eq(trial.printed, "");
+    trial_close(&trial);
+  }
+}
+END_TEST
+
+START_TEST(variables_stay_on_the_gpu_and_survive_a_failed_run) {
+  Trial trial;
+  trial_run(&trial, "input i: i64 = 0\ninput step: i64[2] = [1, 0]\nvar v = [0, 0]\nv += step\nv[i] += 10\noutput v",
+            ON_GPU);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 2);
+  trial_feed(&trial, "i", BERTH_I64, "2");
+  expect_error(berth_run(trial.session), BERTH_ERROR_RUN, "index 2");
+  trial_feed(&trial, "i", BERTH_I64, "1");
+  expect_ok(berth_run(trial.session), "run");
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 0);
+  expect_result(&trial, "v", "[12, 10]");
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIED_BYTES), 16);
+  trial_feed(&trial, "step", BERTH_I64, "[5, 5]");
+  expect_ok(berth_run_read_only(trial.session), "run");
+  expect_result(&trial, "v", "[17, 25]");
+  berth_tensor *held;
+  expect_ok(berth_get_variable(trial.session, "v", &held), "v");
+  expect_tensor(held, "[12, 10]");
+  berth_tensor_release(held);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_counted_loop_that_fills_the_card_reads_nothing_back) {
+  Trial trial;
+  expect_like_the_cpu(
+      "input w: f32[200, 200] = f32(reshape(range(40000), [200, 200]) % 201 == 1)\ninput trips: i64 = 5\n"
+      "_, c = while (i = 0, x = w; i < trips) { i + 1, x @ w + 1 }\noutput c",
+      ON_GPU, 0, &trial);
+  expect_ok(berth_run(trial.session), "run");
+  ck_assert_double_ge(trial_stat(&trial, BERTH_STAT_LAUNCHES), 5);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 0);
+  trial_close(&trial);
+}
+END_TEST
+
+static const char *const MIXED[] = {
+    "_, c = while (i = 0, v = x; v[0] < 20) { print(i, v[0]); on \"/cpu:0\" { order = argsort(-v) }; i + 1, v[order] + "
+    "x }",
+    "c = map row in [x, -x] { if row[0] > 0 { on \"/cpu:0\" { y = row * 2 }; y } else { row - 1 } }",
+    "var v = x\non \"/cpu:0\" { y = v[::-1] * 2 }\nv += y\non \"/cpu:0\" { c = v + y }",
+    "on \"/cpu:0\" { _, c = scan (v = x; k in x) { on \"/gpu:0\" { w = v * k }; w % 7, w } }",
+};
+
+START_TEST(values_cross_between_devices) {
+  const char *program = formatted("input x: i64[4] = [3, 1, 4, 2]\n%s\noutput c", MIXED[_i]);
+  Trial want;
+  run_twice(&want, program, "interpret", _i);
+  expect_agreement(&want, program, ON_GPU, _i);
+  trial_close(&want);
+}
+END_TEST
+
+START_TEST(a_full_gpu_is_an_error_that_says_what_to_do) {
+  expect_error(
+      program_error("x = uniform([1000000, 1000000], 1)\nc = sum(x * sum(x, axis=0) * max(x))\noutput c", ON_GPU),
+      BERTH_ERROR_MEMORY, "has no room|/cpu:0");
+}
+END_TEST
+
+/* Small enough for a sanitizer. */
+START_TEST(each_schedule_works_at_odd_sizes) {
+  static const char *const SCHEDULES[] = {"flat", "tile", "team"};
+  const char *program =
+      "input a: f32[n, d] = floor(uniform([19, 37], 1) * 9)\ninput b: f32[m, d] = floor(uniform([35, 37], 2) * 9)\n"
+      "c = map x in a { map y in b { sum(abs(x - y)) } }\nvar counts = fill([n], 0)\n"
+      "map row in transpose(c) { counts[argmin(row)] += 1 }\n"
+      "_, x = while (i = 0, x = a[:5, :5]; sum(x) > f32(9 * i)) { i + 1, transpose(x) @ x % 5 }\noutput c, counts, x";
+  Trial want;
+  run_twice(&want, program, "interpret", _i);
+  expect_agreement(&want, program, formatted(ON_GPU "schedule=%s", SCHEDULES[_i]), _i);
+  trial_close(&want);
+}
+END_TEST
+
+START_TEST(random_programs_agree_with_the_interpreter) {
+  static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
+  const char *program = random_program(_i);
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  for (int i = 0; i < LENGTH(SCHEDULES); i++)
+    expect_agreement(&want, program, formatted(ON_GPU "soft schedule=%s", SCHEDULES[i]), _i);
+  trial_close(&want);
+}
+END_TEST
+
+/* Asks in a process of its own, because a driver that has started does not survive the fork before each test. */
+static bool has_gpu(void) {
+  int status = 1;
+  pid_t child = fork();
+  if (child) return waitpid(child, &status, 0) == child && !status;
+  char *devices = NULL;
+  _exit(berth_list_devices(NULL, &devices) || !strstr(devices, "device:GPU:0"));
+}
+
+void add_tests(TCase *tests) {
+  if (!has_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
+  tcase_add_loop_test(tests, a_reference_program_is_one_launch_and_its_inputs_stay, 0, LENGTH(REFERENCES));
+  tcase_add_loop_test(tests, any_pairwise_body_is_tiled_at_odd_sizes, 0, LENGTH(PAIRWISE));
+  tcase_add_loop_test(tests, float_results_repeat_unless_added_at_a_computed_index, 0, LENGTH(FLOAT_WORK));
+  tcase_add_loop_test(tests, a_fault_comes_back_as_on_the_cpu, 0, LENGTH(FAULTS));
+  tcase_add_test(tests, variables_stay_on_the_gpu_and_survive_a_failed_run);
+  tcase_add_test(tests, a_counted_loop_that_fills_the_card_reads_nothing_back);
+  tcase_add_loop_test(tests, values_cross_between_devices, 0, LENGTH(MIXED));
+  tcase_add_test(tests, a_full_gpu_is_an_error_that_says_what_to_do);
+  tcase_add_loop_test(named_case("schedules"), each_schedule_works_at_odd_sizes, 0, 3);
+  tcase_add_loop_test(tests, random_programs_agree_with_the_interpreter, seeds(4).first, seeds(4).end);
+}

@@ -1,0 +1,75 @@
+"""Oclgrind finds no data race or bad access in any GPU schedule, and does find one when the barriers are removed."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BERTH = sys.argv.pop(1)
+SKIPPED = 77
+INPUTS = """
+input a: f32[n, d] = floor(uniform([19, 37], 1) * 9)
+input b: f32[m, d] = floor(uniform([35, 37], 2) * 9)
+input at: i64[k] = i64(uniform([41], 3) * 19)
+"""
+LOOP = "_, c = while (i = 0, x = a[:5, :5]; i < 3) { i + 1, if sum(x) > 9 { transpose(x) @ x % 5 } else { x + 1 } }"
+PROGRAMS = {
+    "tile": ["c = map x in a { map y in b { sum(abs(x - y)) } }", "c = min(a @ transpose(b), axis=1)"],
+    "flat": [
+        "c = a * 2 - max(a, axis=0)",
+        "c = add_to(a[at], 1) + f32(argmax(b))",
+        "c = set(a[at], b[0])",
+    ],
+    "team": [
+        LOOP,
+        "var c = fill([19], 0)\nmap row in b { j = argmin(row) % 19; c[j] += 1; c += i64(row[:19]) }",
+        "var c = fill([37], 0.0)\nmap row in a { c += floor(softmax(row * 99) + 0.3) }",
+        "c = map i in at { _, x = while (t = 0, x = a[i]; t < i % 3) { t + 1, set(x[t], sum(x))[::-1] }; x }",
+        "c = map x in a { map y in x { while (v = y; v > 2) { v - 2 } } }",
+    ],
+    "host": [LOOP],
+}
+
+
+def run(program, *options, simulator=None):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test.berth").write_text(f"{INPUTS}{program}\noutput c\n")
+        prefix = [] if simulator is None else ["oclgrind", "--data-races", "--check-api", *simulator]
+        environment = {**os.environ, "BERTH_GPU": "opencl" if prefix else "none", "BERTH_CACHE": folder}
+        command = [*prefix, BERTH, "run", f"{folder}/test.berth", *options]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+def simulated_devices():
+    environment = {**os.environ, "BERTH_GPU": "opencl"}
+    command = ["oclgrind", BERTH, "devices"]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+
+
+class Races(unittest.TestCase):
+    def test_the_device_is_the_simulator(self):
+        self.assertRegex(simulated_devices(), r"device:GPU:0 +Oclgrind")
+
+    def test_every_schedule_is_silent(self):
+        for schedule, programs in PROGRAMS.items():
+            for program in programs:
+                with self.subTest(program, schedule=schedule):
+                    got = run(program, "--device", "/gpu:0", "--schedule", schedule, simulator=[])
+                    self.assertEqual((got.returncode, got.stderr), (0, ""))
+                    self.assertEqual(got.stdout, run(program, "--interpret").stdout)
+
+    def test_removed_barriers_are_caught(self):
+        for schedule in ["tile", "team"]:
+            simulator = ["--build-options", "-Dbarrier=mem_fence", "--max-errors", "1"]
+            got = run(PROGRAMS[schedule][0], "--device", "/gpu:0", "--schedule", schedule, simulator=simulator)
+            self.assertIn("data race", got.stderr)
+
+
+if __name__ == "__main__":
+    if not shutil.which("oclgrind") or "made without OpenCL" in simulated_devices():
+        print("skipped: this needs Oclgrind, and a build with OpenCL")
+        sys.exit(SKIPPED)
+    unittest.main()
