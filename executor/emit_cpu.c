@@ -52,7 +52,7 @@ static void emit_kernel(Emitter *e, const Kernel *kernel) {
   declare_buffers(e, kernel);
   text_line(&e->out, "i64 key = worker->first_key, budget = worker->budget;");
   if (kernel->task) text_line(&e->out, "for (%1$s = first; %1$s < last; %1$s++) {", buffer_name(e, kernel->task));
-  if (kernel->tasks_are_lanes && e->p->can_fail) {
+  if (kernel->lanes_of && e->p->can_fail) {
     text_line(&e->out, "key = worker->first_key + %s;", buffer_name(e, kernel->task));
     emit_stop(e);
   }

@@ -118,9 +118,10 @@ static const char *vector_load(Emitter *e, Expr *x) {
     text_add(&text, x->dtype == BERTH_BOOL ? "__builtin_convertvector(%s, %s)" : "%s%.0s",
              whole_vector(e, x->buffer, x->args[0]), type);
   } else {
+    text_add(&text, "(%s){", type);
     for (int lane = 0; lane < e->vectors.active; lane++)
       text_add(&text, "%s%s", lane ? ", " : "", element(e, x->buffer, x->args[0], lane * stride));
-    text.chars = arena_format(e->arena, "(%s){%s}", type, text.chars);
+    text_add(&text, "}");
   }
   return declare(e, x, arena_format(e->arena, "%s%s", x->dtype == BERTH_BOOL ? "-" : "", text.chars));
 }

@@ -166,7 +166,7 @@ static void emit_kernel(Emitter *e, const Kernel *kernel) {
   else if (task)
     text_line(&e->out, "%s = %s;", task, first);
   if (started > kernel->tasks) text_line(&e->out, "if (%s >= %" PRId64 ") return;", task, kernel->tasks);
-  if (e->p->can_fail) text_line(&e->out, "const u64 key = %s * ranks;", kernel->tasks_are_lanes ? task : "0");
+  if (e->p->can_fail) text_line(&e->out, "const u64 key = %s * ranks;", kernel->lanes_of ? task : "0");
   emit_guarded(e, kernel->body, e->p->can_fail ? "healthy" : NULL);
   if (started < kernel->tasks) text_line(&e->out, "}");
   text_line(&e->out, "}");

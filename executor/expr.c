@@ -83,11 +83,13 @@ static void derive(Expr *x) {
 }
 
 Expr *x_intern(ExprPool *pool, Expr key) {
-  Expr **slot = (Expr **)table_slot(pool->arena, &pool->interned, &key, offsetof(Expr, id));
-  if (*slot) return *slot;
+  Expr *x = table_get(&pool->interned, &key, offsetof(Expr, id));
+  if (x) return x;
   key.id = pool->count++;
   derive(&key);
-  return *slot = arena_copy(pool->arena, &key, sizeof key);
+  x = arena_copy(pool->arena, &key, sizeof key);
+  table_add(pool->arena, &pool->interned, x, offsetof(Expr, id));
+  return x;
 }
 
 Expr *x_const(ExprPool *pool, Dtype dtype, Scalar number) {

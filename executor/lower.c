@@ -22,8 +22,8 @@ Expr *axis_index(Lowering *l, const Type *type, int axis) {
 }
 
 Exprs axis_indices(Lowering *l, const Type *type) {
-  Exprs indices = {0};
-  for (int axis = 0; axis < type->rank; axis++) PUSH(l->arena, indices, axis_index(l, type, axis));
+  Exprs indices = {NEW_ARRAY(l->arena, Expr *, type->rank), type->rank, type->rank};
+  EACH(axis, indices) indices.at[axis] = axis_index(l, type, axis);
   return indices;
 }
 
@@ -115,8 +115,10 @@ Buffer *in_buffer(Lowering *l, const Value *value) {
   if (lowered(l, value)->device != NO_DEVICE) l->device = lowered(l, value)->device;
   Buffer *buffer = whole_buffer(l, value);
   if (!buffer) {
+    const Node *node = l->node;
+    l->node = producer(value);
     buffer = copy_of(l, value, "value");
-    buffer->node = producer(value);
+    l->node = node;
     lowered(l, value)->expr = whole_load(l, buffer, &value->type);
     lowered(l, value)->device = NO_DEVICE;
   }
@@ -258,11 +260,31 @@ void count_readers(Lowering *l, const Region *region) {
   }
 }
 
+bool wants_on_host(const Lowering *l, const Node *node, int position) {
+  const Value *value = node->args.at[position];
+  bool is_there = value->node && (value->node->op == OP_CONST || value->node->op == OP_INPUT);
+  return l->placement && position < MAX_RANK && host_operands(l->placement, node) >> position & 1 && !is_there &&
+         !is_shape_operand(node, position);
+}
+
+/* Asks for a copy of each operand that the kernel table keeps in host memory. */
+static void bring_to_host(Lowering *l, const Node *node) {
+  EACH(i, node->args) {
+    if (!wants_on_host(l, node, i)) continue;
+    Stmt *copy = stmt_new(l->p, STMT_COPY, node, HOST);
+    PUSH(l->arena, copy->buffers, in_buffer(l, node->args.at[i]));
+    copy->why = arena_format(l->arena, "the kernel of `%%s` keeps `%s` in host memory",
+                             op_operand_name(l->arena, node->shown, i));
+    emit_stmt(l, copy);
+  }
+}
+
 static void lower_node(Lowering *l, const Node *node) {
   int outer_device = l->device;
   l->node = node;
   if (device_of(l, node) != NO_DEVICE) l->device = device_of(l, node);
   if (node->traits & (PRINTS | CAN_HANG)) flush_checks(l);
+  bring_to_host(l, node);
   if (op_is(node->op, IS_CONTROL)) {
     lower_control(l, node);
   } else if (node->op == OP_READ) {

@@ -52,6 +52,8 @@ typedef struct {
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) { return &l->values[value->id]; }
 int device_of(const Lowering *l, const Node *node);
+/* Whether the node runs on a GPU but wants this operand, which may not be on the host, in host memory. */
+bool wants_on_host(const Lowering *l, const Node *node, int position);
 void emit_stmt(Lowering *l, Stmt *stmt);
 
 Expr *axis_index(Lowering *l, const Type *type, int axis);

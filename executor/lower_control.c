@@ -35,6 +35,8 @@ static int map_depth(const Node *node) {
 
 static bool decide_inline(Lowering *l, const Node *node) {
   if (node->traits & EFFECTS || node->op == OP_SET || node->op == OP_ADD_TO || node->op == OP_ARGSORT) return false;
+  EACH(i, node->args)
+    if (wants_on_host(l, node, i)) return false;
   if (node->op == OP_MAP)
     return !l->options.lanes_only && !node->attributes.carries &&
            FIRST_LANE_SLOT + map_depth(node) < FIRST_SPARE_SLOT && body_can_inline(l, node->bodies[0]);

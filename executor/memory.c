@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_SEARCHED = 512 };
+
 typedef struct {
   Program *p;
   Kernel *kernel;                  /* NULL for the host */
@@ -107,8 +109,16 @@ static int64_t assign_offsets(Program *p, Buffers buffers) {
   Buffers alive = {0}; /* by offset */
   int64_t bytes = 0;
   if (buffers.count) qsort(buffers.at, (size_t)buffers.count, sizeof(Buffer *), by_birth);
+  int skipped = 0;
   FOR_EACH(Buffer, buffer, buffers) {
-    int kept = 0, at = 0;
+    /* With very many alive, looking for a gap each time would take quadratic time. */
+    if (alive.count > MOST_SEARCHED && ++skipped < alive.count / 2) {
+      buffer->offset = end_of(LAST(alive));
+      PUSH(p->arena, alive, buffer);
+      bytes = MAX(bytes, end_of(buffer));
+      continue;
+    }
+    int kept = skipped = 0, at = 0;
     EACH(i, alive)
       if (alive.at[i]->last >= buffer->first) alive.at[kept++] = alive.at[i];
     alive.count = kept;

@@ -104,9 +104,10 @@ struct Stmt {
 
   VEC(Kernel *) kernels;
   int source;
-  bool in_loop;
-  const char *why; /* the reason that the host drives it */
-  int site;        /* of a print */
+  bool in_loop, in_branch;
+  const char *why; /* the reason that the host drives it; for a copy, a format for the name of the node that needs it */
+  const Node *blocker; /* the node that `why` names */
+  int site;            /* of a print */
 };
 
 enum { UNKNOWN_TRIPS = -1 };
@@ -120,7 +121,7 @@ struct Kernel {
   Block body;
   Buffer *task; /* holds the task's number; NULL if there is one task */
   int64_t tasks;
-  bool tasks_are_lanes; /* a fault in one stops the later ones */
+  const Node *lanes_of; /* the map whose lanes the tasks are, so that a fault in one stops the later ones; or NULL */
   double work;
   Buffers buffers, written; /* all that it touches, and those that it writes */
   int64_t scratch_bytes;

@@ -12,7 +12,7 @@ enum {
 
 /* Schedules the nests inside a statement that one thread runs. */
 static void schedule_inside(Scheduler *s, Stmt *stmt) {
-  if (on_gpu(s->p, stmt->device)) return; /* form_team does, once the kernel is whole */
+  if (s->outline || on_gpu(s->p, stmt->device)) return; /* on a GPU form_team does, once the kernel is whole */
   for (int i = 0; i < LENGTH(stmt->blocks); i++) {
     Block scheduled = {0};
     FOR_EACH(Stmt, inner, stmt->blocks[i]) {
@@ -40,7 +40,8 @@ typedef struct {
 static void survey(Stmt *stmt, void *context) {
   Survey *v = context;
   if (stmt == v->outer) return;
-  if (stmt->device != v->outer->device && !v->foreign) v->foreign = stmt;
+  /* Of the nodes on another device, one that is not only a value being handed over is the best to name. */
+  if (stmt->device != v->outer->device && (!v->foreign || v->foreign->node == v->outer->node)) v->foreign = stmt;
   bool spreads = stmt->kind == STMT_NEST ? !stmt->ordered : stmt->parallel && stmt->trips > 1;
   if (spreads && fills_device(v->s, stmt) && !v->large) v->large = stmt;
 }
@@ -50,12 +51,17 @@ static const char *reason_to_drive(Scheduler *s, Stmt *stmt) {
   if (stmt->kind != STMT_FOR && stmt->kind != STMT_WHILE && stmt->kind != STMT_IF) return NULL;
   Survey v = {s, stmt, NULL, NULL};
   stmt_walk(stmt, survey, &v);
-  if (v.foreign) return arena_format(s->arena, "`%s` runs on another device", v.foreign->node->name);
+  stmt->blocker = v.foreign ? v.foreign->node : v.large ? v.large->node : stmt->node;
+  if (v.foreign)
+    return arena_format(s->arena,
+                        v.foreign->kind == STMT_COPY ? "`%s` wants an argument in host memory"
+                                                     : "`%s` runs on another device",
+                        stmt->blocker->name);
   if (s->forced == FORCE_HOST) return "the schedule is forced";
   if (!v.large || s->forced == FORCE_TEAM ||
       (stmt->parallel && stmt->trips >= (on_gpu(s->p, stmt->device) ? ENOUGH_GPU_LANES : ENOUGH_LANES)))
     return NULL;
-  return arena_format(s->arena, "`%s` fills the device", v.large->node->name);
+  return arena_format(s->arena, "`%s` fills the device", stmt->blocker->name);
 }
 
 typedef struct {
@@ -124,6 +130,12 @@ static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out)
 /* Appends the scheduled form of a statement. A `for` that is still parallel after this is a kernel's tasks. */
 static void expand(Scheduler *s, Stmt *stmt, Block *out) {
   bool gpu = on_gpu(s->p, stmt->device);
+  if (stmt->kind == STMT_NEST && s->outline) {
+    bool reduces = stmt->stores.at[0].value->has & HAS_REDUCE;
+    stmt->work = nest_iterations(stmt) * (reduces ? ASSUMED_SIZE : 1);
+    PUSH(s->arena, *out, stmt);
+    return;
+  }
   if (stmt->kind == STMT_NEST) {
     if (gpu)
       schedule_gpu_nest(s, stmt, out);
@@ -132,7 +144,8 @@ static void expand(Scheduler *s, Stmt *stmt, Block *out) {
     return;
   }
   stmt_work(s, stmt);
-  stmt->why = reason_to_drive(s, stmt);
+  if (stmt->kind != STMT_COPY) stmt->why = reason_to_drive(s, stmt);
+  if (!stmt->why) stmt->blocker = NULL;
   stmt->parallel = !stmt->why && lanes_are_worth_sharing(s, stmt);
   bool sums = stmt->parallel && stmt->buffers.count && !(gpu && add_atomically(stmt));
   int64_t chunks = sums ? chunk_count(s, stmt) : 0;
@@ -170,7 +183,7 @@ static void add_to_kernel(Scheduler *s, Kernel *kernel, Stmt *stmt) {
   kernel->body = stmt->blocks[0];
   kernel->task = stmt->counter;
   kernel->tasks = stmt->trips;
-  kernel->tasks_are_lanes = !stmt->generated;
+  kernel->lanes_of = stmt->generated ? NULL : stmt->node;
 }
 
 static bool side_by_side(const Step *a, const Step *b) { return a->heavy && b->heavy && a->depth == b->depth; }
@@ -189,9 +202,9 @@ static Block schedule_block(Scheduler *s, Block block) {
     bool heavy = stmt->why || stmt->parallel || stmt_work(s, stmt) >= TASK_WORK || stmt_traits(stmt) & CAN_HANG;
     PUSH(s->arena, steps, (Step){stmt, heavy, .barrier = stmt->why});
   }
-  order_steps(s, steps);
+  if (!s->outline) order_steps(s, steps);
   EACH(i, steps)
-    steps.at[i].merges = !steps.at[i].heavy || (!steps.at[i].stmt->parallel &&
+    steps.at[i].merges = !steps.at[i].heavy || (!s->outline && !steps.at[i].stmt->parallel &&
                                                 (on_gpu(s->p, steps.at[i].stmt->device) || runs_alone(steps, i)));
   Kernel *kernel = NULL;
   EACH(i, steps) {
@@ -213,10 +226,14 @@ static Block schedule_block(Scheduler *s, Block block) {
   return plan;
 }
 
-void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced) {
-  Scheduler s = {p, &p->exprs, p->arena, cpu, forced};
+void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline) {
+  Scheduler s = {p, &p->exprs, p->arena, cpu, forced, outline};
   p->body = schedule_block(&s, p->body);
   take_census(p);
+  if (outline) {
+    insert_copies(p);
+    return;
+  }
   FOR_EACH(Kernel, kernel, p->kernels)
     if (on_gpu(p, kernel->device)) form_team(&s, kernel);
   take_census(p);

@@ -20,6 +20,7 @@ typedef struct {
   Arena *arena;
   CpuTarget cpu;
   ForcedSchedule forced; /* used wherever it applies, at any size */
+  bool outline;
 } Scheduler;
 
 /* Work is counted in vector instructions, which take about a cycle each. */
@@ -30,8 +31,9 @@ enum {
   GUESSED_TRIPS = 16      /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
-/* Replaces the program's body by launches, copies and host-driven control flow, and plans its memory. */
-void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced);
+/* Replaces the program's body by launches, copies and host-driven control flow, and plans its memory. An
+ * outline has only enough to tell the copies and the control flow: its nests are not scheduled, and it cannot run. */
+void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline);
 /* Finds what each kernel touches, and gives every temporary its home. */
 void take_census(Program *p);
 /* Gives every temporary its offset. */

@@ -56,6 +56,7 @@ void schedule_gpu_nest(Scheduler *s, Stmt *nest, Block *out) {
   Block first = {0}, parts = {0};
   if (is_large(s, nest) && s->forced != FORCE_FLAT && extract_tile(s, nest, &first))
     FOR_EACH(Stmt, stmt, first) schedule_gpu_nest(s, stmt, out);
+  int levels = __builtin_popcountll(nest->stores.at[0].value->bound);
   bool tiles = tile_shapes(s, nest).count, blocks = !tiles && wants_blocks(s, nest, false);
   if (is_large(s, nest))
     split_reductions(s, nest,
@@ -66,7 +67,9 @@ void schedule_gpu_nest(Scheduler *s, Stmt *nest, Block *out) {
                      : blocks  ? 4096
                                : 256,
                      &parts);
-  FOR_EACH(Stmt, part, parts) schedule_unsplit(s, part, out);
+  FOR_EACH(Stmt, part, parts)
+    (__builtin_popcountll(part->stores.at[0].value->bound) < levels ? schedule_gpu_nest : schedule_unsplit)(s, part,
+                                                                                                            out);
   schedule_unsplit(s, nest, out);
 }
 

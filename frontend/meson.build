@@ -7,6 +7,7 @@ sources += files(
   'api/options.c',
   'api/plan.c',
   'api/session.c',
+  'api/show.c',
   'language/calls.c',
   'language/lexer.c',
   'language/parser.c',
@@ -14,7 +15,9 @@ sources += files(
   'language/tensor_literal.c',
   'language/translate.c',
   'report/json.c',
+  'report/survey.c',
   'report/text.c',
+  'report/why.c',
 )
 
-command_sources = files('command/arguments.c', 'command/main.c', 'command/run.c')
+command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c')

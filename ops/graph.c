@@ -7,7 +7,7 @@
 
 Graph *graph_new(Arena *arena) {
   Graph *g = NEW(arena, Graph);
-  g->arena = arena;
+  g->arena = g->lasting = g->tables = arena;
   g->current = g->top = NEW(arena, Region);
   g->top->open = true;
   return g;
@@ -121,7 +121,8 @@ Node *graph_add(Graph *g, Node *node) {
   Node *simpler = simplify_node(g, node);
   if (simpler) return simpler;
   if (g->origin && g->origin->name && !node->name && node->op != OP_CONST)
-    node->name = unique_name(g->arena, &g->names, arena_format(g->arena, "%s/%s", g->origin->name, node_op_name(node)));
+    node->name =
+        unique_name(g->lasting, &g->names, arena_format(g->lasting, "%s/%s", g->origin->name, node_op_name(node)));
   PUSH(g->arena, node->region->nodes, node);
   return node;
 }
@@ -142,14 +143,14 @@ Value *add_constant(Graph *g, const Type *type, const void *data) {
 }
 
 Value *add_number(Graph *g, Dtype dtype, double number) {
-  Scalar *data = NEW(g->arena, Scalar);
+  Scalar *data = NEW(g->lasting, Scalar);
   scalar_store(data, dtype, 0, scalar_cast((Scalar){.f = number}, BERTH_F64, dtype));
   return add_constant(g, &(Type){.dtype = dtype}, data);
 }
 
 Value *add_shape(Graph *g, const Type *type) {
   Type list = vector_type(BERTH_I64, type->rank);
-  return add_constant(g, &list, arena_copy(g->arena, type->dims, type_bytes(&list)));
+  return add_constant(g, &list, arena_copy(g->lasting, type->dims, type_bytes(&list)));
 }
 
 Value *add_cast(Graph *g, Value *x, Dtype dtype) {

@@ -80,7 +80,7 @@ struct Node {
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
   Region *region, *bodies[2];
-  const void *data;   /* a constant's elements */
+  const void *data;   /* a constant's elements; for an integer scalar input, its likely value */
   Value *literals[2]; /* of an `if` whose arms both gave literals */
   /* Print has an entry per item, NULL for the next operand. Assert has its message. */
   Strings texts;
@@ -120,6 +120,8 @@ typedef VEC(Output) Outputs;
 
 struct Graph {
   Arena *arena;
+  Arena *lasting; /* for names and constants, which a rewritten graph shares; it may outlast `arena` */
+  Arena *tables;  /* for those that only building needs */
   Region *top;
   Values values;
   int node_count;

@@ -3,7 +3,10 @@
 #include "ops/shape.h"
 
 Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify) {
-  Graph *to = graph_new(arena);
+  Graph *to = graph_new(arena_child(arena));
+  to->lasting = arena;
+  to->tables = live->arena;
+  arena = to->arena;
   to->simplify = simplify;
   EACH(i, from->inputs) {
     PUSH(arena, to->inputs, from->inputs.at[i]);

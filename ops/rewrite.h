@@ -17,6 +17,7 @@ struct Rewriter {
   void *context;
 };
 
+/* The new graph has an arena of its own under `arena`, and keeps its tables in that of `live`. */
 Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify);
 /* Copies the nodes, the given outputs and, if asked, the last states of the variables. */
 void rewrite_graph(Rewriter *r, Outputs outputs, bool keep_updates);

@@ -14,8 +14,8 @@ void *fold_node(Graph *g, const Node *node, bool must) {
   const Type *type = &node->results.at[0]->type;
   const void **args = NEW_ARRAY(g->arena, const void *, node->args.count);
   EACH(i, node->args) args[i] = node->args.at[i]->node->data;
-  void *data = node->op == OP_SET || node->op == OP_ADD_TO ? arena_copy(g->arena, args[0], type_bytes(type))
-                                                           : arena_alloc(g->arena, type_bytes(type), 1);
+  void *data = node->op == OP_SET || node->op == OP_ADD_TO ? arena_copy(g->lasting, args[0], type_bytes(type))
+                                                           : arena_alloc(g->lasting, type_bytes(type), 1);
   Fault fault = evaluate(g->arena->trap, node, args, data);
   if (fault.kind && must) fail_with(g->arena->trap, fault_error(node, fault, NO_LANE));
   return fault.kind ? NULL : data;
@@ -34,7 +34,7 @@ static void fold(Graph *g, Node *node) {
   const void *data = NULL;
   if (node->op == OP_LEN) {
     data = &node->args.at[0]->type.dims[node->attributes.axes[0]];
-    data = arena_copy(g->arena, data, sizeof(int64_t));
+    data = arena_copy(g->lasting, data, sizeof(int64_t));
   } else {
     FOR_EACH(Value, arg, node->args)
       if (!is_constant(arg)) return;
@@ -93,8 +93,10 @@ static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
     memcpy(key + words, node->data, type_bytes(type));
     return words * sizeof *key + type_bytes(type);
   }
-  memcpy(key + words, &node->attributes, sizeof node->attributes);
-  words += sizeof node->attributes / sizeof *key;
+  if (!op_is_elementwise(node->op)) {
+    memcpy(key + words, &node->attributes, sizeof node->attributes);
+    words += sizeof node->attributes / sizeof *key;
+  }
   if (words + (size_t)node->args.count > MOST_KEY_WORDS) return 0;
   FOR_EACH(Value, arg, node->args) key[words++] = arg->id;
   return words * sizeof *key;
@@ -108,7 +110,7 @@ Node *simplify_node(Graph *g, Node *node) {
   int64_t key[MOST_KEY_WORDS];
   size_t size = merge_key(node, key);
   if (!size) return NULL;
-  Node **earlier = (Node **)table_slot(g->arena, &g->seen, key, size);
+  Node **earlier = (Node **)table_slot(g->tables, &g->seen, key, size);
   if (*earlier && (*earlier)->region->open) {
     (*earlier)->for_setup &= node->for_setup;
     return *earlier;

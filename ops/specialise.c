@@ -67,7 +67,7 @@ static void bind_dimensions(Fixer *f, const Input *input, const Type *type) {
 }
 
 static void assume(Fixer *f, Graph *g, const char *what) {
-  PUSH(g->arena, f->result->assumptions, arena_format(g->arena, "%s = %d", what, ASSUMED_SIZE));
+  PUSH(g->lasting, f->result->assumptions, arena_format(g->lasting, "%s = %d", what, ASSUMED_SIZE));
 }
 
 static Type assumed_type(Fixer *f, Graph *g, const Input *input) {
@@ -90,7 +90,7 @@ static Type assumed_type(Fixer *f, Graph *g, const Input *input) {
 static Value *fix_size_input(Fixer *f, Graph *g, const Input *input, const Tensor *fed, Value *fallback) {
   Type type = input->declared;
   const Dimension *known = name_get(&f->dimensions, input->name);
-  Value *size = fed ? add_constant(g, &type, arena_copy(g->arena, fed->data, type_bytes(&type))) : fallback;
+  Value *size = fed ? add_constant(g, &type, arena_copy(g->lasting, fed->data, type_bytes(&type))) : fallback;
   if (!size || !is_constant(size)) {
     if (!f->request->assume)
       graph_fail(g, "the default of `%s` gives a shape, so it must be known with the shapes", input->name);
@@ -111,6 +111,9 @@ static Value *fix_input(Rewriter *r, const Node *node) {
   Value *value = fallback && f->request->purpose == FOR_SETUP
                      ? fallback
                      : rewrite_source(r, node, type, f->request->purpose == FOR_TEXT);
+  const void *likely = fed ? fed->data : fallback && is_constant(fallback) ? fallback->node->data : NULL;
+  if (likely && value != fallback && node->results.at[0]->is_static)
+    value->node->data = arena_copy(r->to->lasting, likely, type_bytes(&type));
   return node->results.at[0]->shapes ? fix_size_input(f, r->to, input, fed, fallback) : value;
 }
 
@@ -153,15 +156,19 @@ static void need_all_inputs(Liveness *live) {
 typedef struct {
   Arena *arena;
   Specialised *result;
-  const Rewriter *first, *second;
+  const Rewriter *first, *second; /* the second is NULL if it was not needed */
+  const Liveness *fixed;
+  bool assume;
 } Survey;
 
 static void survey_node(Node *node, void *context) {
   const Survey *s = context;
-  const Node *middle = s->first->nodes[node->id];
-  Node *last = middle ? s->second->nodes[middle->id] : NULL;
+  Node *middle = s->first->nodes[node->id];
+  Node *last = !middle || !s->fixed->nodes[middle->id] ? NULL : s->second ? s->second->nodes[middle->id] : middle;
   s->result->image[node->id] = last;
   if (last && node->label && last->source != node && last->op != OP_CONST) PUSH(s->arena, s->result->merged, node);
+  if (last && s->assume && last->source == node && trips_are_assumed(last))
+    PUSH(s->arena, s->result->assumptions, arena_format(s->arena, "trips of %s = %d", node->name, ASSUMED_SIZE));
   bool vanished = middle ? !last && middle->op != OP_CONST : !s->first->live->nodes[node->id];
   bool counts_trips = node->op == OP_RANGE && middle;
   bool trivial = counts_trips || node->op == OP_CONST || node->op == OP_LEN || node->op == OP_READ || node->for_setup ||
@@ -171,8 +178,34 @@ static void survey_node(Node *node, void *context) {
   PUSH(s->arena, s->result->pruned, (Pruned){node, node_work(sized) * region_trips(sized->region)});
 }
 
+typedef struct {
+  const Liveness *live;
+  bool other_dead;
+} Deaths;
+
+static void note_deaths(Node *node, void *context) {
+  Deaths *d = context;
+  d->other_dead |= node->op != OP_CONST && !d->live->nodes[node->id];
+  for (int i = 0; i < body_count(node); i++) {
+    FOR_EACH(Value, param, node->bodies[i]->params) d->other_dead |= !d->live->values[param->id];
+    FOR_EACH(Value, result, node->results) d->other_dead |= !d->live->values[result->id];
+  }
+}
+
+/* Returns false, having changed nothing, if more than constants are dead. */
+static bool drop_dead_constants(Graph *g, const Liveness *live) {
+  Deaths deaths = {live, false};
+  region_walk(g->top, note_deaths, &deaths);
+  if (deaths.other_dead) return false;
+  int kept = 0;
+  FOR_EACH(Node, node, g->top->nodes)
+    if (live->nodes[node->id]) g->top->nodes.at[kept++] = node;
+  g->top->nodes.count = kept;
+  return true;
+}
+
 /* The first pass leaves out what was dead as written, so that it cannot fail a shape check. Fixing the shapes and
- * folding then leave more behind, which the second pass drops. */
+ * folding may leave more behind, which a second pass drops. */
 Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
   Specialised result = {.image = NEW_ARRAY(arena, Node *, g->node_count)};
   Arena *scratch = arena_child(arena);
@@ -197,11 +230,16 @@ Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
   fixed.follow_variables = written.follow_variables;
   need_results(&fixed, first.to->outputs, request);
   if (for_text) need_all_inputs(&fixed);
-  Rewriter second = rewriter_new(arena, first.to, &fixed, request->simplify);
-  rewrite_graph(&second, first.to->outputs, keeps_updates(request));
+  Rewriter second = {0};
+  if (!drop_dead_constants(first.to, &fixed)) {
+    second = rewriter_new(arena, first.to, &fixed, request->simplify);
+    rewrite_graph(&second, first.to->outputs, keeps_updates(request));
+  }
 
-  result.graph = second.to;
-  region_walk(g->top, survey_node, &(Survey){arena, &result, &first, &second});
+  result.graph = second.to ? second.to : first.to;
+  region_walk(g->top, survey_node,
+              &(Survey){arena, &result, &first, second.to ? &second : NULL, &fixed, request->assume && !for_text});
+  if (second.to) arena_free(first.to->arena);
   arena_free(scratch);
   return result;
 }

@@ -47,12 +47,19 @@ bool find_counter(const Node *loop, Counter *counter) {
   return rises ? counter->step > 0 : counter->step < 0;
 }
 
-bool known_trips(const Node *loop, int64_t *trips) {
+/* An integer input notes the value that it had when the plan was made. */
+static bool likely_integer(const Value *value, int64_t at, int64_t *number) {
+  if (!value->node || value->node->op != OP_INPUT || !value->node->data) return known_integer(value, at, number);
+  *number = scalar_load(value->node->data, value->type.dtype, at).i;
+  return true;
+}
+
+static bool count_trips(const Node *loop, bool (*read)(const Value *, int64_t, int64_t *), int64_t *trips) {
   if (loop->op != OP_WHILE) return (*trips = loop->attributes.length) != BERTH_ANY;
   Counter counter;
   int64_t start, bound;
-  if (!find_counter(loop, &counter) || !known_integer(loop->args.at[counter.carry], 0, &start) ||
-      !known_integer(counter.bound, 0, &bound))
+  if (!find_counter(loop, &counter) || !read(loop->args.at[counter.carry], 0, &start) ||
+      !read(counter.bound, 0, &bound))
     return false;
   /* Near the ends of its dtype the counter might wrap instead of stopping. */
   int64_t reach = counter.bound->type.dtype == BERTH_I32 ? INT32_MAX - llabs(counter.step) : INT64_MAX / 4;
@@ -62,9 +69,18 @@ bool known_trips(const Node *loop, int64_t *trips) {
   return true;
 }
 
+bool known_trips(const Node *loop, int64_t *trips) { return count_trips(loop, known_integer, trips); }
+
+bool trips_are_assumed(const Node *node) { return is_loop(node) && !count_trips(node, likely_integer, &(int64_t){0}); }
+
+bool region_in_loop(const Region *region) {
+  while (region->node && !is_loop(region->node)) region = region->parent;
+  return region->node;
+}
+
 double node_trips(const Node *node) {
   int64_t trips;
-  return !is_loop(node) ? 1 : known_trips(node, &trips) ? (double)trips : ASSUMED_SIZE;
+  return !is_loop(node) ? 1 : count_trips(node, likely_integer, &trips) ? (double)trips : ASSUMED_SIZE;
 }
 
 double region_trips(const Region *region) {

@@ -14,6 +14,10 @@ double node_trips(const Node *node);
 /* How often the region runs in one run of the graph. */
 double region_trips(const Region *region);
 
+bool region_in_loop(const Region *region);
+/* Whether node_trips has to assume the count. */
+bool trips_are_assumed(const Node *node);
+
 /* A `while` that counts: its condition compares a carry with a bound from outside, and each trip adds `step` to it. */
 typedef struct {
   int carry;

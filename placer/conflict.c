@@ -3,6 +3,7 @@
 #include "placer/groups.h"
 
 #include <limits.h>
+#include <string.h>
 
 /* An item's request, or its kernels. */
 typedef struct {
@@ -13,15 +14,15 @@ typedef struct {
 
 typedef VEC(Demand) Demands;
 
-static Demands demands_of(const Groups *groups, const Group *group) {
+static Demands demands_of(const Groups *groups, Ints items, bool with_wishes) {
   Demands demands = {0};
-  for (int wishes = 1; wishes >= 0; wishes--)
-    EACH(i, group->items) {
-      int item = group->items.at[i];
+  for (int wishes = with_wishes; wishes >= 0; wishes--)
+    EACH(i, items) {
+      int item = items.at[i];
       const Wish *wish = wish_of(groups, item);
-      if (wishes && wish) PUSH(groups->arena, demands, (Demand){item, true, wish->matches});
+      if (wishes && wish) PUSH(groups->scratch, demands, (Demand){item, true, wish->matches});
       if (!wishes && item_at(groups, item)->runs_on != every_device(groups->problem->devices))
-        PUSH(groups->arena, demands, (Demand){item, false, item_at(groups, item)->runs_on});
+        PUSH(groups->scratch, demands, (Demand){item, false, item_at(groups, item)->runs_on});
     }
   return demands;
 }
@@ -96,10 +97,10 @@ static Demands closest_pair(Groups *groups, const Group *group, Demands demands)
     bool seen = false;
     EACH(j, tried) seen |= same_demand(&tried.at[j], &demands.at[i]);
     if (seen) continue;
-    PUSH(groups->arena, tried, demands.at[i]);
+    PUSH(groups->scratch, tried, demands.at[i]);
     Ints starts = {0};
     EACH(j, demands)
-      if (same_demand(&demands.at[j], &demands.at[i])) PUSH(groups->arena, starts, demands.at[j].item);
+      if (same_demand(&demands.at[j], &demands.at[i])) PUSH(groups->scratch, starts, demands.at[j].item);
     walk_group(groups, group, starts);
     EACH(j, demands) {
       Demand start = demands.at[i], end = demands.at[j];
@@ -108,8 +109,8 @@ static Demands closest_pair(Groups *groups, const Group *group, Demands demands)
       for (start.item = end.item; groups->via[start.item] != NO_LINK;)
         start.item = other_end(&groups->problem->links.at[groups->via[start.item]], start.item);
       pair.count = 0;
-      PUSH(groups->arena, pair, start);
-      PUSH(groups->arena, pair, end);
+      PUSH(groups->scratch, pair, start);
+      PUSH(groups->scratch, pair, end);
     }
   }
   return pair;
@@ -121,7 +122,7 @@ static Demands irreducible_set(const Groups *groups, Demands demands) {
   DeviceSet every = every_device(groups->problem->devices), left = every;
   EACH(i, demands)
     if (left & ~demands.at[i].allows) {
-      PUSH(groups->arena, needed, demands.at[i]);
+      PUSH(groups->scratch, needed, demands.at[i]);
       left &= demands.at[i].allows;
     }
   for (int drop = needed.count - 1; drop >= 0; drop--) {
@@ -159,21 +160,11 @@ static void describe(const Groups *groups, Conflict *conflict, const Demand *fir
   }
 }
 
-Conflict find_conflict(Groups *groups, const Group *group) {
-  Demands demands = demands_of(groups, group), cause = {0};
-  DeviceSet every = every_device(groups->problem->devices);
-  /* With soft placement a request is not to blame if the kernels alone leave no device. */
-  while (groups->problem->soft && !group->runs_on && demands.at[0].is_wish)
-    demands = (Demands){demands.at + 1, demands.count - 1, 0};
-  EACH(i, demands)
-    if (!demands.at[i].allows && !cause.count) PUSH(groups->arena, cause, demands.at[i]);
-  if (!cause.count) cause = closest_pair(groups, group, demands);
-  if (!cause.count) cause = irreducible_set(groups, demands);
-
+static Conflict tell_story(Groups *groups, const Group *group, Demands cause) {
   const Demand *first = &cause.at[0], *last = &LAST(cause);
   Conflict conflict = {.culprit = last->item, .wish = first->is_wish ? wish_of(groups, first->item) : NULL};
   PUSH(groups->arena, conflict.chain, first->item);
-  DeviceSet others = every;
+  DeviceSet every = every_device(groups->problem->devices), others = every;
   EACH(i, cause) {
     extend_chain(groups, group, &conflict, cause.at[i].item);
     others = every;
@@ -181,5 +172,58 @@ Conflict find_conflict(Groups *groups, const Group *group) {
     remark_on_demand(groups, &conflict, &cause.at[i], others);
   }
   describe(groups, &conflict, first, last, others);
+  return conflict;
+}
+
+/* With three or more devices, the nodes along a chain can conflict without one of its ends. Returns the chain without
+ * an end that is not needed, or no items. */
+static Ints without_spare_end(Groups *groups, const Conflict *conflict, bool with_wishes) {
+  const Problem *problem = groups->problem;
+  Demands demands = demands_of(groups, conflict->chain, with_wishes);
+  EACH(i, conflict->chain) groups->distance[conflict->chain.at[i]] = 0;
+  EACH(i, conflict->links) {
+    groups->distance[problem->links.at[conflict->links.at[i]].anchor]++;
+    groups->distance[problem->links.at[conflict->links.at[i]].member]++;
+  }
+  Ints rest = {0};
+  for (int end = conflict->chain.count - 1; end >= 0 && !rest.count; end--) {
+    if (groups->distance[conflict->chain.at[end]] != 1) continue;
+    DeviceSet left = every_device(problem->devices);
+    EACH(i, demands) left &= demands.at[i].item == conflict->chain.at[end] ? left : demands.at[i].allows;
+    EACH(i, conflict->chain)
+      if (!left && i != end) PUSH(groups->scratch, rest, conflict->chain.at[i]);
+  }
+  return rest;
+}
+
+static void note_other_culprits(const Groups *groups, const Group *group, Conflict *conflict) {
+  if (conflict->kind != NO_KERNEL || !conflict->wish) return;
+  PUSH(groups->arena, conflict->also, conflict->culprit);
+  EACH(i, group->items) {
+    const Item *item = item_at(groups, group->items.at[i]);
+    bool told = item->runs_on & conflict->wish->matches;
+    EACH(j, conflict->also)
+      told = told || (!strcmp(item_at(groups, conflict->also.at[j])->op, item->op) &&
+                      item_at(groups, conflict->also.at[j])->dtype == item->dtype);
+    if (!told) PUSH(groups->arena, conflict->also, group->items.at[i]);
+  }
+  conflict->also = (Ints){conflict->also.at + 1, conflict->also.count - 1, 0};
+}
+
+Conflict find_conflict(Groups *groups, const Group *group) {
+  /* With soft placement a request is not to blame if the kernels alone leave no device. */
+  bool with_wishes = !groups->problem->soft || group->runs_on;
+  Demands demands = demands_of(groups, group->items, with_wishes), cause = {0};
+  EACH(i, demands)
+    if (!demands.at[i].allows && !cause.count) PUSH(groups->scratch, cause, demands.at[i]);
+  if (!cause.count) cause = closest_pair(groups, group, demands);
+  Conflict conflict = tell_story(groups, group, cause.count ? cause : irreducible_set(groups, demands));
+  for (Ints rest; (rest = without_spare_end(groups, &conflict, with_wishes)).count;) {
+    /* Walks stay within the items whose distance they have reset, which are those of the group that they are given. */
+    EACH(i, group->items) groups->distance[group->items.at[i]] = 0;
+    conflict =
+        tell_story(groups, &(Group){.items = rest}, irreducible_set(groups, demands_of(groups, rest, with_wishes)));
+  }
+  note_other_culprits(groups, group, &conflict);
   return conflict;
 }

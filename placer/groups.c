@@ -14,30 +14,41 @@ static void gather(Groups *groups, int first) {
   Group group = {.runs_on = every_device(problem->devices), .wished = every_device(problem->devices)};
   bool asks = false, computes = false;
   groups->group_of[first] = groups->groups.count;
-  PUSH(groups->arena, group.items, first);
+  PUSH(groups->scratch, group.items, first);
   EACH(next, group.items) {
     int at = group.items.at[next];
     const Item *item = item_at(groups, at);
     group.runs_on &= item->runs_on;
     if (item->wish) group.wished &= item->wish->matches;
+    for (int kind = 0; kind < DEVICE_KINDS; kind++)
+      group.nanoseconds[kind] = MIN(group.nanoseconds[kind] + item->nanoseconds[kind], INT64_MAX >> 16);
     asks |= item->wish != NULL;
     computes |= !item->follows;
     EACH(i, groups->links_of[at]) {
       int other = other_end(&problem->links.at[groups->links_of[at].at[i]], at);
       if (groups->group_of[other] >= 0) continue;
       groups->group_of[other] = groups->groups.count;
-      PUSH(groups->arena, group.items, other);
+      PUSH(groups->scratch, group.items, other);
     }
   }
   qsort_r(group.items.at, (size_t)group.items.count, sizeof(int), by_place, (void *)problem);
   group.takes_default = problem->default_wish && computes && !asks;
   if (group.takes_default) group.wished = problem->default_wish->matches;
-  PUSH(groups->arena, groups->groups, group);
+  PUSH_MOVING(groups->scratch, groups->groups, group);
 }
 
-Groups find_groups(Arena *arena, const Problem *problem) {
+static int by_ends(const void *a, const void *b, void *problem) {
+  const Link *links = ((const Problem *)problem)->links.at, *x = &links[*(const int *)a], *y = &links[*(const int *)b];
+  if (x->anchor != y->anchor) return by_place(&x->anchor, &y->anchor, problem);
+  if (x->member != y->member) return by_place(&x->member, &y->member, problem);
+  return x->kind != y->kind ? (int)x->kind - (int)y->kind : x->where.line - y->where.line;
+}
+
+Groups find_groups(Arena *lasting, const Problem *problem) {
+  Arena *arena = arena_child(lasting);
   int count = problem->items.count, *order = NEW_ARRAY(arena, int, count);
-  Groups groups = {arena,
+  Groups groups = {lasting,
+                   arena,
                    problem,
                    .group_of = NEW_ARRAY(arena, int, count),
                    .links_of = NEW_ARRAY(arena, Ints, count),
@@ -47,7 +58,11 @@ Groups find_groups(Arena *arena, const Problem *problem) {
     PUSH(arena, groups.links_of[problem->links.at[i].anchor], i);
     PUSH(arena, groups.links_of[problem->links.at[i].member], i);
   }
-  for (int i = 0; i < count; i++) groups.group_of[order[i] = i] = -1;
+  for (int i = 0; i < count; i++) {
+    groups.group_of[order[i] = i] = -1;
+    if (groups.links_of[i].count > 1)
+      qsort_r(groups.links_of[i].at, (size_t)groups.links_of[i].count, sizeof(int), by_ends, (void *)problem);
+  }
   qsort_r(order, (size_t)count, sizeof(int), by_place, (void *)problem);
   for (int i = 0; i < count; i++)
     if (groups.group_of[order[i]] < 0) gather(&groups, order[i]);
@@ -61,7 +76,7 @@ const Wish *wish_of(const Groups *groups, int item) {
 }
 
 Ints walk_group(Groups *groups, const Group *group, Ints starts) {
-  Ints order = {NEW_ARRAY(groups->arena, int, group->items.count), 0, group->items.count};
+  Ints order = {NEW_ARRAY(groups->scratch, int, group->items.count), 0, group->items.count};
   EACH(i, group->items) groups->distance[group->items.at[i]] = -1;
   EACH(i, starts) {
     groups->distance[order.at[order.count++] = starts.at[i]] = 0;

@@ -8,18 +8,25 @@ typedef struct {
   DeviceSet runs_on;  /* the devices with a kernel for every member */
   DeviceSet wished;   /* the devices that meet every request */
   bool takes_default; /* its first item stands for the default request */
+  int64_t nanoseconds[DEVICE_KINDS];
+
+  /* A group with a conflict is given what soft placement would give it, so that the rest can be costed. */
+  DeviceSet candidates;
+  int device;
+  Ints flows; /* that it makes or reads */
 } Group;
 
 enum { NO_LINK = -1 };
 
 typedef struct {
-  Arena *arena;
+  Arena *arena, *scratch; /* for the solution, and for the rest */
   const Problem *problem;
   VEC(Group) groups;
   int *group_of;  /* by item */
   Ints *links_of; /* by item */
   /* The last walk, by item: the link that reached it, and how far it is from a start. */
   int *via, *distance;
+  int *readers; /* by flow and device, once devices are chosen: the groups there that read it */
 } Groups;
 
 Groups find_groups(Arena *arena, const Problem *problem);
@@ -30,10 +37,25 @@ static inline int other_end(const Link *link, int item) { return link->anchor ==
 /* Visits the group breadth first from the given items, and returns its items in that order. */
 Ints walk_group(Groups *groups, const Group *group, Ints starts);
 
+/* Gives each group the cheapest of its candidates. */
+void choose_devices(Groups *groups);
+
+typedef struct {
+  int64_t work, copying; /* nanoseconds */
+  int copies;
+  double bytes;
+} Estimate;
+
+/* What the group would cost on a device, with every other group where it is. */
+Estimate estimate_on(const Groups *groups, const Group *group, int device);
+/* " and adds 1 copy (72 B)", for groups that soft placement moves away from a request. */
+const char *added_copies(const Groups *groups, Ints moved, const Wish *wish);
+
 /* Says why a group has no device. */
 Conflict find_conflict(Groups *groups, const Group *group);
 /* The devices that soft placement would choose among, given its permissions; none if it cannot help. */
 DeviceSet soft_candidates(const Groups *groups, const Group *group, unsigned soft);
 /* Why the request cannot be met on the group's behalf: "mul has no GPU kernel for i64". */
-const char *missing_kernel(const Groups *groups, int item, DeviceSet devices);
-void find_fixes(Groups *groups, const Group *group, Conflict *conflict);
+const char *missing_kernel(const Groups *groups, int index, DeviceSet devices);
+/* For the groups that share the conflict. */
+void find_fixes(Groups *groups, Ints failing, Conflict *conflict);

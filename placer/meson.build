@@ -1,5 +1,9 @@
 sources += files(
+  'choose.c',
   'conflict.c',
+  'cost.c',
+  'flows.c',
+  'min_cut.c',
   'fixes.c',
   'groups.c',
   'kernels.c',

@@ -1,5 +1,7 @@
 #include "placer/place_graph.h"
 
+#include "placer/cost.h"
+
 typedef struct {
   Arena *arena;
   const Specialised *specialised;
@@ -74,15 +76,18 @@ static void add_item(Node *node, void *poser) {
   if ((node->op == OP_CONST || node->op == OP_READ) && !node->label) return;
   Item item = {node->name, node_op_name(node), node->where, wish_for(p, node),
                .follows = node->op == OP_CONST || node->op == OP_INPUT || node->op == OP_PRINT};
+  item.is_input = node->op == OP_INPUT;
+  item.prominence = item.follows || node->op == OP_VAR ? 0 : node->bodies[0] && !node->region->node ? 2 : 1;
+  for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = node_nanoseconds(node, kind);
   find_kernels(p, node, &item);
   placement->item_of[node->id] = placement->nodes.count;
   PUSH(p->arena, placement->nodes, node);
-  PUSH(p->arena, placement->problem.items, item);
+  PUSH_MOVING(p->arena, placement->problem.items, item);
 }
 
 static void link_to(Poser *p, int anchor, int member, LinkKind kind, Location where) {
   if (anchor != NO_ITEM && anchor != member)
-    PUSH(p->arena, p->placement->problem.links, (Link){anchor, member, kind, where});
+    PUSH_MOVING(p->arena, p->placement->problem.links, (Link){anchor, member, kind, where});
 }
 
 /* A target that was pruned binds nobody, but the nodes of its block still go together. */
@@ -114,6 +119,8 @@ Placement place_graph(Arena *arena, const Specialised *specialised, const Placem
   Poser poser = {arena, specialised, rules, .placement = &placement};
   region_walk(specialised->graph->top, add_item, &poser);
   EACH(item, placement.nodes) add_links(&poser, item);
+  placement.kernels = arena_copy(arena, rules->kernels, sizeof *rules->kernels);
+  if (rules->devices->all.count > 1) trace_flows(arena, specialised->graph, &placement);
   DeviceName name;
   const char *problem = rules->default_request ? device_name_parse(arena, rules->default_request, &name) : NULL;
   if (rules->default_request && !problem && !device_name_is_empty(&name)) {

@@ -17,13 +17,23 @@ typedef struct {
   Solution solution;
   Nodes nodes;  /* by item */
   int *item_of; /* by node; NO_ITEM for one that is wherever it is read, such as a number in an expression */
+  const KernelTable *kernels;
 } Placement;
 
 Placement place_graph(Arena *arena, const Specialised *specialised, const PlacementRules *rules);
+void trace_flows(Arena *arena, const Graph *graph, Placement *placement);
 /* Reports a device name that does not parse. */
 void add_bad_name(Arena *arena, Solution *solution, const char *text, const char *problem, Location where);
 
 static inline int node_device(const Placement *placement, const Node *node) {
   int item = placement->item_of[node->id];
   return item == NO_ITEM ? NO_DEVICE : placement->solution.devices[item];
+}
+
+/* The operands that the node's kernel wants in host memory although it runs on a GPU, as bits. */
+static inline unsigned host_operands(const Placement *placement, const Node *node) {
+  int device = node_device(placement, node);
+  return device > HOST
+             ? placement->kernels->of[node->shown][placement->problem.devices->all.at[device].kind].host_operands
+             : 0;
 }

@@ -1,3 +1,4 @@
+#include "placer/cost.h"
 #include "placer/groups.h"
 
 static const char *link_reason(const Groups *groups, int item) {
@@ -33,63 +34,136 @@ static const char *override_cause(const Groups *groups, const Group *group, cons
   return missing_kernel(groups, item, wish->matches & ~item_at(groups, item)->runs_on);
 }
 
-/* Members with a reason of their own give it, and the others name the link that leads towards one of those. */
-static void explain_group(Groups *groups, const Group *group, int device, Solution *solution) {
+/* Compares the group's device with the best of the others, with every other group where it is. */
+static const char *cost_reason(const Groups *groups, const Group *group) {
   Arena *arena = groups->arena;
+  Estimate here = estimate_on(groups, group, group->device), best = {0};
+  int rival = NO_DEVICE;
+  EACH(device, groups->problem->devices->all) {
+    if (device == group->device || !(group->candidates >> device & 1)) continue;
+    Estimate there = estimate_on(groups, group, device);
+    if (rival != NO_DEVICE && there.work + there.copying >= best.work + best.copying) continue;
+    best = there;
+    rival = device;
+  }
+  const char *name = groups->problem->devices->all.at[rival].short_name;
+  int64_t ours = here.work + here.copying, theirs = best.work + best.copying;
+  if (theirs <= ours) return arena_format(arena, "as cheap as %s, and first in the list", name);
+  if (!here.work && !best.work)
+    return arena_format(arena, "follows the nodes that use it, which saves about %s of copying",
+                        format_nanoseconds(groups->scratch, theirs - ours));
+  return arena_format(arena, "cheaper than %s by about %s (%s against %s, with copies)", name,
+                      format_nanoseconds(groups->scratch, theirs - ours), format_nanoseconds(groups->scratch, ours),
+                      format_nanoseconds(groups->scratch, theirs));
+}
+
+/* The reason of a group with no request, and the member that gives it. */
+static const char *own_reason(const Groups *groups, const Group *group, int *item) {
   DeviceSet every = every_device(groups->problem->devices);
+  *item = group->items.at[0];
+  if (group->candidates & (group->candidates - 1)) {
+    EACH(i, group->items)
+      if (item_at(groups, group->items.at[i])->prominence > item_at(groups, *item)->prominence)
+        *item = group->items.at[i];
+    return item_at(groups, *item)->is_input && group->device == HOST ? "inputs start on the host"
+                                                                     : cost_reason(groups, group);
+  }
+  if (group->runs_on != group->candidates)
+    return "the other devices are really the CPU, so they are used only on request";
+  if (group->runs_on == every) return "the only device";
+  *item = narrowest_kernel(groups, group, every);
+  return arena_format(groups->arena, "the only kernel: %s",
+                      missing_kernel(groups, *item, every & ~item_at(groups, *item)->runs_on));
+}
+
+static const char *requested_reason(Groups *groups, int index, int item, Solution *solution) {
+  const Group *group = &groups->groups.at[index];
+  const Wish *wish = wish_of(groups, item);
+  if (wish->matches >> group->device & 1) return wish_reason(groups->arena, wish);
+  const Override *last = solution->overrides.count ? &LAST(solution->overrides) : NULL;
+  bool same = last && last->wish == wish && groups->group_of[last->item] == index;
+  Override override = {wish, item, group->device, same ? last->cause : override_cause(groups, group, wish),
+                       same ? "" : added_copies(groups, (Ints){&index, 1, 1}, wish)};
+  PUSH(groups->arena, solution->overrides, override);
+  return arena_format(groups->arena, "moved from %s by soft placement: %s", wish->text, override.cause);
+}
+
+/* Members with a reason of their own give it, and the others name the link that leads towards one of those. */
+static void explain_group(Groups *groups, int index, Solution *solution) {
+  const Group *group = &groups->groups.at[index];
   Ints deciders = {0};
   EACH(i, group->items) {
     int item = group->items.at[i];
-    const Wish *wish = wish_of(groups, item);
-    if (!wish) continue;
-    PUSH(arena, deciders, item);
-    solution->reasons[item] = wish_reason(arena, wish);
-    if (wish->matches >> device & 1) continue;
-    PUSH(arena, solution->overrides, (Override){wish, item, device, override_cause(groups, group, wish)});
-    solution->reasons[item] =
-        arena_format(arena, "moved from %s by soft placement: %s", wish->text, LAST(solution->overrides).cause);
+    if (!wish_of(groups, item)) continue;
+    PUSH(groups->scratch, deciders, item);
+    solution->reasons[item] = requested_reason(groups, index, item, solution);
   }
   if (!deciders.count) {
-    int narrowest = narrowest_kernel(groups, group, every);
-    PUSH(arena, deciders, narrowest == NO_ITEM ? group->items.at[0] : narrowest);
-    solution->reasons[deciders.at[0]] =
-        narrowest != NO_ITEM ? missing_kernel(groups, narrowest, every & ~item_at(groups, narrowest)->runs_on)
-        : every == 1         ? "the only device"
-                             : "no request, so it stays on the host";
+    int item;
+    const char *reason = own_reason(groups, group, &item);
+    solution->reasons[item] = reason;
+    PUSH(groups->scratch, deciders, item);
   }
-  Ints order = walk_group(groups, group, deciders);
-  for (int i = deciders.count; i < order.count; i++) solution->reasons[order.at[i]] = link_reason(groups, order.at[i]);
+  Ints order = group->items.count > 1 ? walk_group(groups, group, deciders) : deciders;
+  for (int i = deciders.count; i < order.count; i++) {
+    int item = order.at[i];
+    solution->reasons[item] = link_reason(groups, item);
+    solution->toward[item] = other_end(&groups->problem->links.at[groups->via[item]], item);
+  }
 }
 
+typedef struct {
+  Conflict conflict;
+  Ints groups;
+} Failing;
+typedef VEC(Failing *) Failings;
+
 /* One request for a device that does not exist is one error, however many groups it covers. */
-static bool reported_already(Arena *arena, Table *reported, const Conflict *conflict) {
-  if (conflict->kind != NO_SUCH_DEVICE) return false;
-  void **slot = table_slot(arena, reported, (const void *)&conflict->wish, sizeof(Wish *));
-  bool seen = *slot;
-  *slot = reported;
-  return seen;
+static const char *note_conflict(Groups *groups, int index, Table *by_wish, Failings *failings) {
+  Conflict conflict = find_conflict(groups, &groups->groups.at[index]);
+  Failing *own = NULL,
+          **failing = conflict.kind == NO_SUCH_DEVICE
+                          ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
+                          : &own;
+  if (!*failing) {
+    *failing = arena_copy(groups->scratch, &(Failing){conflict, {0}}, sizeof(Failing));
+    PUSH(groups->arena, *failings, *failing);
+  }
+  PUSH(groups->arena, (*failing)->groups, index);
+  return conflict.message;
 }
 
 Solution place(Arena *arena, const Problem *problem) {
-  Solution solution = {NEW_ARRAY(arena, int, problem->items.count),
-                       .reasons = NEW_ARRAY(arena, const char *, problem->items.count)};
+  int count = problem->items.count;
+  Solution solution = {NEW_ARRAY(arena, int, count), NEW_ARRAY(arena, const char *, count),
+                       NEW_ARRAY(arena, int, count), .group_sizes = NEW_ARRAY(arena, int, count)};
   Groups groups = find_groups(arena, problem);
-  Table reported = {0};
+  bool *fails = NEW_ARRAY(arena, bool, groups.groups.count);
+  EACH(g, groups.groups) {
+    Group *group = &groups.groups.at[g];
+    group->candidates = group->runs_on & group->wished;
+    if (!group->candidates && problem->soft) group->candidates = soft_candidates(&groups, group, problem->soft);
+    if ((fails[g] = !group->candidates)) group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
+  }
+  choose_devices(&groups);
+  Table by_wish = {0};
+  Failings failings = {0};
   EACH(g, groups.groups) {
     const Group *group = &groups.groups.at[g];
-    DeviceSet candidates = group->runs_on & group->wished;
-    if (!candidates && problem->soft) candidates = soft_candidates(&groups, group, problem->soft);
-    int device = candidates ? __builtin_ctzll(candidates) : NO_DEVICE;
-    EACH(i, group->items) solution.devices[group->items.at[i]] = device;
-    if (candidates) {
-      explain_group(&groups, group, device, &solution);
-      continue;
+    const char *message = fails[g] ? note_conflict(&groups, g, &by_wish, &failings) : NULL;
+    EACH(i, group->items) {
+      int item = group->items.at[i];
+      solution.devices[item] = fails[g] ? NO_DEVICE : group->device;
+      solution.reasons[item] = message;
+      solution.toward[item] = NO_ITEM;
+      solution.group_sizes[item] = group->items.count;
     }
-    Conflict conflict = find_conflict(&groups, group);
-    EACH(i, group->items) solution.reasons[group->items.at[i]] = conflict.message;
-    if (reported_already(arena, &reported, &conflict)) continue;
-    find_fixes(&groups, group, &conflict);
-    PUSH(arena, solution.conflicts, conflict);
+    if (!fails[g]) explain_group(&groups, g, &solution);
   }
+  FOR_EACH(Failing, failing, failings) {
+    find_fixes(&groups, failing->groups, &failing->conflict);
+    PUSH_MOVING(arena, solution.conflicts, failing->conflict);
+  }
+  arena_free(groups.scratch);
   return solution;
 }

@@ -23,6 +23,9 @@ typedef struct {
   const char *dtype;                 /* that its kernel is chosen by */
   const char *offered[DEVICE_KINDS]; /* the dtypes that the op takes on each kind of device; NULL if none */
   bool follows;                      /* it computes nothing, so the default request does not apply to it */
+  bool is_input;
+  int prominence;                    /* the member with the most speaks for its group */
+  int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
 } Item;
 
 typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE } LinkKind;
@@ -34,6 +37,14 @@ typedef struct {
   Location where;
 } Link;
 
+/* A value, which is copied once to each other device that reads it. NO_ITEM stands for the caller, on the host. */
+typedef struct {
+  int maker;
+  double bytes, times; /* `times` is how often it is made in a run */
+  bool is_scalar;
+  Ints readers;
+} Flow;
+
 /* What soft placement may override. */
 enum { SOFT_DEVICE = 1, SOFT_KERNEL = 2 };
 
@@ -41,17 +52,38 @@ typedef struct {
   const Devices *devices;
   VEC(Item) items;
   VEC(Link) links;
+  VEC(Flow) flows;
   const Wish *default_wish; /* for the groups that have none */
   unsigned soft;
 } Problem;
 
-typedef enum { BAD_DEVICE_NAME, NO_SUCH_DEVICE, NO_KERNEL, CONFLICTING_DEVICES, NO_COMMON_DEVICE } ConflictKind;
+typedef enum {
+  BAD_DEVICE_NAME,
+  NO_SUCH_DEVICE,
+  NO_KERNEL,
+  CONFLICTING_DEVICES,
+  NO_COMMON_DEVICE,
+  COPY_IN_LOOP
+} ConflictKind;
 
 /* A line of a conflict's story. */
 typedef struct {
   Location where;
   const char *note;
 } Remark;
+
+typedef enum {
+  FIX_REQUEST,    /* the request of `item` asks for `device` instead */
+  FIX_UNCOLOCATE, /* the `colocate` block that made `link` goes */
+  FIX_DETACH,     /* `item` asks for `device`, which cuts the `link` to its body's owner */
+  FIX_SOFT
+} FixKind;
+
+typedef struct {
+  FixKind kind;
+  int item, device, link;
+  const char *text;
+} Fix;
 
 typedef struct {
   ConflictKind kind;
@@ -61,20 +93,26 @@ typedef struct {
   const Wish *wish; /* the request at the start of the chain, if there is one */
   const char *message;
   VEC(Remark) remarks;
-  Strings fixes; /* each was checked by placing again */
+  Ints also;      /* other members with no kernel there, one for each op and dtype */
+  VEC(Fix) fixes; /* each was checked by placing again */
 } Conflict;
 
 typedef struct {
   const Wish *wish;
   int item, device;
   const char *cause;
+  const char *copies; /* such as " and adds 1 copy (72 B)", or "" */
 } Override;
 
 typedef struct {
   int *devices;         /* by item; NO_DEVICE in a group with a conflict */
   const char **reasons; /* by item */
+  int *toward;          /* by item: the one that its reason names, or NO_ITEM */
+  int *group_sizes;     /* by item */
   VEC(Conflict) conflicts;
   VEC(Override) overrides;
 } Solution;
 
 Solution place(Arena *arena, const Problem *problem);
+/* Whether a fix that cuts links cuts this one. */
+bool fix_removes(const Problem *problem, const Fix *fix, int link);

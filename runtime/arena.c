@@ -6,10 +6,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
+enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 8 };
 
 typedef struct Chunk {
-  struct Chunk *next;
+  struct Chunk *next, **link; /* `link` is what points to it */
   alignas(ALIGNMENT) char bytes[];
 } Chunk;
 
@@ -29,6 +29,8 @@ static char *add_chunk(Arena *arena, size_t bytes) {
   Chunk *chunk = calloc(1, sizeof *chunk + bytes);
   if (!chunk) fail_with(arena->trap, error_out_of_memory());
   chunk->next = arena->chunks;
+  chunk->link = &arena->chunks;
+  if (chunk->next) chunk->next->link = &chunk->next;
   arena->chunks = chunk;
   return chunk->bytes;
 }
@@ -47,6 +49,14 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   arena->next += bytes;
   arena->left -= bytes;
   return memory;
+}
+
+void arena_discard(void *block, size_t bytes) {
+  if (bytes <= CHUNK_BYTES / 4) return;
+  Chunk *chunk = (Chunk *)((char *)block - offsetof(Chunk, bytes));
+  *chunk->link = chunk->next;
+  if (chunk->next) chunk->next->link = chunk->link;
+  free(chunk);
 }
 
 void *arena_copy(Arena *arena, const void *data, size_t bytes) {
@@ -89,7 +99,7 @@ Arena *arena_child(Arena *parent) {
 void *vec_grow(Arena *arena, void *items, int count, int *capacity, size_t size) {
   if (count < *capacity) return items;
   if (count > INT_MAX / 2) fail_with(arena->trap, error_out_of_memory());
-  int wanted = MAX(2, 2 * count);
+  int wanted = MAX(size > sizeof(void *) ? 1 : 2, 2 * count);
   void *grown = arena_alloc(arena, (size_t)wanted, size);
   *capacity = wanted;
   return count ? memcpy(grown, items, (size_t)count * size) : grown;
@@ -109,6 +119,7 @@ static void grow_table(Arena *arena, Table *table) {
     const Entry *entry = &table->entries[i];
     if (entry->key) *probe(&grown, entry->key, entry->size, entry->hash) = *entry;
   }
+  arena_discard(table->entries, table->capacity * sizeof(Entry));
   *table = grown;
 }
 
@@ -121,6 +132,13 @@ void **table_slot(Arena *arena, Table *table, const void *key, size_t size) {
     table->count++;
   }
   return &entry->value;
+}
+
+void table_add(Arena *arena, Table *table, void *value, size_t key_size) {
+  if (4 * table->count >= 3 * table->capacity) grow_table(arena, table);
+  uint32_t hash = (uint32_t)XXH3_64bits(value, key_size);
+  *probe(table, value, key_size, hash) = (Entry){value, (uint32_t)key_size, hash, value};
+  table->count++;
 }
 
 void *table_get(const Table *table, const void *key, size_t size) {

@@ -27,6 +27,8 @@ void *arena_copy(Arena *arena, const void *data, size_t bytes);
 void *arena_adopt(Arena *arena, void *object, void (*release)(void *));
 /* An arena for memory that is freed early, or at the latest with its parent. */
 Arena *arena_child(Arena *parent);
+/* Gives back a block that nothing refers to any more, if it is large enough to be worth it. */
+void arena_discard(void *block, size_t bytes);
 /* Leaves the arena empty and usable. */
 void arena_free(Arena *arena);
 
@@ -49,6 +51,14 @@ void *vec_grow(Arena *arena, void *items, int count, int *capacity, size_t size)
     (vec).at = vec_grow(arena, (vec).at, (vec).count, &(vec).capacity, sizeof pushed);                                 \
     (vec).at[(vec).count++] = pushed;                                                                                  \
   } while (0)
+/* For a long array that nothing points into while it grows: its old copies are given back. */
+#define PUSH_MOVING(arena, vec, ...)                                                                                   \
+  do {                                                                                                                 \
+    void *before = (vec).at;                                                                                           \
+    size_t bytes = (size_t)(vec).capacity * sizeof *(vec).at;                                                          \
+    PUSH(arena, vec, __VA_ARGS__);                                                                                     \
+    if (before != (vec).at) arena_discard(before, bytes);                                                              \
+  } while (0)
 #define LAST(vec) ((vec).at[(vec).count - 1])
 #define EACH(i, vec) for (int i = 0; i < (vec).count; i++)
 /* Visits the items that an array of pointers has when the loop starts. */
@@ -68,6 +78,8 @@ typedef struct {
 
 /* The key's slot, which holds NULL if the key is new. It moves when another key is added. */
 void **table_slot(Arena *arena, Table *table, const void *key, size_t size);
+/* Adds a new key that is the start of its own value, which must last as long as the table. */
+void table_add(Arena *arena, Table *table, void *value, size_t key_size);
 void *table_get(const Table *table, const void *key, size_t size);
 void **name_slot(Arena *arena, Table *table, const char *name);
 void *name_get(const Table *table, const char *name);

@@ -313,6 +313,13 @@ int berth_report_ok(const berth_report *report);
 const char *berth_report_text(berth_report *report);
 const char *berth_report_errors(berth_report *report);
 const char *berth_report_json(berth_report *report);
+/* One node's whole story: its device, the reasons, its kernels and its copies. The text is borrowed. */
+berth_error *berth_report_why(berth_report *report, const char *node, const char **text);
+/* The report as data. A path names a place in its JSON, as in "nodes", "nodes.0.device" or "errors.0.chain.1". These
+ * give the length of a list (0 if there is none), a borrowed string (or NULL), and an integer or bool (or -1). */
+int berth_report_count(berth_report *report, const char *path);
+const char *berth_report_string(berth_report *report, const char *path);
+int64_t berth_report_number(berth_report *report, const char *path);
 void berth_report_free(berth_report *report);
 
 /* A stage as owned text: "graph", "pruned", "plan" or "code". */

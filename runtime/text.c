@@ -13,6 +13,7 @@ static void reserve(Text *text, size_t more) {
   size_t capacity = MAX(2 * text->capacity, text->length + more + 1);
   char *chars = arena_alloc(text->arena, capacity, 1);
   if (text->length) memcpy(chars, text->chars, text->length);
+  arena_discard(text->chars, text->capacity);
   text->chars = chars;
   text->capacity = capacity;
 }

@@ -22,6 +22,7 @@ foreach name, suite : {
   'language': 'plain',
   'rewrite': 'plain',
   'placer': 'plain',
+  'placer_properties': 'plain',
 }
   program = executable('test_' + name, 'test_' + name + '.c', kwargs: suite_settings)
   test(name, program, suite: suite, env: on_cpu, kwargs: settings)

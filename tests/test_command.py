@@ -113,6 +113,18 @@ class Command(unittest.TestCase):
                 self.assertIn(message, run.stderr)
                 self.assertEqual((run.stderr.count("error:"), run.stdout), (1, ""))
 
+    def test_a_terminal_gets_colour_unless_it_is_refused(self):
+        for refusal in ["", "1"]:
+            ours, theirs = pty.openpty()
+            environment = {**os.environ, "TERM": "xterm", "NO_COLOR": refusal}
+            subprocess.run([BERTH, "run", "missing.berth"], stderr=theirs, env=environment, check=False)
+            self.assertEqual(b"\033[" in os.read(ours, 100), not refusal)
+            os.close(ours)
+            os.close(theirs)
+
+    def test_a_large_explanation_starts_with_a_summary(self):
+        self.assertRegex(self.berth("explain", EXAMPLES / "agents.berth").stdout, r"^summary: \d+ nodes")
+
     def test_a_terminal_shows_progress(self):
         ours, theirs = pty.openpty()
         command = [BERTH, "run", EXAMPLES / "loop_matmul.berth", "--steps", "1000000"]

@@ -122,6 +122,57 @@ START_TEST(values_cross_between_devices) {
 }
 END_TEST
 
+/* Each loop makes TRIPS trips. */
+enum { TRIPS = 4 };
+static const char *const COPYING[] = {
+    "var v = x\nv += x * [1, 2, 3, 4]\nc = sum(v)\noutput v",
+    "c = x[argsort(x * x)] + 1",
+    "c = linspace(f32(min(x)), 9, 5)",
+    "c = reduce (v = x; k in x) { on \"/cpu:0\" { order = argsort(v) }; v[order] + k }",
+    "c = map k in x { print(k * k); k + 1 }",
+    "var v = x\non \"/cpu:0\" { c = v * 2 }\nv += c",
+};
+
+START_TEST(a_run_makes_the_copies_that_the_plan_reports) {
+  Trial trial;
+  berth_report *report;
+  trial_open(&trial, formatted("input x: i64[%d] = [3, 1, 4, 2]\n%s\noutput c", TRIPS, COPYING[_i]),
+             formatted(ON_GPU "soft kernels=%s", scratch_text("host.kernels", "linspace gpu f32 host start")));
+  expect_ok(berth_explain(trial.session, &report), "explain");
+  for (int step = 0; step < 2; step++) {
+    int64_t copies = 0, bytes = 0;
+    for (int i = 0; i < berth_report_count(report, "copies"); i++) {
+      const char *per = berth_report_string(report, formatted("copies.%d.per", i));
+      int times = !strcmp(per, "trip") ? TRIPS : !strcmp(per, "step") || !step;
+      copies += times;
+      bytes += times * berth_report_number(report, formatted("copies.%d.bytes", i));
+    }
+    expect_ok(berth_run(trial.session), "run");
+    for (int i = 0; berth_result_name(trial.session, i); i++) trial_result(&trial, berth_result_name(trial.session, i));
+    ck_assert_int_gt(copies, 0);
+    ck_assert_int_eq(trial_stat(&trial, BERTH_STAT_COPIES), copies);
+    ck_assert_int_eq(trial_stat(&trial, BERTH_STAT_COPIED_BYTES), bytes);
+  }
+  berth_report_free(report);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_gpu_that_is_really_the_cpu_is_never_chosen_for_speed) {
+  Trial trial;
+  berth_report *report;
+  char *devices;
+  trial_open(&trial, "input w: f32[4096, 4096]\nc = w @ w\noutput c", "");
+  expect_ok(berth_explain(trial.session, &report), "explain");
+  expect_ok(berth_list_devices(NULL, &devices), "devices");
+  expect_words(berth_report_string(report, "nodes.1.device"),
+               strstr(devices, "running on the CPU") ? "CPU:0" : "GPU:0");
+  berth_free(devices);
+  berth_report_free(report);
+  trial_close(&trial);
+}
+END_TEST
+
 START_TEST(a_full_gpu_is_an_error_that_says_what_to_do) {
   expect_error(
       program_error("x = uniform([1000000, 1000000], 1)\nc = sum(x * sum(x, axis=0) * max(x))\noutput c", ON_GPU),
@@ -173,6 +224,8 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, variables_stay_on_the_gpu_and_survive_a_failed_run);
   tcase_add_test(tests, a_counted_loop_that_fills_the_card_reads_nothing_back);
   tcase_add_loop_test(tests, values_cross_between_devices, 0, LENGTH(MIXED));
+  tcase_add_loop_test(tests, a_run_makes_the_copies_that_the_plan_reports, 0, LENGTH(COPYING));
+  tcase_add_test(tests, a_gpu_that_is_really_the_cpu_is_never_chosen_for_speed);
   tcase_add_test(tests, a_full_gpu_is_an_error_that_says_what_to_do);
   tcase_add_loop_test(named_case("schedules"), each_schedule_works_at_odd_sizes, 0, 3);
   tcase_add_loop_test(tests, random_programs_agree_with_the_interpreter, seeds(4).first, seeds(4).end);

@@ -51,6 +51,15 @@ static const char *const PLACEMENTS[][3] = {
      "c=GPU:0 c/print=CPU:0 c/z=CPU:0 c/mul=GPU:0"},
     {"on \"/gpu:0\" { dead = argsort(x); c = -x }", "", "c=GPU:0"},
     {"on \"/gpu:0\" { a = argsort(x); c = -a }", "soft", "a=CPU:0 c=GPU:0"},
+    /* By cost: */
+    {"w = fill([2048, 2048], x[0])\nc = tanh(w @ w)\nsmall = x + 1\nprint(small)", "", "w=GPU:0 c=GPU:0 small=CPU:0"},
+    {"input w: f32[16, 16]\n_, c = while (i = 0, v = w; i < 1000000) { i + 1, v @ w }", "", "c=CPU:0"},
+    {"input w: f32[64, 64]\n_, c = while (i = 0, v = w; i < 1000) { print(v[0, 0]); i + 1, v @ w }", "",
+     "c=CPU:0 c/print=CPU:0"},
+    {"input w: f32[999, 999]\n_, c = while (i = 0, v = w; i < 9) { i + 1, f32(argsort(v @ w)) }", "",
+     "c=CPU:0 c/matmul=CPU:0"},
+    {"table = [1.0, 2, 3]\nwide = broadcast(table, [n, 3])\non \"/gpu:1\" { c = transpose(wide) * x }",
+     "optimize=false", "table=GPU:1 wide=GPU:1"},
     {"on \"/gpu:7\" { c = -x }", "soft-device", "c=GPU:0"},
 };
 
@@ -93,13 +102,78 @@ START_TEST(the_report_lists_what_was_pruned_and_assumed) {
 }
 END_TEST
 
+/* A program, a kernel table, and for each copy its node, its destination and how often it happens. */
+static const char *const COPIES[][3] = {
+    {"c = x * k", "", "x GPU:0 once; c CPU:0 step; "},
+    {"var v = x\nv += x\nc = sum(v)", "", "v GPU:0 once; x GPU:0 once; c CPU:0 step; "},
+    {"y = exp(x)\nprint(y)\nprint(y)\nc = -y", "", "x GPU:0 once; y CPU:0 step; c CPU:0 step; "},
+    {"y = exp(x)\n_, c = while (i = 0, v = y; i < 3) { print(y, sum(v)); i + 1, v * v }", "",
+     "x GPU:0 once; y CPU:0 step; c/sum CPU:0 trip; c CPU:0 step; "},
+    {"c = linspace(k, 1, 5)", "linspace gpu f32 host start stop", "c CPU:0 step; "},
+    {"low = min(x)\nc = linspace(low, 1, 5)", "linspace gpu f32 host start stop",
+     "x GPU:0 once; low CPU:0 step; c CPU:0 step; "},
+};
+
+START_TEST(each_copy_is_reported_once_and_outside_loops_where_it_can_be) {
+  const json_t *report = explain(formatted("input x: f32[9]\ninput k: f32\n%s\noutput c", COPIES[_i][0]), COPIES[_i][1],
+                                 "device=/gpu:0"),
+               *copy;
+  const char *found = "";
+  size_t i;
+  json_array_foreach(json_object_get(report, "copies"), i, copy) {
+    found = formatted("%s%s %s %s; ", found, text_at(copy, "node"),
+                      strstr(text_at(copy, "to"), "device:") + strlen("device:"), text_at(copy, "per"));
+  }
+  ck_assert_str_eq(found, COPIES[_i][2]);
+}
+END_TEST
+
+START_TEST(a_loop_that_is_not_one_kernel_names_the_node_to_blame) {
+  const char *program =
+      "input x: f32[9, 9]\nc = map row in x { print(sum(row)); row }\nd = map row in x { -row }\noutput c, d";
+  const json_t *report = explain(program, "", "device=/gpu:0");
+  ck_assert_str_eq(text_at(entry(report, "loops", "c"), "prevented_by"), "c/print");
+  ck_assert_str_eq(text_at(entry(report, "loops", "d"), "one_kernel"), "true");
+  expect_words(text_at(explain(program, "", "device=/gpu:0 no-loop-copies"), "errors"), "copy_in_loop|`c/sum`");
+}
+END_TEST
+
+START_TEST(a_graph_built_in_c_is_explained_as_data_with_its_own_lines) {
+  berth_graph *g = berth_graph_new();
+  berth_value x = berth_input(g, "x", BERTH_F32, BERTH_SHAPE(3, 3));
+  berth_device_begin(g, "/gpu:0");
+  berth_value row = berth_map_begin(g, x);
+  int line = __LINE__ + 1;
+  berth_value order = berth_argsort(g, row);
+  berth_output(g, "c", berth_map_end(g, order));
+  berth_device_end(g);
+  Trial trial;
+  berth_report *report;
+  const char *story;
+  expect_ok(trial_try(&trial, g, "devices=gpu=1 log-placement"), "open");
+  expect_ok(berth_explain(trial.session, &report), "explain");
+  expect_words(trial.placements, "c: (map): no device");
+  trial_close(&trial);
+  berth_graph_free(g);
+  ck_assert(berth_report_number(report, "ok") == 0 && berth_report_count(report, "errors") == 1);
+  ck_assert_int_eq(berth_report_number(report, "errors.0.culprit.line"), line);
+  ck_assert_str_eq(berth_report_string(report, "errors.0.chain.1"), "c/argsort");
+  ck_assert_ptr_null(berth_report_string(report, "errors.7.kind"));
+  expect_words(berth_report_errors(report), formatted("%s:%d", __FILE__, line));
+  expect_ok(berth_report_why(report, "c/argsort", &story), "why");
+  expect_words(story, "GPU:0 has no argsort kernel");
+  expect_error(berth_report_why(report, "c/argsot", &story), BERTH_ERROR_DATA, "did you mean `c/argsort`");
+  berth_report_free(report);
+}
+END_TEST
+
 START_TEST(a_run_logs_its_placement_and_what_soft_placement_moved) {
   const char *program = "input x: f32 = 1\non \"/gpu:9\" { c = -x }\noutput c";
   expect_error(program_error(program, ""), BERTH_ERROR_PLACEMENT, "no such device|test.berth:2:1|--soft");
   Trial trial;
   trial_run(&trial, program, "soft log-placement");
   expect_words(trial.placements, "c: (neg): /job:localhost/replica:0/task:0/device:CPU:0: moved from /gpu:9");
-  expect_words(trial.warnings, "soft placement moved `c` from /gpu:9 to CPU:0");
+  expect_words(trial.warnings, "soft placement moves `c` from /gpu:9 to CPU:0");
   trial_close(&trial);
 }
 END_TEST
@@ -120,6 +194,9 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, nodes_go_where_the_rules_say, 0, LENGTH(PLACEMENTS));
   tcase_add_loop_test(tests, a_conflict_names_its_cause, 0, LENGTH(CONFLICTS));
   tcase_add_test(tests, the_report_lists_what_was_pruned_and_assumed);
+  tcase_add_loop_test(tests, each_copy_is_reported_once_and_outside_loops_where_it_can_be, 0, LENGTH(COPIES));
+  tcase_add_test(tests, a_loop_that_is_not_one_kernel_names_the_node_to_blame);
+  tcase_add_test(tests, a_graph_built_in_c_is_explained_as_data_with_its_own_lines);
   tcase_add_test(tests, a_run_logs_its_placement_and_what_soft_placement_moved);
   tcase_add_loop_test(tests, a_bad_kernel_table_is_refused_with_its_place, 0, LENGTH(BAD_TABLES));
 }

@@ -26,6 +26,14 @@ class Project(unittest.TestCase):
                 for included in re.findall(r'#include "(\w+)/', path.read_text()):
                     self.assertIn(included, folders[level:], path)
 
+    def test_the_cost_table_in_the_docs_is_the_one_in_the_code(self):
+        page, code = (ROOT / "docs/placement.md").read_text(), (ROOT / "placer/cost.c").read_text()
+        rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \| ([\d.,]+) \|", page, re.M)
+        self.assertEqual(len(rows), 6)
+        for name, *figures in rows:
+            stated = [float(figure.replace(",", "")) for figure in figures]
+            self.assertEqual([float(figure) for figure in re.findall(rf"\.{name} = ([\d.e]+)", code)], stated)
+
     def test_programs_in_the_docs_run(self):
         self.assertTrue(blocks("berth"))
         for page, program in blocks("berth"):

@@ -32,6 +32,7 @@ static const struct {
     {"soft", SWITCH, AT(soft_kernel), 0},
     {"soft-device", SWITCH, AT(soft_device), 0},
     {"soft-kernel", SWITCH, AT(soft_kernel), 0},
+    {"no-loop-copies", SWITCH, AT(no_loop_copies), 0},
     {"log-placement", SWITCH, AT(log_placement), 0},
     {"max-trips", NUMBER, AT(max_trips), INT64_MAX},
     {"rollback", SWITCH, AT(rollback), 0},

@@ -6,7 +6,7 @@
 
 typedef struct {
   int64_t threads, max_trips, vector_bytes; /* 0 leaves the choice to Berth */
-  bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel;
+  bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel, no_loop_copies;
   ForcedSchedule schedule;
   const char *device, *devices, *kernels; /* or NULL */
   berth_log_fn log;

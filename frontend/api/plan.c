@@ -35,34 +35,42 @@ Placement session_place(const Session *s, Arena *arena, const Specialised *speci
   return placement;
 }
 
-Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement) {
+Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement,
+                          bool outline) {
   ForcedSchedule forced = s->settings.schedule;
   Program *program = lower(arena, graph, placement,
                            (LowerOptions){s->settings.max_trips, forced == FORCE_TEAM || forced == FORCE_HOST});
   CpuTarget cpu = cpu_target();
   cpu.vector_bytes = (int)s->settings.vector_bytes;
-  schedule(program, cpu, forced);
+  schedule(program, cpu, forced, outline);
 
   return program;
 }
 
-static void log_lines(const Session *s, berth_log_kind kind, Strings lines) {
+void session_log(const Session *s, berth_log_kind kind, Strings lines) {
   FOR_EACH(const char, line, lines) s->settings.log(s->settings.log_user, kind, line);
 }
 
-static void place_plan(Session *s, Plan *plan, const Request *request) {
+/* Returns the scheduled program, if checking the placement has made it. */
+static Program *place_plan(Session *s, Plan *plan, const Request *request) {
   Arena *arena = &plan->arena, *scratch = arena_child(arena);
   plan->placement = session_place(s, arena, &plan->specialised);
-  Findings findings = {&plan->specialised, &plan->placement};
+  Findings findings = {.specialised = &plan->specialised, .placement = &plan->placement};
+  Program *program = NULL;
+  if (!plan->placement.solution.conflicts.count && (s->settings.log_placement || s->settings.no_loop_copies))
+    survey_plan(scratch, program = session_schedule(s, arena, plan->specialised.graph, &plan->placement, false),
+                &findings);
+  if (s->settings.no_loop_copies) forbid_loop_copies(arena, &findings, &plan->placement.solution);
   if (plan->placement.solution.conflicts.count) fail_with(arena->trap, placement_error(scratch, &findings));
-  if (s->settings.log_placement) log_lines(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &findings));
-  log_lines(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
+  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &findings));
+  session_log(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
   /* Whoever picks results or discards updates means the rest to be pruned. */
   const char *pruning =
       s->warned_of_pruning || s->selection.count || request->read_only ? NULL : pruning_warning(scratch, &findings);
   if (pruning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, pruning);
   s->warned_of_pruning |= pruning != NULL;
   arena_free(scratch);
+  return program;
 }
 
 static void add_work(Node *node, void *total) {
@@ -96,7 +104,7 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
   plan->specialised = session_specialise(s, arena, request);
   Graph *graph = plan->specialised.graph;
   plan->results = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
-  if (request->purpose == FOR_RUN) place_plan(s, plan, request);
+  Program *program = request->purpose == FOR_RUN ? place_plan(s, plan, request) : NULL;
   if (!should_compile(s, plan, request)) {
     plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
     return;
@@ -106,8 +114,9 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
                            &s->compiler,         (int)s->settings.vector_bytes,
                            s->settings.rollback, s->settings.schedule,
                            &s->compile_stats};
-  plan->runner =
-      runner_new(session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL), &options);
+  if (!program)
+    program = session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL, false);
+  plan->runner = runner_new(program, &options);
 }
 
 typedef VEC(int64_t) Key;

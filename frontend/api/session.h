@@ -56,7 +56,9 @@ Specialised session_specialise(const Session *s, Arena *arena, const Request *re
 /* Conflicts are in the result. */
 Placement session_place(const Session *s, Arena *arena, const Specialised *specialised);
 /* With no placement, everything is on the host. */
-Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement);
+Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement, bool outline);
+
+void session_log(const Session *s, berth_log_kind kind, Strings lines);
 
 /* The plan for a request, made if need be. */
 Plan *session_plan(Session *s, Arena *scratch, const Request *request);

@@ -29,11 +29,13 @@ static const struct {
     {"steps", "N", RUN, "run N times, keeping variables"},
     {"read-only", NULL, RUN, "discard each run's updates"},
     {"stage", "STAGE", SHOW, "graph, pruned, plan (the default) or code"},
+    {"why", "NODE", EXPLAIN, "tell one node's whole story"},
     {"json", NULL, RUN | EXPLAIN, "print one JSON object, and nothing else, on stdout"},
     {"device", "SPEC", ON_GRAPHS, "the request for nodes that have none, such as /gpu:0"},
     {"soft", NULL, ON_GRAPHS, "move what cannot be placed as requested, and say so"},
     {"devices", "LIST", ALL & ~RUN, "pretend to have these devices, such as cpu=1,gpu=2"},
     {"kernels", "FILE", ON_GRAPHS | OPS, "change the kernel table"},
+    {"no-loop-copies", NULL, RUN | EXPLAIN, "make any copy between devices inside a loop an error"},
     {"log-placement", NULL, ON_GRAPHS, "log each node's device and the reason"},
     {"threads", "N", ON_GRAPHS, "the size of the thread pool"},
     {"interpret", NULL, ON_GRAPHS, "use the reference interpreter"},
@@ -63,7 +65,8 @@ static void print_help(FILE *out, unsigned verbs) {
               FLAGS[i].value ? FLAGS[i].value : "", FLAGS[i].help);
   fprintf(out, "\nenvironment:\n"
                "  BERTH_GPU              cuda, opencl or none: which driver supplies GPU:n\n"
-               "  BERTH_CC                the C compiler (default: cc)\n"
+               "  NO_COLOR               turns colour off\n"
+               "  BERTH_CC                 the C compiler (default: cc)\n"
                "  BERTH_CACHE            the folder of compiled kernels (default: $XDG_CACHE_HOME/berth)\n");
 }
 
@@ -82,6 +85,8 @@ static void apply_flag(Command *command, const char *name, const char *value) {
     command->fetch = value;
   else if (!strcmp(name, "stage"))
     command->stage = value;
+  else if (!strcmp(name, "why"))
+    command->why = value;
   else if (!strcmp(name, "steps"))
     read_steps(command, value);
   else if (!strcmp(name, "read-only"))
@@ -143,6 +148,8 @@ void read_arguments(Command *command, int argc, char **argv) {
     finish(command, help ? EXIT_SUCCESS : EXIT_USAGE);
   }
   check_flags_fit(command, given);
+  if (command->why && command->json)
+    quit(command, EXIT_USAGE, "--why is for reading; the JSON already has every node, so give one or the other");
   if (command->verb & ON_GRAPHS && !command->file)
     quit(command, EXIT_USAGE, "`berth %s` needs a file", VERBS[__builtin_ctz(command->verb)].name);
 }

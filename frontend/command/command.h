@@ -4,6 +4,7 @@
 #include "runtime/berth.h"
 
 #include <stdbool.h>
+#include <stdio.h>
 
 enum { EXIT_FAULT = 1, EXIT_USAGE = 2 };
 
@@ -11,7 +12,7 @@ typedef enum { RUN = 1, EXPLAIN = 2, SHOW = 4, OPS = 8, DEVICES = 16 } Verb;
 
 typedef struct {
   Verb verb;
-  const char *file, *out, *fetch, *stage;
+  const char *file, *out, *fetch, *stage, *why;
   const char **feeds; /* NAME=VALUE, ending in NULL */
   long long steps;
   bool read_only, json;
@@ -20,6 +21,7 @@ typedef struct {
   berth_options *options;
   berth_graph *graph;
   berth_session *session;
+  berth_report *report;
 } Command;
 
 /* Fills in the command, or prints help or a complaint and exits. */
@@ -30,5 +32,7 @@ _Noreturn void quit(Command *command, int status, const char *format, ...) __att
 void check(Command *command, berth_error *error);
 _Noreturn void finish(Command *command, int status);
 
+/* Writes the text and then the ending, in colour if `out` is a terminal and $NO_COLOR allows. */
+void write_coloured(FILE *out, const char *text, const char *ending);
 void clear_progress(Command *command);
 void run_graph(Command *command);

@@ -12,6 +12,7 @@ void finish(Command *command, int status) {
     fprintf(stderr, "error: cannot write the output: %s\n", strerror(errno));
     status = EXIT_FAULT;
   }
+  berth_report_free(command->report);
   berth_session_close(command->session);
   berth_graph_free(command->graph);
   berth_options_free(command->options);
@@ -23,7 +24,7 @@ void quit(Command *command, int status, const char *format, ...) {
   va_list args;
   va_start(args, format);
   clear_progress(command);
-  fputs("error: ", stderr);
+  write_coloured(stderr, "error:", " ");
   vfprintf(stderr, format, args);
   fputc('\n', stderr);
   va_end(args);
@@ -35,7 +36,7 @@ void check(Command *command, berth_error *error) {
   int status = berth_error_code(error) == BERTH_ERROR_USAGE && !berth_error_line(error) ? EXIT_USAGE : EXIT_FAULT;
   clear_progress(command);
   fflush(stdout);
-  fprintf(stderr, "%s\n", berth_error_text(error));
+  write_coloured(stderr, berth_error_text(error), "\n");
   berth_error_free(error);
   finish(command, status);
 }
@@ -43,7 +44,10 @@ void check(Command *command, berth_error *error) {
 static void log_line(void *user, berth_log_kind kind, const char *line) {
   Command *command = user;
   clear_progress(command);
-  fprintf(kind == BERTH_LOG_PRINT && !command->json ? stdout : stderr, "%s\n", line);
+  if (kind == BERTH_LOG_PRINT)
+    fprintf(command->json ? stderr : stdout, "%s\n", line);
+  else
+    write_coloured(stderr, line, "\n");
 }
 
 static bool names_a_file(const char *value) {
@@ -109,23 +113,27 @@ static void open_session(Command *command) {
   berth_graph_load(command->graph, command->file);
   check(command, berth_session_open(command->graph, command->options, &command->session));
   for (int i = 0; berth_graph_warning(command->graph, i); i++)
-    fprintf(stderr, "%s\n", berth_graph_warning(command->graph, i));
+    write_coloured(stderr, berth_graph_warning(command->graph, i), "\n");
   if (command->fetch) select_results(command);
   for (const char *const *feed = command->feeds; *feed; feed++) feed_value(command, feed);
 }
 
 static void explain(Command *command) {
-  berth_report *report = NULL;
-  check(command, berth_explain(command->session, &report));
-  const char *text = command->json ? berth_report_json(report) : berth_report_text(report),
-             *errors = berth_report_errors(report);
-  bool written = text && errors, ok = berth_report_ok(report);
-  if (written) printf(command->json ? "%s\n" : "%s", text);
+  check(command, berth_explain(command->session, &command->report));
+  const char *text = NULL, *errors = berth_report_errors(command->report);
+  if (command->why)
+    check(command, berth_report_why(command->report, command->why, &text));
+  else
+    text = (command->json ? berth_report_json : berth_report_text)(command->report);
+  if (!text || !errors) quit(command, EXIT_FAULT, "out of memory");
+  if (command->json)
+    puts(text);
+  else
+    write_coloured(stdout, text, *errors ? "\n" : "");
+  if (berth_report_ok(command->report)) return;
   fflush(stdout);
-  if (written && !ok) fprintf(stderr, "%s%s\n", command->json ? "" : "\n", errors);
-  berth_report_free(report);
-  if (!written) quit(command, EXIT_FAULT, "out of memory");
-  if (!ok) finish(command, EXIT_FAULT);
+  write_coloured(stderr, errors, "\n");
+  finish(command, EXIT_FAULT);
 }
 
 static void print_text(Command *command) {

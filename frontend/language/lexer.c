@@ -71,7 +71,7 @@ static char *copy(const Lexer *lex, size_t length) {
 }
 
 static void add(Lexer *lex, TokenKind kind, const char *text, size_t length) {
-  PUSH(lex->arena, lex->tokens, (Token){.kind = kind, .text = text, .where = lex->where});
+  PUSH_MOVING(lex->arena, lex->tokens, (Token){.kind = kind, .text = text, .where = lex->where});
   skip(lex, length);
 }
 

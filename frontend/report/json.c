@@ -53,17 +53,41 @@ static json_t *strings_json(Arena *arena, Strings strings) {
 }
 
 static json_t *conflict_json(Arena *arena, const Problem *problem, const Conflict *conflict) {
-  static const char *const KINDS[] = {"bad_device_name", "no_such_device", "no_kernel", "conflicting_devices",
-                                      "no_common_device"};
-  Strings chain = {0};
+  static const char *const KINDS[] = {"bad_device_name",     "no_such_device",   "no_kernel",
+                                      "conflicting_devices", "no_common_device", "copy_in_loop"};
+  Strings chain = {0}, fixes = {0};
+  EACH(i, conflict->fixes) PUSH(arena, fixes, conflict->fixes.at[i].text);
   EACH(i, conflict->chain) PUSH(arena, chain, problem->items.at[conflict->chain.at[i]].name);
   const Item *item = conflict->culprit == NO_ITEM ? NULL : &problem->items.at[conflict->culprit];
-  json_t *culprit = item
-                        ? node_json(arena, item->name, item->op, item->where)
-                        : node_json(arena, "", "on", conflict->remarks.count ? conflict->remarks.at[0].where : NOWHERE);
+  json_t *culprit = item ? node_json(arena, item->name, item->op, item->where)
+                         : node_json(arena, "", conflict->kind == COPY_IN_LOOP ? "copy" : "on",
+                                     conflict->remarks.count ? conflict->remarks.at[0].where : NOWHERE);
   return json_pack("{s:s, s:o, s:o, s:o, s:s}", "kind", KINDS[conflict->kind], "culprit", culprit, "chain",
-                   strings_json(arena, chain), "fixes", strings_json(arena, conflict->fixes), "message",
+                   strings_json(arena, chain), "fixes", strings_json(arena, fixes), "message",
                    valid(arena, conflict->message));
+}
+
+static json_t *copy_json(Arena *arena, const Device *devices, const CopyRow *copy) {
+  static const char *const WHEN[] = {"once", "step", "trip"};
+  return json_pack("{s:s, s:i, s:s, s:s, s:I, s:b, s:s, s:s}", "node", valid(arena, copy->name), "line",
+                   copy->where.line, "from", devices[copy->from].full_name, "to", devices[copy->to].full_name, "bytes",
+                   (json_int_t)copy->bytes, "in_loop", copy->when == PER_TRIP, "per", WHEN[copy->when], "cause",
+                   valid(arena, copy->cause));
+}
+
+static json_t *fusion_json(Arena *arena, const FusionRow *row) {
+  const char *blocker = row->blocker ? valid(arena, row->blocker->name) : NULL,
+             *why = row->blocker ? valid(arena, row->why) : NULL;
+  return extended(node_json(arena, row->node->name, node_op_name(row->node), row->node->where),
+                  json_pack("{s:b, s:s?, s:s?}", "one_kernel", !row->blocker, "prevented_by", blocker, "reason", why));
+}
+
+static json_t *override_json(Arena *arena, const Problem *problem, const Override *override) {
+  const Item *item = &problem->items.at[override->item];
+  const char *requested = valid(arena, override->wish->text), *cause = valid(arena, override->cause);
+  return extended(node_json(arena, item->name, item->op, item->where),
+                  json_pack("{s:s, s:s, s:s}", "requested", requested, "device",
+                            problem->devices->all.at[override->device].full_name, "reason", cause));
 }
 
 const char *explanation_json(Arena *arena, const Findings *findings) {
@@ -86,6 +110,14 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
     const Node *node = specialised->pruned.at[i].node;
     write_entry(&out, i, node_json(arena, node->name, node_op_name(node), node->where));
   }
+  begin_list(&out, "copies", false);
+  EACH(i, findings->copies)
+    write_entry(&out, i, copy_json(arena, placement->problem.devices->all.at, &findings->copies.at[i]));
+  begin_list(&out, "loops", false);
+  EACH(i, findings->fusions) write_entry(&out, i, fusion_json(arena, &findings->fusions.at[i]));
+  begin_list(&out, "overridden", false);
+  EACH(i, placement->solution.overrides)
+    write_entry(&out, i, override_json(arena, &placement->problem, &placement->solution.overrides.at[i]));
   begin_list(&out, "errors", false);
   EACH(i, placement->solution.conflicts)
     write_entry(&out, i, conflict_json(arena, &placement->problem, &placement->solution.conflicts.at[i]));

@@ -1,12 +1,43 @@
 /* What pruning and placing found, for people (text.c) and for programs (json.c). */
 #pragma once
 
+#include "executor/program.h"
 #include "placer/place_graph.h"
+
+typedef enum { ONCE, PER_STEP, PER_TRIP } Frequency;
+
+typedef struct {
+  const char *name; /* of the node whose value is copied */
+  Location where;
+  int from, to;
+  int64_t bytes;
+  Frequency when;
+  const char *cause;
+} CopyRow;
+
+/* What became of a map or loop. */
+typedef struct {
+  const Node *node;
+  const Node *blocker; /* that kept it from being one kernel; NULL if it is one */
+  const char *why;
+  /* While surveying: */
+  bool is_control;
+  const Kernel *kernel;
+  const Node *stored;
+} FusionRow;
 
 typedef struct {
   const Specialised *specialised;
   const Placement *placement;
+  VEC(CopyRow) copies;
+  VEC(FusionRow) fusions;
 } Findings;
+
+/* Whether a placed graph can have any copy, map or loop to report. */
+bool needs_survey(const Placement *placement);
+void survey_plan(Arena *arena, Program *p, Findings *findings);
+/* Adds an error for each copy that happens on every trip. */
+void forbid_loop_copies(Arena *arena, const Findings *findings, Solution *solution);
 
 /* A node as reports list it. */
 typedef struct {
@@ -21,7 +52,7 @@ typedef VEC(Row) Rows;
 /* The placed nodes, then the named ones that were merged with one of those. */
 Rows report_rows(Arena *arena, const Findings *findings);
 
-/* A line for each node: `name: (op): device: reason`. */
+/* A line for each node, `name: (op): device: reason`, and then one for each copy. */
 Strings placement_log(Arena *arena, const Findings *findings);
 Strings override_warnings(Arena *arena, const Findings *findings);
 /* NULL unless real work was pruned. */
@@ -33,3 +64,9 @@ const char *assumptions_text(Arena *arena, const Specialised *specialised, const
 const char *explanation_text(Arena *arena, const Findings *findings);
 const char *conflicts_text(Arena *arena, const Findings *findings);
 const char *explanation_json(Arena *arena, const Findings *findings);
+/* Fails if the user's graph has no such node. */
+const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name);
+
+const char *place_text(Arena *arena, Location where);
+const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *copy);
+const char *fusion_text(Arena *arena, const FusionRow *row);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* Pruning this much work could make a benchmark look better than it is. */
-enum { REAL_WORK = 10000, WIDEST_EXCERPT = 56 };
+enum { REAL_WORK = 10000, WIDEST_EXCERPT = 56, MOST_WITHOUT_SUMMARY = 30, MOST_REMARKS = 16 };
 
 static Row row_of(const Placement *placement, int item) {
   const Node *node = placement->nodes.at[item];
@@ -21,7 +21,7 @@ static Row row_of(const Placement *placement, int item) {
 Rows report_rows(Arena *arena, const Findings *findings) {
   const Placement *placement = findings->placement;
   Rows rows = {0};
-  EACH(item, placement->nodes) PUSH(arena, rows, row_of(placement, item));
+  EACH(item, placement->nodes) PUSH_MOVING(arena, rows, row_of(placement, item));
   FOR_EACH(Node, node, findings->specialised->merged) {
     int item = placement->item_of[findings->specialised->image[node->id]->id];
     if (item == NO_ITEM) continue;
@@ -38,15 +38,35 @@ static const char *printable(char *text) {
   return text;
 }
 
+const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *copy) {
+  static const char *const WHEN[] = {"once", "on every step", "on every trip"};
+  const Device *devices = findings->placement->problem.devices->all.at;
+  return arena_format(arena, "`%s` (%s) goes from %s to %s %s", copy->name, format_bytes(arena, (double)copy->bytes),
+                      devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when]);
+}
+
+const char *fusion_text(Arena *arena, const FusionRow *row) {
+  return arena_format(arena, "the %s `%s` is %s%s", node_op_name(row->node), row->node->name,
+                      row->blocker ? "not one kernel: " : "one kernel", row->blocker ? row->why : "");
+}
+
+static void write_row(Text *text, const Row *row) {
+  text_add(text, "%s: (%s): %s: %s", row->name, row->op, row->device ? row->device->full_name : "no device",
+           row->reason);
+}
+
 Strings placement_log(Arena *arena, const Findings *findings) {
   Rows rows = report_rows(arena, findings);
   Strings lines = {0};
   EACH(i, rows) {
-    const Row *row = &rows.at[i];
-    PUSH(arena, lines,
-         printable(arena_format(arena, "%s: (%s): %s: %s", row->name, row->op,
-                                row->device ? row->device->full_name : "no device", row->reason)));
+    Text line = {.arena = arena};
+    write_row(&line, &rows.at[i]);
+    PUSH(arena, lines, printable(line.chars));
   }
+  EACH(i, findings->copies)
+    PUSH(arena, lines,
+         printable(arena_format(arena, "copy: %s: %s", copy_text(arena, findings, &findings->copies.at[i]),
+                                findings->copies.at[i].cause)));
   return lines;
 }
 
@@ -66,9 +86,10 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
   VEC(Tally *) tallies = {0};
   EACH(i, placement->solution.overrides) {
     const Override *override = &placement->solution.overrides.at[i];
-    Tally **tally = (Tally **)name_slot(
-        arena, &seen,
-        arena_format(arena, "%p %d %s", (const void *) override->wish, override->device, override->cause));
+    Tally **tally =
+        (Tally **)name_slot(arena, &seen,
+                            arena_format(arena, "%p %d %s %d", (const void *) override->wish, override->device,
+                                         override->cause, strchr(override->copies, '(') ? i : -1));
     if (*tally) {
       (*tally)->more++;
       continue;
@@ -80,9 +101,9 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
   FOR_EACH(Tally, tally, tallies) {
     const Override *override = tally->first;
     const char *message = arena_format(
-        arena, "soft placement moved `%s`%s from %s to %s: %s", placement->problem.items.at[override->item].name,
+        arena, "soft placement moves `%s`%s from %s to %s%s: %s", placement->problem.items.at[override->item].name,
         tally->more ? arena_format(arena, " and %d more", tally->more) : "", override->wish->text,
-        placement->problem.devices->all.at[override->device].short_name, override->cause);
+        placement->problem.devices->all.at[override->device].short_name, override->copies, override->cause);
     PUSH(arena, warnings,
          warning(arena, (Location){override->wish->where.source, override->wish->where.line, 0}, message));
   }
@@ -115,7 +136,7 @@ const char *pruning_warning(Arena *arena, const Findings *findings) {
                    others ? "them" : "it", rough_number(arena, work)));
 }
 
-static const char *place_text(Arena *arena, Location where) {
+const char *place_text(Arena *arena, Location where) {
   if (!where.source) return "";
   return arena_format(arena, where.column ? "%s:%d:%d" : "%s:%d", where.source->name, where.line, where.column);
 }
@@ -132,8 +153,7 @@ static const char *excerpt(Arena *arena, Location where) {
   return arena_format(arena, "%s%.*s%s", start ? "..." : "", end - start, line + start, end < length ? "..." : "");
 }
 
-static void write_conflict(Text *text, const Conflict *conflict) {
-  Arena *arena = text->arena;
+static void write_conflict(Text *text, Arena *arena, const Problem *problem, const Conflict *conflict) {
   int place_width = 0, excerpt_width = 0;
   EACH(i, conflict->remarks) {
     place_width = MAX(place_width, (int)strlen(place_text(arena, conflict->remarks.at[i].where)));
@@ -141,20 +161,32 @@ static void write_conflict(Text *text, const Conflict *conflict) {
   }
   text_add(text, "error: %s%s", conflict->message, conflict->remarks.count ? "\n" : "");
   EACH(i, conflict->remarks) {
+    int hidden = conflict->remarks.count - MOST_REMARKS;
+    if (hidden > 1 && i == MOST_REMARKS / 2) {
+      text_add(text, "\n  ... %d more links ...", hidden);
+      i += hidden;
+    }
     const Remark *remark = &conflict->remarks.at[i];
     text_add(text, "\n  %-*s  %-*s   %s", place_width, place_text(arena, remark->where), excerpt_width,
              excerpt(arena, remark->where), remark->note);
   }
+  EACH(i, conflict->also) {
+    const Item *item = &problem->items.at[conflict->also.at[i]];
+    text_add(text, "%s\nin the same group, `%s` on line %d has no kernel there either (%s on %s)", i ? "" : "\n",
+             item->name, item->where.line, item->op, item->dtype);
+  }
   if (conflict->fixes.count) text_add(text, "\n\neach of these was checked by placing the graph again:");
-  FOR_EACH(const char, fix, conflict->fixes) text_add(text, "\n  - %s", fix);
+  EACH(i, conflict->fixes) text_add(text, "\n  - %s", conflict->fixes.at[i].text);
 }
 
 const char *conflicts_text(Arena *arena, const Findings *findings) {
   const Solution *solution = &findings->placement->solution;
+  Arena *scratch = arena_child(arena);
   Text text = {.arena = arena};
   EACH(i, solution->conflicts) {
     text_add(&text, "%s", i ? "\n\n" : "");
-    write_conflict(&text, &solution->conflicts.at[i]);
+    if (i % 64 == 0) arena_free(scratch);
+    write_conflict(&text, scratch, &findings->placement->problem, &solution->conflicts.at[i]);
   }
   return text.length ? printable(text.chars) : "";
 }
@@ -175,12 +207,43 @@ const char *assumptions_text(Arena *arena, const Specialised *specialised, const
   return text.length ? printable(arena_format(arena, "%sassuming %s\n", prefix, text.chars)) : "";
 }
 
+static void write_summary(Text *text, const Findings *findings) {
+  const Placement *placement = findings->placement;
+  int on[MAX_DEVICES + 1] = {0}, copies[PER_TRIP + 1] = {0}, split = 0;
+  EACH(item, placement->nodes) on[placement->solution.devices[item] + 1]++;
+  EACH(i, findings->copies) copies[findings->copies.at[i].when]++;
+  EACH(i, findings->fusions) split += findings->fusions.at[i].blocker != NULL;
+  text_add(text, "summary: %d nodes", placement->nodes.count);
+  EACH(device, placement->problem.devices->all)
+    if (on[device + 1])
+      text_add(text, ", %d on %s", on[device + 1], placement->problem.devices->all.at[device].short_name);
+  if (on[0])
+    text_add(text, ", %d with no device (%d error%s)", on[0], placement->solution.conflicts.count,
+             plural(placement->solution.conflicts.count));
+  text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count,
+           placement->solution.overrides.count);
+  if (!on[0])
+    text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel",
+              copies[ONCE], copies[PER_STEP], copies[PER_TRIP], split, findings->fusions.count);
+  text_add(text, "--why NAME tells one node's story\n\n");
+}
+
 const char *explanation_text(Arena *arena, const Findings *findings) {
   const Specialised *specialised = findings->specialised;
   Text text = {.arena = arena};
+  if (findings->placement->nodes.count > MOST_WITHOUT_SUMMARY) write_summary(&text, findings);
   text_add(&text, "%s", assumptions_text(arena, specialised, ""));
-  Strings lines = placement_log(arena, findings), warnings = override_warnings(arena, findings);
-  FOR_EACH(const char, line, lines) text_line(&text, "%s", line);
+  Rows rows = report_rows(arena, findings);
+  Strings warnings = override_warnings(arena, findings);
+  EACH(i, rows) {
+    write_row(&text, &rows.at[i]);
+    text_add(&text, "\n");
+  }
+  EACH(i, findings->copies)
+    text_line(&text, "%s  %s: %s", i ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]),
+              findings->copies.at[i].cause);
+  EACH(i, findings->fusions)
+    text_line(&text, "%s  %s", i ? "" : "\nmaps and loops:\n", fusion_text(arena, &findings->fusions.at[i]));
   if (specialised->pruned.count) text_line(&text, "\npruned, because no output or effect uses them:");
   EACH(i, specialised->pruned) {
     const Node *node = specialised->pruned.at[i].node;

@@ -1,0 +1,121 @@
+/* Reads the copies, and what became of each map and loop, off the plan that would run. */
+#include "frontend/report/report.h"
+
+typedef struct {
+  Arena *arena;
+  Program *p;
+  Findings *findings;
+  int *fusion_of;       /* by node: its entry's number plus one */
+  const Kernel *kernel; /* being walked */
+  bool *changed;        /* by buffer */
+} Surveyor;
+
+static const char *name_of(const Node *node) { return node->name ? node->name : node_op_name(node); }
+
+static void add_copy(const Surveyor *s, const Node *node, const Buffer *buffer, int from, int to, Frequency when,
+                     const char *cause) {
+  if (from != to && buffer->count)
+    PUSH_MOVING(s->arena, s->findings->copies,
+                (CopyRow){name_of(node), node->where, from, to, buffer_bytes(buffer), when, cause});
+}
+
+static void survey_copy(const Surveyor *s, const Stmt *copy) {
+  const Buffer *buffer = copy->buffers.at[0];
+  bool stays = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_CONSTANT ||
+               (buffer->role == BUFFER_VARIABLE && !s->changed[buffer->id]);
+  const char *cause = arena_format(s->arena, copy->why, name_of(copy->node));
+  if (!stays && copy->in_branch) cause = arena_format(s->arena, "%s, when that branch is taken", cause);
+  add_copy(s, buffer->node, buffer, copy->source, copy->device,
+           stays           ? ONCE
+           : copy->in_loop ? PER_TRIP
+                           : PER_STEP,
+           cause);
+}
+
+static FusionRow *fusion_of(const Surveyor *s, const Node *node) {
+  return s->fusion_of[node->id] ? &s->findings->fusions.at[s->fusion_of[node->id] - 1] : NULL;
+}
+
+/* A map that became indices is one kernel unless a value inside it is stored by a kernel of its own. */
+static void survey_nest(const Surveyor *s, const Node *node) {
+  for (const Node *outer = node; outer; outer = outer->region->node) {
+    FusionRow *row = fusion_of(s, outer);
+    if (!row || row->is_control) continue;
+    if (row->kernel && row->kernel != s->kernel && row->stored && row->stored->region->node && !row->blocker &&
+        row->stored != node) {
+      row->blocker = row->stored;
+      row->why =
+          arena_format(s->arena, "`%s` is read several times, so a kernel of its own stores it", name_of(row->stored));
+    }
+    row->kernel = s->kernel;
+    if (outer != node && !row->stored) row->stored = node;
+  }
+}
+
+static void survey_stmt(Stmt *stmt, void *surveyor) {
+  const Surveyor *s = surveyor;
+  FusionRow *row = stmt->node && stmt->kind != STMT_NEST && !stmt->generated ? fusion_of(s, stmt->node) : NULL;
+  if (stmt->kind == STMT_NEST && stmt->node) survey_nest(s, stmt->node);
+  if (!row) return;
+  *row = (FusionRow){row->node, stmt->blocker, stmt->why, .is_control = true, .kernel = s->kernel};
+}
+
+static void survey_block(Surveyor *s, Block block) {
+  FOR_EACH(Stmt, stmt, block) {
+    FOR_EACH(Kernel, kernel, stmt->kernels) {
+      s->kernel = kernel;
+      if (kernel->lanes_of && fusion_of(s, kernel->lanes_of))
+        *fusion_of(s, kernel->lanes_of) = (FusionRow){kernel->lanes_of, .is_control = true, .kernel = kernel};
+      FOR_EACH(Stmt, inner, kernel->body) stmt_walk(inner, survey_stmt, s);
+    }
+    if (stmt->kind == STMT_COPY) survey_copy(s, stmt);
+    if (stmt->kind == STMT_COPY || stmt->kind == STMT_LAUNCH) continue;
+    survey_stmt(stmt, s);
+    for (int i = 0; i < LENGTH(stmt->blocks); i++) survey_block(s, stmt->blocks[i]);
+  }
+}
+
+bool needs_survey(const Placement *placement) {
+  EACH(item, placement->nodes)
+    if (placement->solution.devices[item] != HOST || is_loop(placement->nodes.at[item])) return true;
+  return false;
+}
+
+void survey_plan(Arena *arena, Program *p, Findings *findings) {
+  Surveyor s = {arena,    p,
+                findings, NEW_ARRAY(p->arena, int, p->graph->node_count),
+                NULL,     NEW_ARRAY(p->arena, bool, p->buffers.count)};
+  FOR_EACH(Node, node, findings->placement->nodes) {
+    if (!is_loop(node)) continue;
+    PUSH(arena, findings->fusions, (FusionRow){.node = node});
+    s.fusion_of[node->id] = findings->fusions.count;
+  }
+  FOR_EACH(Kernel, kernel, p->kernels)
+    FOR_EACH(Buffer, buffer, kernel->written) s.changed[buffer->id] = true;
+  FOR_EACH(Buffer, buffer, p->buffers)
+    if (buffer->role == BUFFER_VARIABLE)
+      add_copy(&s, buffer->node, buffer, HOST, buffer->device, ONCE, "the variable's first value");
+  survey_block(&s, p->body);
+  EACH(i, p->outputs) {
+    const Buffer *buffer = p->outputs.at[i];
+    const Node *node = buffer->role == BUFFER_VARIABLE ? buffer->node : p->graph->outputs.at[i].value->node;
+    add_copy(&s, node, buffer, buffer->device, HOST, PER_STEP, "a result, copied when it is fetched");
+  }
+  EACH(i, findings->fusions) {
+    FusionRow *row = &findings->fusions.at[i];
+    if (row->why) row->why = arena_string(arena, row->why);
+    row->kernel = NULL;
+  }
+}
+
+void forbid_loop_copies(Arena *arena, const Findings *findings, Solution *solution) {
+  EACH(i, findings->copies) {
+    const CopyRow *copy = &findings->copies.at[i];
+    if (copy->when != PER_TRIP) continue;
+    Conflict conflict = {COPY_IN_LOOP, NO_ITEM,
+                         .message =
+                             arena_format(arena, "no-loop-copies is set, but %s", copy_text(arena, findings, copy))};
+    PUSH(arena, conflict.remarks, (Remark){copy->where, copy->cause});
+    PUSH(arena, solution->conflicts, conflict);
+  }
+}

@@ -1,0 +1,93 @@
+/* One node's whole story. */
+#include "frontend/report/report.h"
+#include "placer/cost.h"
+
+#include <string.h>
+
+enum { MOST_HOPS = 8 };
+
+static void write_reasons(Text *text, const Placement *placement, int item) {
+  const Solution *solution = &placement->solution;
+  text_line(text, "  because:   %s", solution->reasons[item]);
+  for (int hops = 1; solution->toward[item] != NO_ITEM; hops++) {
+    item = solution->toward[item];
+    if (hops <= MOST_HOPS || solution->toward[item] == NO_ITEM)
+      text_line(text, "             `%s`: %s", placement->problem.items.at[item].name, solution->reasons[item]);
+    else if (hops == MOST_HOPS + 1)
+      text_line(text, "             ...");
+  }
+}
+
+static void write_kernels(Text *text, const Placement *placement, int index) {
+  const Item *item = &placement->problem.items.at[index];
+  EACH(i, placement->problem.devices->all) {
+    const Device *device = &placement->problem.devices->all.at[i];
+    const char *cost =
+        item->nanoseconds[device->kind]
+            ? arena_format(text->arena, "; about %s", format_nanoseconds(text->arena, item->nanoseconds[device->kind]))
+            : "";
+    text_line(text, "  %-10s %s %s %s kernel for %s%s", i ? "" : "kernels:", device->short_name,
+              item->runs_on >> i & 1 ? "has a" : "has no", item->op, item->dtype, item->runs_on >> i & 1 ? cost : "");
+  }
+}
+
+static void write_placed(Text *text, const Findings *findings, int item) {
+  const Placement *placement = findings->placement;
+  const Node *node = placement->nodes.at[item];
+  int device = placement->solution.devices[item], others = placement->solution.group_sizes[item] - 1;
+  text_line(text, "  device:    %s",
+            device == NO_DEVICE ? "none" : placement->problem.devices->all.at[device].full_name);
+  write_reasons(text, placement, item);
+  if (others) text_line(text, "  group:     it shares a device with %d other node%s", others, plural(others));
+  write_kernels(text, placement, item);
+  EACH(i, findings->fusions) {
+    const FusionRow *row = &findings->fusions.at[i];
+    if (row->node == node || row->blocker == node) text_line(text, "  fusion:    %s", fusion_text(text->arena, row));
+  }
+  const char *quoted = arena_format(text->arena, "`%s`", node->name);
+  EACH(i, findings->copies) {
+    const CopyRow *copy = &findings->copies.at[i];
+    if (!strcmp(copy->name, node->name) || strstr(copy->cause, quoted))
+      text_line(text, "  copy:      %s: %s", copy_text(text->arena, findings, copy), copy->cause);
+  }
+}
+
+typedef struct {
+  Guess guess;
+  const Node *found;
+} Search;
+
+static void consider(Node *node, void *context) {
+  Search *search = context;
+  if (!node->name) return;
+  if (!strcmp(node->name, search->guess.typed)) search->found = node;
+  guess_offer(&search->guess, node->name);
+}
+
+const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name) {
+  const Specialised *specialised = findings->specialised;
+  Search search = {{.typed = name}, NULL};
+  region_walk(source->top, consider, &search);
+  region_walk(specialised->graph->top, consider, &search);
+  const Node *node = search.found;
+  if (!node)
+    fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &search.guess));
+  Text text = {.arena = arena};
+  text_line(&text, "`%s` (%s), at %s", node->name, node_op_name(node), place_text(arena, node->where));
+  if (location_text(node->where))
+    text_line(&text, "  source:    %s", location_text(node->where) + strspn(location_text(node->where), " \t"));
+  const Node *image = node->source == node ? specialised->image[node->id] : node;
+  bool pruned = false;
+  EACH(i, specialised->pruned) pruned |= specialised->pruned.at[i].node == node;
+  if (image && findings->placement->item_of[image->id] != NO_ITEM) {
+    if (image->source != node->source) text_line(&text, "  merged:    it is the same value as `%s`", image->name);
+    write_placed(&text, findings, findings->placement->item_of[image->id]);
+  } else {
+    text_line(&text, "  device:    none, because %s",
+              pruned            ? "it is pruned: no output or effect uses it"
+              : node->for_setup ? "it serves a default or a first value, which the host computes once"
+                                : "it is known before the run, or only names another value");
+  }
+  make_printable(text.chars);
+  return text.chars;
+}

@@ -1,0 +1,12 @@
+/* The cost model. Times are whole nanoseconds, so that their sums do not depend on the order of nodes. */
+#pragma once
+
+#include "ops/graph.h"
+#include "runtime/device.h"
+
+/* The time of all the executions of a node in one run, without its bodies. */
+int64_t node_nanoseconds(const Node *node, DeviceKind kind);
+/* The time of copying a value `times` times. A scalar goes from the host to a GPU for nothing, as an argument. */
+int64_t copy_nanoseconds(double bytes, double times, bool free_from_host, int from, int to);
+/* "3.2 ms" */
+const char *format_nanoseconds(Arena *arena, int64_t nanoseconds);
