@@ -29,7 +29,7 @@ typedef struct {
   int *readers; /* by flow and device, once devices are chosen: the groups there that read it */
 } Groups;
 
-Groups find_groups(Arena *arena, const Problem *problem);
+Groups find_groups(Arena *lasting, const Problem *problem);
 /* The item's own request, or the default where it stands for that. */
 const Wish *wish_of(const Groups *groups, int item);
 static inline const Item *item_at(const Groups *groups, int item) { return &groups->problem->items.at[item]; }

@@ -106,8 +106,7 @@ START_TEST(a_counted_loop_that_fills_the_card_reads_nothing_back) {
 END_TEST
 
 static const char *const MIXED[] = {
-    "_, c = while (i = 0, v = x; v[0] < 20) { print(i, v[0]); on \"/cpu:0\" { order = argsort(-v) }; i + 1, v[order] + "
-    "x }",
+    "_, c = while (i = 0, v = x; v[0] < 20) { print(i); on \"/cpu:0\" { at = argsort(-v) }; i + 1, v[at] + x }",
     "c = map row in [x, -x] { if row[0] > 0 { on \"/cpu:0\" { y = row * 2 }; y } else { row - 1 } }",
     "var v = x\non \"/cpu:0\" { y = v[::-1] * 2 }\nv += y\non \"/cpu:0\" { c = v + y }",
     "on \"/cpu:0\" { _, c = scan (v = x; k in x) { on \"/gpu:0\" { w = v * k }; w % 7, w } }",

@@ -26,7 +26,10 @@ static Problem random_problem(Random *random, const Devices *devices) {
       Wish fresh = {formatted("wish%d", i), item.where, random_set(random, devices), every_device(devices), false};
       item.wish = wish = wish && random_below(random, 2) ? wish : arena_copy(arena, &fresh, sizeof fresh);
     }
-    if (!random_below(random, 4)) item.runs_on = random_set(random, devices) | random_set(random, devices);
+    if (!random_below(random, 4)) {
+      item.runs_on = random_set(random, devices);
+      item.runs_on |= random_set(random, devices);
+    }
     for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = 10000L * random_below(random, 9);
     PUSH(arena, problem.items, item);
   }

@@ -53,7 +53,7 @@ static Binding *find_value(Translator *t, const Ast *ast) {
   syntax_error(t->arena, ast->token->where, "`%s` is not defined%s", name, guess_hint(t->arena, &guess));
 }
 
-static Binding *bind(Translator *t, Ast *ast, berth_value value) {
+static Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
   const char *name = ast->token->text;
   Binding *binding = arena_copy(t->arena, &(Binding){ast, value, .home = t->names}, sizeof *binding);
   if (!strcmp(name, "_")) return binding;
@@ -71,8 +71,8 @@ static Binding *bind(Translator *t, Ast *ast, berth_value value) {
 /* Only the names of the file's own top level can be fetched; those inside a call are private to it. */
 static Binding *bind_named(Translator *t, Ast *ast, berth_value value) {
   bool in_top_level_call = t->names->outer && !t->g->graph->current->node;
-  if (strcmp(ast->token->text, "_") == 0 || in_top_level_call) return bind(t, ast, value);
-  Binding *binding = bind(t, ast, value);
+  if (strcmp(ast->token->text, "_") == 0 || in_top_level_call) return add_binding(t, ast, value);
+  Binding *binding = add_binding(t, ast, value);
   berth_name(graph_at(t, ast), ast->token->text, value);
   return binding;
 }
@@ -120,7 +120,7 @@ static void translate_statements(Translator *t, Ast *list, Handles *out) {
 }
 
 static void bind_params(Translator *t, const Ast *params, const berth_value *values, bool label) {
-  EACH(i, params->kids) (label ? bind_named : bind)(t, params->kids.at[i], values[i])->read = true;
+  EACH(i, params->kids) (label ? bind_named : add_binding)(t, params->kids.at[i], values[i])->read = true;
 }
 
 static Names *enter(Translator *t, Names *outer) {
@@ -255,7 +255,7 @@ static void translate_input(Translator *t, Ast *ast) {
   int64_t *sizes = NEW_ARRAY(t->arena, int64_t, dims->kids.count);
   EACH(i, dims->kids) sizes[i] = declared_size(t, dims->kids.at[i]);
   berth_value fallback = translate_optional(t, ast->kids.at[2]);
-  Binding *binding = bind(t, ast, berth_none());
+  Binding *binding = add_binding(t, ast, berth_none());
   binding->value = ast->kids.at[2]
                        ? berth_input_or(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes, fallback)
                        : berth_input(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes);
@@ -263,14 +263,14 @@ static void translate_input(Translator *t, Ast *ast) {
     Ast *dim = dims->kids.at[axis];
     if (sizes[axis] != BERTH_ANY || !strcmp(dim->token->text, "_")) continue;
     berth_value size = berth_name_dim(graph_at(t, dim), binding->value, axis, dim->token->text);
-    if (!lookup(t, dim->token->text, false)) bind(t, dim, size)->is_dimension = true;
+    if (!lookup(t, dim->token->text, false)) add_binding(t, dim, size)->is_dimension = true;
   }
 }
 
 static void translate_variable(Translator *t, Ast *ast) {
   require_top_level(t, ast, "var");
   berth_value first = translate_one(t, ast->kids.at[0]);
-  Binding *binding = bind(t, ast, berth_none());
+  Binding *binding = add_binding(t, ast, berth_none());
   binding->value = berth_variable(graph_at(t, ast), ast->token->text, first);
   binding->is_variable = true;
 }
@@ -354,7 +354,7 @@ void translate(Translator *t, Ast *ast, Handles *out) {
   case AST_INPUT: translate_input(t, ast); break;
   case AST_VAR: translate_variable(t, ast); break;
   case AST_OUTPUT: translate_output(t, ast); break;
-  case AST_DEF: bind(t, ast, berth_none()); break;
+  case AST_DEF: add_binding(t, ast, berth_none()); break;
   case AST_PLACEMENT: translate_placement(t, ast, out); break;
   default: give(t, out, translate_simple(t, ast));
   }
