@@ -171,7 +171,8 @@ static bool has_barrier(Emitter *e, Stmt *stmt) {
 }
 
 /* PoCL gets barriers inside branches wrong. So a branch that holds one is flattened: every thread passes all its
- * barriers, and each stretch between them is guarded by itself. */
+ * barriers, and each stretch between them is guarded by itself. A guarded loop is still a branch around its
+ * barriers, so one more follows it, where the two ways meet. */
 void emit_guarded(Emitter *e, Block block, const char *guard) {
   bool open = false;
   FOR_EACH(Stmt, stmt, block) {
@@ -181,6 +182,7 @@ void emit_guarded(Emitter *e, Block block, const char *guard) {
     e->guard = waits ? guard : NULL;
     if (!waits || stmt->kind != STMT_IF) {
       emit_statement(e, stmt);
+      if (waits && guard && stmt->kind != STMT_BARRIER) text_line(&e->out, "BARRIER();");
       continue;
     }
     const char *arms[] = {fresh_variable(e, "then"), fresh_variable(e, "otherwise")};

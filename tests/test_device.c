@@ -105,6 +105,18 @@ START_TEST(a_counted_loop_that_fills_the_card_reads_nothing_back) {
 }
 END_TEST
 
+START_TEST(a_group_waits_inside_a_loop_inside_a_branch) {
+  Trial trial;
+  expect_like_the_cpu(
+      formatted("input p: bool = %s\ninput a: f64 = 2\n"
+                "c = if p { _, r = scan (v = a; k in range(101)) { v + 1, v }; r } else { fill([101], a) }\n"
+                "output c",
+                _i ? "true" : "false"),
+      ON_GPU "schedule=flat", 0, &trial);
+  trial_close(&trial);
+}
+END_TEST
+
 static const char *const MIXED[] = {
     "_, c = while (i = 0, v = x; v[0] < 20) { print(i); on \"/cpu:0\" { at = argsort(-v) }; i + 1, v[at] + x }",
     "c = map row in [x, -x] { if row[0] > 0 { on \"/cpu:0\" { y = row * 2 }; y } else { row - 1 } }",
@@ -225,6 +237,7 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, values_cross_between_devices, 0, LENGTH(MIXED));
   tcase_add_loop_test(tests, a_run_makes_the_copies_that_the_plan_reports, 0, LENGTH(COPYING));
   tcase_add_test(tests, a_gpu_that_is_really_the_cpu_is_never_chosen_for_speed);
+  tcase_add_loop_test(tests, a_group_waits_inside_a_loop_inside_a_branch, 0, 2);
   tcase_add_test(tests, a_full_gpu_is_an_error_that_says_what_to_do);
   tcase_add_loop_test(named_case("schedules"), each_schedule_works_at_odd_sizes, 0, 3);
   tcase_add_loop_test(tests, random_programs_agree_with_the_interpreter, seeds(4).first, seeds(4).end);
