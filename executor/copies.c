@@ -13,16 +13,16 @@ typedef struct {
 typedef struct {
   Buffer *buffer;
   DeviceSet readers;
-  int first_device;
+  int keeper; /* the device that holds it between trips, if it is written */
   const Node *first_user;
-  bool written;
+  bool written, used_outside_branches;
 } Usage;
 
 typedef struct {
   Tracker *t;
   Table by_buffer;
   VEC(Usage *) all;
-  int device;
+  int device, branches;
   const Node *user;
 } Usages;
 
@@ -91,10 +91,12 @@ static void note_usage(Buffer *buffer, bool writes, void *usages) {
   Arena *arena = u->t->p->arena;
   Usage **slot = (Usage **)table_slot(arena, &u->by_buffer, &buffer->id, sizeof buffer->id), *usage = *slot;
   if (!usage) {
-    *slot = usage = arena_copy(arena, &(Usage){buffer, 0, u->device, u->user, false}, sizeof *usage);
+    *slot = usage = arena_copy(arena, &(Usage){buffer, .keeper = u->device, .first_user = u->user}, sizeof *usage);
     PUSH(arena, u->all, usage);
   }
   if (lacks(u->t, buffer, u->device)) usage->first_user = u->user;
+  if (!u->branches && (writes || !usage->used_outside_branches)) usage->keeper = u->device;
+  usage->used_outside_branches |= !u->branches;
   usage->readers |= only_device(u->device);
   usage->written |= writes;
 }
@@ -110,8 +112,10 @@ static void find_usages(Usages *u, Stmt *stmt) {
       u->user = lacks(u->t, buffer, kernel->device) ? reader_in(u->t, kernel, buffer) : stmt->node;
       note_usage(buffer, buffers_have(kernel->written, buffer), u);
     }
+  u->branches += stmt->kind == STMT_IF;
   for (int i = 0; i < LENGTH(stmt->blocks); i++)
     FOR_EACH(Stmt, inner, stmt->blocks[i]) find_usages(u, inner);
+  u->branches -= stmt->kind == STMT_IF;
 }
 
 static Block track_block(Tracker *t, Block block);
@@ -126,8 +130,9 @@ static void restore(const Tracker *t, const Usages *u, const DeviceSet *holders)
   EACH(i, u->all) t->holders[u->all.at[i]->buffer->id] = holders[i];
 }
 
-/* What the loop only reads is copied before it. What it changes is, at the top of every trip, on the device that uses
- * it first. */
+/* What the loop only reads is copied before it. What it changes is, at the top of every trip, on the device that writes
+ * it last, so a reader elsewhere costs one copy and not two. A use in a branch may be rare, and counts only if there is
+ * no other. */
 static void track_loop(Tracker *t, Stmt *loop, const Usages *u, Block *out) {
   if (loop->kind == STMT_FOR && loop->end->buffer) need(t, loop->end->buffer, HOST, loop->node, DECIDES, out);
   FOR_EACH(Usage, usage, u->all) {
@@ -136,8 +141,8 @@ static void track_loop(Tracker *t, Stmt *loop, const Usages *u, Block *out) {
       if (usage->readers >> device & 1 && !goes_as_argument(t, buffer, device))
         need(t, buffer, device, usage->first_user, READS, out);
     if (!usage->written) continue;
-    need(t, buffer, usage->first_device, usage->first_user, READS, out);
-    t->holders[buffer->id] = only_device(usage->first_device);
+    need(t, buffer, usage->keeper, usage->first_user, READS, out);
+    t->holders[buffer->id] = only_device(usage->keeper);
   }
   const DeviceSet *at_exit = snapshot(t, u);
   t->loops++;
@@ -150,7 +155,7 @@ static void track_loop(Tracker *t, Stmt *loop, const Usages *u, Block *out) {
   EACH(i, u->all) {
     const Usage *usage = u->all.at[i];
     if (usage->written)
-      need(t, usage->buffer, usage->first_device, loop->node, CARRIES, &loop->blocks[loop->kind == STMT_WHILE]);
+      need(t, usage->buffer, usage->keeper, loop->node, CARRIES, &loop->blocks[loop->kind == STMT_WHILE]);
     t->holders[usage->buffer->id] = at_exit[i];
   }
   t->loops--;

@@ -166,14 +166,15 @@ static bool can_assign_directly(Lowering *l, Buffers buffers, const bool *change
 
 void assign_all(Lowering *l, Buffers buffers, Values values) {
   bool *changes = NEW_ARRAY(l->arena, bool, buffers.count);
-  int device = l->device;
+  int device = l->device, *devices = NEW_ARRAY(l->arena, int, buffers.count);
+  EACH(i, buffers) devices[i] = lowered(l, values.at[i])->device; /* Storing a value forgets its device. */
   EACH(i, buffers) {
     changes[i] = whole_buffer(l, values.at[i]) != buffers.at[i] && type_count(&values.at[i]->type);
     if (changes[i] && !can_assign_directly(l, buffers, changes, i, values.at[i])) store_value(l, values.at[i]);
   }
   EACH(i, buffers) {
     const Lowered *v = lowered(l, values.at[i]);
-    l->device = v->device == NO_DEVICE ? device : v->device;
+    l->device = devices[i] == NO_DEVICE ? device : devices[i];
     if (changes[i]) emit_store(l, buffers.at[i], x_int(l->x, 0), &values.at[i]->type, v->expr);
   }
   l->device = device;

@@ -278,7 +278,10 @@ static void lower_inlined_map(Lowering *l, const Node *node) {
 
 static Buffers take_carries(Lowering *l, const Node *node) {
   Buffers carries = {0};
-  for (int i = 0; i < node->attributes.carries; i++) PUSH(l->arena, carries, take_over(l, node->args.at[i], "carry"));
+  for (int i = 0; i < node->attributes.carries; i++) {
+    PUSH(l->arena, carries, take_over(l, node->args.at[i], "carry"));
+    if (!is_state(node->args.at[i])) LAST(carries)->carry = node->bodies[0]->params.at[i]->name;
+  }
   return carries;
 }
 

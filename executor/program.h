@@ -22,6 +22,7 @@ struct Buffer {
   const void *data;    /* of a constant */
   const char *purpose; /* a word that names it in generated code */
   const Node *node;    /* that it holds a value of */
+  const char *carry;   /* the user's name for it, if it is a loop's carry */
   bool has_range;      /* it is written in one place, with an integer in this range: */
   int64_t low, high;
 

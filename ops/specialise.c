@@ -173,6 +173,8 @@ static void survey_node(Node *node, void *context) {
   bool counts_trips = node->op == OP_RANGE && middle;
   bool trivial = counts_trips || node->op == OP_CONST || node->op == OP_LEN || node->op == OP_READ || node->for_setup ||
                  (node->results.count && node->results.at[0]->shapes);
+  if (vanished && node->for_setup && node->label && node->op != OP_INPUT && node->op != OP_VAR && node->op != OP_CONST)
+    PUSH(s->arena, s->result->before_run, node);
   if (!vanished || trivial) return;
   const Node *sized = middle ? middle : node;
   PUSH(s->arena, s->result->pruned, (Pruned){node, node_work(sized) * region_trips(sized->region)});

@@ -8,7 +8,8 @@ typedef struct {
   const PlacementRules *rules;
   Placement *placement;
   Table wishes;  /* by the text and place of a request */
-  Table anchors; /* by `colocate` block whose target is gone: the first item in it */
+  Table anchors; /* by target of `colocate` that is gone: the first item colocated with it */
+  VEC(const Node *) gone;
   const char *offered[ALL_DTYPES + 1];
 } Poser;
 
@@ -90,14 +91,33 @@ static void link_to(Poser *p, int anchor, int member, LinkKind kind, Location wh
     PUSH_MOVING(p->arena, p->placement->problem.links, (Link){anchor, member, kind, where});
 }
 
-/* A target that was pruned binds nobody, but the nodes of its block still go together. */
-static int colocation_anchor(Poser *p, const Scope *scope, int item) {
-  const Node *target = p->specialised->image[scope->with->id];
-  if (scope->with->op == OP_READ) target = p->specialised->graph->variables.at[scope->with->args.at[0]->variable].node;
-  if (target && p->placement->item_of[target->id] != NO_ITEM) return p->placement->item_of[target->id];
-  int **first = (int **)table_slot(p->arena, &p->anchors, (const void *)&scope, sizeof(Scope *));
-  if (!*first) *first = arena_copy(p->arena, &item, sizeof item);
-  return **first;
+static int item_of_target(const Poser *p, const Node *with) {
+  const Node *target = with->op == OP_READ ? p->specialised->graph->variables.at[with->args.at[0]->variable].node
+                                           : p->specialised->image[with->id];
+  return target ? p->placement->item_of[target->id] : NO_ITEM;
+}
+
+/* A target that was pruned asks for nothing, but still ties together what was colocated with it or through it. */
+static void colocate_with(Poser *p, const Node *with, int item, Location where) {
+  int anchor = item_of_target(p, with);
+  if (anchor == NO_ITEM) {
+    int **first = (int **)table_slot(p->arena, &p->anchors, &with->id, sizeof with->id);
+    if (!*first) {
+      *first = arena_copy(p->arena, &item, sizeof item);
+      PUSH(p->arena, p->gone, with);
+    }
+    anchor = **first;
+  }
+  link_to(p, anchor, item, LINK_COLOCATE, where);
+}
+
+static void link_through_gone_targets(Poser *p) {
+  EACH(i, p->gone) { /* The list grows meanwhile. */
+    const Node *target = p->gone.at[i];
+    int item = **(int **)table_slot(p->arena, &p->anchors, &target->id, sizeof target->id);
+    for (const Scope *scope = target->scope; scope; scope = scope->parent)
+      if (scope->with) colocate_with(p, scope->with, item, scope->where);
+  }
 }
 
 static void add_links(Poser *p, int item) {
@@ -110,7 +130,7 @@ static void add_links(Poser *p, int item) {
   /* The blocks around a body's owner reach its members through the owner. */
   for (const Scope *scope = node->scope; scope && !(owner && scope == owner->scope) && node->op != OP_PRINT;
        scope = scope->parent)
-    if (scope->with) link_to(p, colocation_anchor(p, scope, item), item, LINK_COLOCATE, scope->where);
+    if (scope->with) colocate_with(p, scope->with, item, scope->where);
 }
 
 Placement place_graph(Arena *arena, const Specialised *specialised, const PlacementRules *rules) {
@@ -119,6 +139,7 @@ Placement place_graph(Arena *arena, const Specialised *specialised, const Placem
   Poser poser = {arena, specialised, rules, .placement = &placement};
   region_walk(specialised->graph->top, add_item, &poser);
   EACH(item, placement.nodes) add_links(&poser, item);
+  link_through_gone_targets(&poser);
   placement.kernels = arena_copy(arena, rules->kernels, sizeof *rules->kernels);
   if (rules->devices->all.count > 1) trace_flows(arena, specialised->graph, &placement);
   DeviceName name;

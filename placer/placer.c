@@ -34,13 +34,24 @@ static const char *override_cause(const Groups *groups, const Group *group, cons
   return missing_kernel(groups, item, wish->matches & ~item_at(groups, item)->runs_on);
 }
 
-/* Compares the group's device with the best of the others, with every other group where it is. */
+/* The candidates to compare the group's device with: those of another kind if there are any, because the choice of a
+ * kind is what a reader wants explained. */
+static DeviceSet rivals_of(const Groups *groups, const Group *group) {
+  const Devices *devices = groups->problem->devices;
+  DeviceSet others = group->candidates & ~only_device(group->device), unlike = 0;
+  EACH(i, devices->all)
+    if (devices->all.at[i].kind != devices->all.at[group->device].kind) unlike |= only_device(i);
+  return others & unlike ? others & unlike : others;
+}
+
+/* Compares the group's device with the best of its rivals, with every other group where it is. */
 static const char *cost_reason(const Groups *groups, const Group *group) {
   Arena *arena = groups->arena;
   Estimate here = estimate_on(groups, group, group->device), best = {0};
   int rival = NO_DEVICE;
+  DeviceSet rivals = rivals_of(groups, group);
   EACH(device, groups->problem->devices->all) {
-    if (device == group->device || !(group->candidates >> device & 1)) continue;
+    if (!(rivals >> device & 1)) continue;
     Estimate there = estimate_on(groups, group, device);
     if (rival != NO_DEVICE && there.work + there.copying >= best.work + best.copying) continue;
     best = there;

@@ -51,6 +51,7 @@ static const char *const PLACEMENTS[][3] = {
      "c=GPU:0 c/print=CPU:0 c/z=CPU:0 c/mul=GPU:0"},
     {"on \"/gpu:0\" { dead = argsort(x); c = -x }", "", "c=GPU:0"},
     {"on \"/gpu:0\" { a = argsort(x); c = -a }", "soft", "a=CPU:0 c=GPU:0"},
+    {"on \"/gpu:1\" { a = -x }\ncolocate a { dead = x + 3 }\ncolocate dead { c = x + 1 }\noutput a", "", "c=GPU:1"},
     /* By cost: */
     {"w = fill([2048, 2048], x[0])\nc = tanh(w @ w)\nsmall = x + 1\nprint(small)", "", "w=GPU:0 c=GPU:0 small=CPU:0"},
     {"input w: f32[16, 16]\n_, c = while (i = 0, v = w; i < 1000000) { i + 1, v @ w }", "", "c=CPU:0"},
@@ -109,6 +110,9 @@ static const char *const COPIES[][3] = {
     {"y = exp(x)\nprint(y)\nprint(y)\nc = -y", "", "x GPU:0 once; y CPU:0 step; c CPU:0 step; "},
     {"y = exp(x)\n_, c = while (i = 0, v = y; i < 3) { print(y, sum(v)); i + 1, v * v }", "",
      "x GPU:0 once; y CPU:0 step; c/sum CPU:0 trip; c CPU:0 step; "},
+    {"var c = fill([9, 9], k)\nc := c @ c", "", "c GPU:0 once; c CPU:0 step; "},
+    {"c = reduce (v = -x; e in x) { on \"/cpu:0\" { at = argsort(v) }; v[at] * e }", "",
+     "x GPU:0 once; c CPU:0 trip; c/at GPU:0 trip; c CPU:0 step; "},
     {"c = linspace(k, 1, 5)", "linspace gpu f32 host start stop", "c CPU:0 step; "},
     {"low = min(x)\nc = linspace(low, 1, 5)", "linspace gpu f32 host start stop",
      "x GPU:0 once; low CPU:0 step; c CPU:0 step; "},
@@ -125,6 +129,12 @@ START_TEST(each_copy_is_reported_once_and_outside_loops_where_it_can_be) {
                       strstr(text_at(copy, "to"), "device:") + strlen("device:"), text_at(copy, "per"));
   }
   ck_assert_str_eq(found, COPIES[_i][2]);
+}
+END_TEST
+
+START_TEST(a_gpu_is_compared_with_the_cpu_and_not_with_its_twin) {
+  const json_t *report = explain("input x: f32[4000, 4000]\nc = x @ x\noutput c", "", "");
+  expect_words(text_at(entry(report, "nodes", "c"), "reason"), "cheaper than CPU:0");
 }
 END_TEST
 
@@ -178,6 +188,14 @@ START_TEST(a_run_logs_its_placement_and_what_soft_placement_moved) {
 }
 END_TEST
 
+START_TEST(a_request_that_only_a_first_value_has_is_not_dropped_in_silence) {
+  Trial trial;
+  trial_run(&trial, "input x: f32 = 1\non \"/gpu:9\" { a = -x }\nvar c = a\nc += 1\noutput c", "");
+  expect_words(trial.warnings, "`a` does not run on /gpu:9|first value");
+  trial_close(&trial);
+}
+END_TEST
+
 static const char *const BAD_TABLES[][2] = {{"mull gpu f32", ":1:1:|did you mean `mul`"},
                                             {"\nmul tpu f32", ":2:5:|`cpu` or `gpu`"},
                                             {"mul gpu float", ":1:9:|expected dtypes"},
@@ -195,6 +213,8 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, a_conflict_names_its_cause, 0, LENGTH(CONFLICTS));
   tcase_add_test(tests, the_report_lists_what_was_pruned_and_assumed);
   tcase_add_loop_test(tests, each_copy_is_reported_once_and_outside_loops_where_it_can_be, 0, LENGTH(COPIES));
+  tcase_add_test(tests, a_gpu_is_compared_with_the_cpu_and_not_with_its_twin);
+  tcase_add_test(tests, a_request_that_only_a_first_value_has_is_not_dropped_in_silence);
   tcase_add_test(tests, a_loop_that_is_not_one_kernel_names_the_node_to_blame);
   tcase_add_test(tests, a_graph_built_in_c_is_explained_as_data_with_its_own_lines);
   tcase_add_test(tests, a_run_logs_its_placement_and_what_soft_placement_moved);

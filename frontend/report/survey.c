@@ -24,6 +24,8 @@ static void survey_copy(const Surveyor *s, const Stmt *copy) {
   bool stays = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_CONSTANT ||
                (buffer->role == BUFFER_VARIABLE && !s->changed[buffer->id]);
   const char *cause = arena_format(s->arena, copy->why, name_of(copy->node));
+  if (buffer->carry && copy->in_loop)
+    cause = arena_format(s->arena, "it is the carry `%s`, and %s", buffer->carry, cause);
   if (!stays && copy->in_branch) cause = arena_format(s->arena, "%s, when that branch is taken", cause);
   add_copy(s, buffer->node, buffer, copy->source, copy->device,
            stays           ? ONCE

@@ -107,6 +107,18 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
     PUSH(arena, warnings,
          warning(arena, (Location){override->wish->where.source, override->wish->where.line, 0}, message));
   }
+  FOR_EACH(Node, node, findings->specialised->before_run) {
+    const Scope *scope = node->scope;
+    if (node->region->node || !scope || !scope->request_text ||
+        devices_matching(placement->problem.devices, &scope->request) >> HOST & 1)
+      continue;
+    PUSH(arena, warnings,
+         warning(arena, (Location){node->where.source, node->where.line, 0},
+                 arena_format(arena,
+                              "`%s` does not run on %s: only a default or a variable's first value needs it, and the "
+                              "host computes those once",
+                              node->name, scope->request_text)));
+  }
   return warnings;
 }
 

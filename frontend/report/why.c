@@ -27,7 +27,7 @@ static void write_kernels(Text *text, const Placement *placement, int index) {
             ? arena_format(text->arena, "; about %s", format_nanoseconds(text->arena, item->nanoseconds[device->kind]))
             : "";
     text_line(text, "  %-10s %s %s %s kernel for %s%s", i ? "" : "kernels:", device->short_name,
-              item->runs_on >> i & 1 ? "has a" : "has no", item->op, item->dtype, item->runs_on >> i & 1 ? cost : "");
+              item->runs_on >> i & 1 ? "has the" : "has no", item->op, item->dtype, item->runs_on >> i & 1 ? cost : "");
   }
 }
 
