@@ -43,6 +43,8 @@ static const char *kernel_note(const Groups *groups, int index, DeviceSet device
 }
 
 static void remark(const Groups *groups, Conflict *conflict, Location where, const char *note) {
+  const Remark *last = conflict->remarks.count ? &LAST(conflict->remarks) : NULL;
+  if (last && last->note == note && last->where.line == where.line && last->where.column == where.column) return;
   PUSH(groups->arena, conflict->remarks, (Remark){where, note});
 }
 

@@ -139,6 +139,25 @@ const char *added_copies(const Groups *groups, Ints moved, const Wish *wish) {
                       format_bytes(groups->arena, fmax(bytes, 0)));
 }
 
+/* Of the group's requests that its device does not meet, the one that would have needed the fewest copies. */
+static const Wish *dearest_override(const Groups *groups, const Group *group) {
+  const Wish *dearest = NULL;
+  DeviceSet tried = 0;
+  int fewest = 0;
+  EACH(i, group->items) {
+    const Wish *wish = wish_of(groups, group->items.at[i]);
+    if (!wish || !wish->matches || wish->matches >> group->device & 1) continue;
+    int device = __builtin_ctzll(wish->matches);
+    if (tried >> device & 1) continue;
+    tried |= only_device(device);
+    int copies = estimate_on(groups, group, device).copies;
+    if (dearest && copies >= fewest) continue;
+    dearest = wish;
+    fewest = copies;
+  }
+  return dearest;
+}
+
 static void offer_soft(Groups *groups, Ints failing, Conflict *conflict) {
   int nodes = 0;
   DeviceSet devices = 0;
@@ -148,8 +167,8 @@ static void offer_soft(Groups *groups, Ints failing, Conflict *conflict) {
     nodes += group->items.count;
     devices |= only_device(group->device);
   }
-  const Wish *wish = conflict->wish;
-  if (conflict->kind == CONFLICTING_DEVICES && wish->matches & devices) wish = wish_of(groups, conflict->culprit);
+  const Wish *wish = conflict->kind == CONFLICTING_DEVICES ? dearest_override(groups, &groups->groups.at[failing.at[0]])
+                                                           : conflict->wish;
   int all = groups->problem->items.count;
   PUSH(groups->arena, conflict->fixes,
        (Fix){FIX_SOFT, NO_ITEM, NO_DEVICE, NO_LINK,

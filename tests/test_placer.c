@@ -138,6 +138,14 @@ START_TEST(a_gpu_is_compared_with_the_cpu_and_not_with_its_twin) {
 }
 END_TEST
 
+START_TEST(the_offer_of_soft_placement_counts_the_copies_of_every_request) {
+  const json_t *report = explain("on \"/gpu:0\" { var v = fill([10], 0.0) }\non \"/gpu:1\" { v += 1 }\n"
+                                 "on \"/cpu:0\" { v += 2 }\noutput v",
+                                 "", "");
+  expect_words(text_at(report, "errors"), "on GPU:0 and adds 1 copy (40 B)");
+}
+END_TEST
+
 START_TEST(a_loop_that_is_not_one_kernel_names_the_node_to_blame) {
   const char *program =
       "input x: f32[9, 9]\nc = map row in x { print(sum(row)); row }\nd = map row in x { -row }\noutput c, d";
@@ -215,6 +223,7 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, each_copy_is_reported_once_and_outside_loops_where_it_can_be, 0, LENGTH(COPIES));
   tcase_add_test(tests, a_gpu_is_compared_with_the_cpu_and_not_with_its_twin);
   tcase_add_test(tests, a_request_that_only_a_first_value_has_is_not_dropped_in_silence);
+  tcase_add_test(tests, the_offer_of_soft_placement_counts_the_copies_of_every_request);
   tcase_add_test(tests, a_loop_that_is_not_one_kernel_names_the_node_to_blame);
   tcase_add_test(tests, a_graph_built_in_c_is_explained_as_data_with_its_own_lines);
   tcase_add_test(tests, a_run_logs_its_placement_and_what_soft_placement_moved);
