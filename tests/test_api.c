@@ -31,6 +31,94 @@ START_TEST(nested_maps_built_in_c_run_at_any_size) {
 }
 END_TEST
 
+START_TEST(each_shorthand_builds_what_its_text_does) {
+  berth_graph *g = berth_graph_new();
+  berth_value x = berth_input(g, "x", BERTH_F32, BERTH_SHAPE(2, 2)),
+              y = berth_input(g, "y", BERTH_F32, BERTH_SHAPE(2, 2));
+  berth_value p = berth_gt(g, x, y), q = berth_eq(g, x, y), three = berth_int(g, 3),
+              shape = berth_ints(g, BERTH_SHAPE(1, 2, 2));
+  const struct {
+    berth_value value;
+    const char *text;
+  } rows[] = {{berth_neg(g, x), "-x"},
+              {berth_abs(g, x), "abs(x)"},
+              {berth_sign(g, x), "sign(x)"},
+              {berth_square(g, x), "square(x)"},
+              {berth_sqrt(g, x), "sqrt(x)"},
+              {berth_exp(g, x), "exp(x)"},
+              {berth_log(g, x), "log(x)"},
+              {berth_tanh(g, x), "tanh(x)"},
+              {berth_sigmoid(g, x), "sigmoid(x)"},
+              {berth_sin(g, x), "sin(x)"},
+              {berth_cos(g, x), "cos(x)"},
+              {berth_floor(g, x), "floor(x)"},
+              {berth_relu(g, x), "relu(x)"},
+              {berth_isnan(g, x), "isnan(x)"},
+              {berth_sum(g, x), "sum(x)"},
+              {berth_prod(g, x), "prod(x)"},
+              {berth_mean(g, x), "mean(x)"},
+              {berth_max(g, x), "max(x)"},
+              {berth_min(g, x), "min(x)"},
+              {berth_argmax(g, x), "argmax(x)"},
+              {berth_argmin(g, x), "argmin(x)"},
+              {berth_logsumexp(g, x), "logsumexp(x)"},
+              {berth_softmax(g, x), "softmax(x)"},
+              {berth_argsort(g, x), "argsort(x)"},
+              {berth_transpose(g, x), "transpose(x)"},
+              {berth_len(g, x), "len(x)"},
+              {berth_add(g, x, y), "x + y"},
+              {berth_sub(g, x, y), "x - y"},
+              {berth_mul(g, x, y), "x * y"},
+              {berth_div(g, x, y), "x / y"},
+              {berth_floordiv(g, x, y), "x // y"},
+              {berth_mod(g, x, y), "x % y"},
+              {berth_pow(g, x, y), "x ** y"},
+              {berth_lt(g, x, y), "x < y"},
+              {berth_le(g, x, y), "x <= y"},
+              {berth_gt(g, x, y), "x > y"},
+              {berth_ge(g, x, y), "x >= y"},
+              {berth_eq(g, x, y), "x == y"},
+              {berth_ne(g, x, y), "x != y"},
+              {berth_matmul(g, x, y), "x @ y"},
+              {berth_maximum(g, x, y), "maximum(x, y)"},
+              {berth_minimum(g, x, y), "minimum(x, y)"},
+              {berth_not(g, p), "not p"},
+              {berth_any(g, p), "any(p)"},
+              {berth_all(g, p), "all(p)"},
+              {berth_and(g, p, q), "p and q"},
+              {berth_or(g, p, q), "p or q"},
+              {berth_where(g, p, x, y), "where(p, x, y)"},
+              {berth_reshape(g, x, shape), "reshape(x, [1, 2, 2])"},
+              {berth_broadcast(g, x, shape), "broadcast(x, [1, 2, 2])"},
+              {berth_fill(g, shape, three), "fill([1, 2, 2], 3)"},
+              {berth_range(g, three), "range(3)"},
+              {berth_linspace(g, berth_int(g, 1), berth_int(g, 2), three), "linspace(1, 2, 3)"},
+              {berth_uniform(g, shape, three), "uniform([1, 2, 2], 3)"},
+              {berth_normal(g, shape, three), "normal([1, 2, 2], 3)"},
+              {berth_concat(g, x, y), "concat(x, y)"},
+              {berth_stack(g, x, y), "stack(x, y)"},
+              {berth_along(g, "sum", x, 0), "sum(x, axis=0)"},
+              {berth_index(g, x, BERTH_SUBSCRIPTS(berth_slice(berth_int(g, 1), berth_none(), berth_none()))), "x[1:]"}};
+  const char *program = "input x: f32[2, 2]\ninput y: f32[2, 2]\np = x > y\nq = x == y";
+  for (int i = 0; i < LENGTH(rows); i++) {
+    berth_output(g, formatted("r%d", i), rows[i].value);
+    program = formatted("%s\nr%d = %s\noutput r%d", program, i, rows[i].text, i);
+  }
+  ck_assert_int_eq(berth_value_dim(g, berth_concat(g, x, y), 0), 4);
+  Trial trials[2];
+  expect_ok(trial_try(&trials[0], g, "interpret"), "the graph");
+  berth_graph_free(g);
+  trial_open(&trials[1], program, "interpret");
+  for (int i = 0; i < LENGTH(trials); i++) {
+    trial_feed(&trials[i], "x", BERTH_F32, "[[2.5, 1], [0.5, 7]]");
+    trial_feed(&trials[i], "y", BERTH_F32, "[[2, 1], [3, 4]]");
+    expect_ok(berth_run(trials[i].session), "run");
+  }
+  expect_same_results(&trials[1], &trials[0], 0, program);
+  for (int i = 0; i < LENGTH(trials); i++) trial_close(&trials[i]);
+}
+END_TEST
+
 START_TEST(loops_branches_and_updates_built_in_c) {
   berth_graph *g = berth_graph_new();
   berth_value odd = berth_variable(g, "odd", berth_int(g, 0)), n, total, element;
@@ -205,6 +293,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
   tcase_add_test(tests, nested_maps_built_in_c_run_at_any_size);
+  tcase_add_test(tests, each_shorthand_builds_what_its_text_does);
   tcase_add_test(tests, loops_branches_and_updates_built_in_c);
   tcase_add_test(tests, the_first_error_sticks_with_the_callers_line);
   tcase_add_test(tests, a_misused_handle_is_an_error);

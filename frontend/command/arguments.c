@@ -66,7 +66,7 @@ static void print_help(FILE *out, unsigned verbs) {
   fprintf(out, "\nenvironment:\n"
                "  BERTH_GPU              cuda, opencl or none: which driver supplies GPU:n\n"
                "  NO_COLOR               turns colour off\n"
-               "  BERTH_CC                 the C compiler (default: cc)\n"
+               "  BERTH_CC               the C compiler (default: cc)\n"
                "  BERTH_CACHE            the folder of compiled kernels (default: $XDG_CACHE_HOME/berth)\n");
 }
 
