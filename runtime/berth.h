@@ -280,8 +280,7 @@ const char *berth_result_device(const berth_session *session, int index);
 berth_error *berth_get_variable(berth_session *session, const char *name, berth_tensor **tensor);
 /* Sets a variable to a copy of the tensor. Before the first run, this replaces its first value. */
 berth_error *berth_set_variable(berth_session *session, const char *name, const berth_tensor *tensor);
-/* Whether the name is that of an input, or of a variable. */
-int berth_is_input(const berth_graph *g, const char *name);
+/* Whether the name is that of a variable. */
 int berth_is_variable(const berth_graph *g, const char *name);
 
 typedef enum {

@@ -132,7 +132,6 @@ int find_slot(const berth_graph *g, const char *name, OpCode op) {
   return value && value->node->op == op && !strcmp(value->node->label, name) ? value->node->attributes.slot : -1;
 }
 
-int berth_is_input(const berth_graph *g, const char *name) { return find_slot(g, name, OP_INPUT) >= 0; }
 int berth_is_variable(const berth_graph *g, const char *name) { return find_slot(g, name, OP_VAR) >= 0; }
 
 static void require_top_level(const berth_graph *g, const char *what) {
