@@ -119,6 +119,13 @@ START_TEST(each_shorthand_builds_what_its_text_does) {
 }
 END_TEST
 
+START_TEST(an_error_in_text_has_its_column) {
+  berth_error *error = program_error("c = 1 + nope\noutput c", "");
+  ck_assert_int_eq(berth_error_column(error), 9);
+  berth_error_free(error);
+}
+END_TEST
+
 START_TEST(loops_branches_and_updates_built_in_c) {
   berth_graph *g = berth_graph_new();
   berth_value odd = berth_variable(g, "odd", berth_int(g, 0)), n, total, element;
@@ -294,6 +301,7 @@ END_TEST
 void add_tests(TCase *tests) {
   tcase_add_test(tests, nested_maps_built_in_c_run_at_any_size);
   tcase_add_test(tests, each_shorthand_builds_what_its_text_does);
+  tcase_add_test(tests, an_error_in_text_has_its_column);
   tcase_add_test(tests, loops_branches_and_updates_built_in_c);
   tcase_add_test(tests, the_first_error_sticks_with_the_callers_line);
   tcase_add_test(tests, a_misused_handle_is_an_error);
