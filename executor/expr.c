@@ -162,6 +162,7 @@ Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   if (x_is_const(a) && (!b || x_is_const(b)) && !divides_by_zero)
     return x_const(pool, dtype, op_apply(op, a->dtype, a->number, b ? b->number : a->number));
   if (op == OP_MUL && (is_number(a, 1) || is_number(b, 1))) return is_number(a, 1) ? b : a;
+  if (op == OP_POW && is_number(b, 1)) return a;
   if (op == OP_POW && is_number(b, 2)) return x_op(pool, OP_SQUARE, a, NULL);
   Expr *simpler = !b || is_float(a->dtype) ? NULL
                   : a->dtype == BERTH_BOOL ? simplify_bools(pool, op, a, b)

@@ -140,7 +140,7 @@ static Values live_values(Lowering *l) {
 bool can_take_over(Lowering *l, const Value *value) {
   const Buffer *buffer = whole_buffer(l, value);
   if (!buffer || buffer->owner != l->frame->id || buffer->has_range || lowered(l, value)->remaining != 1) return false;
-  if (buffer->shared) return is_state(value);
+  if (buffer->shared) return is_linear(l, value);
   return buffer->count > 1 || (l->node->op == OP_MAP && buffer->role == BUFFER_VARIABLE);
 }
 
@@ -165,6 +165,7 @@ static bool can_assign_directly(Lowering *l, Buffers buffers, const bool *change
 }
 
 void assign_all(Lowering *l, Buffers buffers, Values values) {
+  const Node *node = l->node;
   bool *changes = NEW_ARRAY(l->arena, bool, buffers.count);
   int device = l->device, *devices = NEW_ARRAY(l->arena, int, buffers.count);
   EACH(i, buffers) devices[i] = lowered(l, values.at[i])->device; /* Storing a value forgets its device. */
@@ -175,9 +176,11 @@ void assign_all(Lowering *l, Buffers buffers, Values values) {
   EACH(i, buffers) {
     const Lowered *v = lowered(l, values.at[i]);
     l->device = devices[i] == NO_DEVICE ? device : devices[i];
+    l->node = values.at[i]->node && values.at[i]->node->name ? values.at[i]->node : node;
     if (changes[i]) emit_store(l, buffers.at[i], x_int(l->x, 0), &values.at[i]->type, v->expr);
   }
   l->device = device;
+  l->node = node;
 }
 
 void flush_checks(Lowering *l) {
@@ -360,6 +363,8 @@ Program *lower(Arena *arena, const Graph *graph, const Placement *placement, Low
                 NEW_ARRAY(arena, Lowered, graph->values.count),
                 NEW_ARRAY(arena, const void *, graph->values.count),
                 NEW_ARRAY(arena, signed char, graph->node_count),
+                NEW_ARRAY(arena, int, graph->values.count),
+                0,
                 NEW_ARRAY(arena, Buffer *, graph->variables.count),
                 &frame,
                 .frames = 1};

@@ -16,7 +16,7 @@ typedef struct {
 /* With no placement, everything is on the host. */
 Program *lower(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options);
 
-/* -- Shared by the three files -- */
+/* -- Shared by the files of lowering -- */
 
 typedef struct {
   Expr *expr;
@@ -41,7 +41,10 @@ typedef struct {
   Lowered *values;      /* by value */
   const void **readers; /* by value: the one group of fused nodes that reads it, or MANY_READERS */
   signed char *inlines; /* by node: whether it needs no real control flow; 0 until known */
+  int *chains;          /* by value: 0, or the number of the accumulator that it is a stage of */
+  int chain_count;
   Buffer **variables;
+
   Frame *frame;
   int frames;
   const Node *node;
@@ -51,6 +54,11 @@ typedef struct {
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) { return &l->values[value->id]; }
+/* Whether nothing uses the value once the next is made from it, so that lanes may change it in place together. */
+static inline bool is_linear(const Lowering *l, const Value *value) { return is_state(value) || l->chains[value->id]; }
+/* Whether a scan only adds to its carries and never reads them, so that its trips are lanes (accumulators.c). */
+bool only_accumulates(Lowering *l, const Node *scan);
+
 int device_of(const Lowering *l, const Node *node);
 /* Whether the node runs on a GPU but wants this operand, which may not be on the host, in host memory. */
 bool wants_on_host(const Lowering *l, const Node *node, int position);
@@ -94,6 +102,8 @@ void emit_check(Lowering *l, Expr *check);
 void define(Lowering *l, const Value *value, Expr *expr, int device);
 void count_readers(Lowering *l, const Region *region);
 void lower_nodes(Lowering *l, const Region *region);
+/* Whether a changed copy can be an expression for each element, with no store. */
+bool update_can_inline(const Node *node);
 /* Returns the expression of the node's result, or NULL if it has none. */
 Expr *lower_op(Lowering *l, const Node *node);
 void lower_control(Lowering *l, const Node *node);

@@ -13,6 +13,7 @@ enum {
   MOST_LANE_BYTES = 4 << 20,
   MOST_GPU_LANE_BYTES = 512 << 20,
   MOST_SUMMED_F32_LANES = 1 << 17,
+  LARGEST_CHOSEN_CHAIN = 32,
   BLOCK_BYTES = 256 << 10,
   FEWEST_BLOCK_LANES = 32 /* enough to fill a register tile */
 };
@@ -22,7 +23,9 @@ static bool can_inline(Lowering *l, const Node *node);
 static bool body_can_inline(Lowering *l, const Region *body) {
   FOR_EACH(Node, node, body->nodes) {
     int device = device_of(l, node);
-    if (!can_inline(l, node) || (device != NO_DEVICE && device != device_of(l, body->node))) return false;
+    /* In a branch it is better to change the tensor in place, in the arm that is taken. */
+    bool changes = (node->op == OP_SET || node->op == OP_ADD_TO) && body->node->op == OP_IF;
+    if (changes || !can_inline(l, node) || (device != NO_DEVICE && device != device_of(l, body->node))) return false;
   }
   return true;
 }
@@ -33,10 +36,19 @@ static int map_depth(const Node *node) {
   return depth;
 }
 
+/* Several changes to one large tensor are better made in place than each by a pass over all of it. */
+static bool changes_little(const Node *node) {
+  const Node *before = node->args.at[0]->node;
+  return type_count(&node->results.at[0]->type) > LARGEST_CHOSEN_CHAIN && before && before->region == node->region &&
+         (before->op == OP_SET || before->op == OP_ADD_TO) &&
+         node_work(node) * 8 < estimated_count(&node->args.at[0]->type);
+}
+
 static bool decide_inline(Lowering *l, const Node *node) {
-  if (node->traits & EFFECTS || node->op == OP_SET || node->op == OP_ADD_TO || node->op == OP_ARGSORT) return false;
+  if (node->traits & EFFECTS || node->op == OP_ARGSORT) return false;
   EACH(i, node->args)
     if (wants_on_host(l, node, i)) return false;
+  if (node->op == OP_SET || node->op == OP_ADD_TO) return update_can_inline(node) && !changes_little(node);
   if (node->op == OP_MAP)
     return !l->options.lanes_only && !node->attributes.carries &&
            FIRST_LANE_SLOT + map_depth(node) < FIRST_SPARE_SLOT && body_can_inline(l, node->bodies[0]);
@@ -162,7 +174,7 @@ static void prepare_loop(Lowering *l, const Node *node) {
 
 /* The reduction over the first axis that is the only reader of a map's result, or NULL. */
 static const Node *folded_by(Lowering *l, const Value *result) {
-  if (result->node->op != OP_MAP || lowered(l, result)->remaining != 1) return NULL;
+  if (lowered(l, result)->remaining != 1) return NULL;
   const Node *reader = lowered(l, result)->reader;
   bool folds = reader && op_is(reader->op, IS_REDUCTION) && reduced_axes(reader) & 1 && reader->op != OP_ARGMAX &&
                reader->op != OP_ARGMIN;
@@ -176,6 +188,7 @@ static void define_folded(Lowering *l, const Value *result, Buffer *partials, in
   stored.dims[0] = rows;
   Expr *row = axis_index(l, &result->type, 0), *last = x_int(l->x, rows - 1);
   Expr *partial = x_substitute_one(l->x, whole_load(l, partials, &stored), row, x_op(l->x, OP_MINIMUM, row, last));
+  partial = x_cast(l->x, partial, stored.dtype);
   Expr *identity = x_const(l->x, stored.dtype, op_identity(folded_by(l, result)->op, stored.dtype));
   define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
 }
@@ -298,11 +311,12 @@ static void end_trip(Lowering *l, const Region *body, Buffers carries) {
 /* Lanes whose large results are only summed add to one row, as they would to a variable. */
 static Buffer *stacked_buffer(Lowering *l, const Value *result, Stmt *loop) {
   const Node *fold = folded_by(l, result);
-  /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
-  bool keeps_digits = result->type.dtype != BERTH_F32 || result->type.dims[0] <= MOST_SUMMED_F32_LANES;
-  if (!fold || fold->op != OP_SUM || !loop->parallel || !keeps_digits)
+  if (!fold || fold->op != OP_SUM || !loop->parallel)
     return temporary(l, "stacked", result->type.dtype, type_count(&result->type));
   Type row = type_row(&result->type);
+  /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
+  bool has_f64 = !l->p->devices || l->p->devices->all.at[l->device].dtypes >> BERTH_F64 & 1;
+  if (row.dtype == BERTH_F32 && result->type.dims[0] > MOST_SUMMED_F32_LANES && has_f64) row.dtype = BERTH_F64;
   Buffer *sum = temporary(l, "sum", row.dtype, type_count(&row));
   emit_store(l, sum, x_int(l->x, 0), &row, x_number(l->x, row.dtype, 0));
   PUSH(l->arena, loop->buffers, sum);
@@ -311,7 +325,7 @@ static Buffer *stacked_buffer(Lowering *l, const Value *result, Stmt *loop) {
 
 static void lower_counted(Lowering *l, const Node *node) {
   const Region *body = node->bodies[0];
-  bool is_map = node->op == OP_MAP;
+  bool accumulates = node->op == OP_SCAN && only_accumulates(l, node), is_map = node->op == OP_MAP || accumulates;
   prepare_loop(l, node);
   Buffers carries = take_carries(l, node), stacked = {0}, newly_shared = {0};
   Stmt *loop =
@@ -321,7 +335,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   for (int i = carries.count; i < node->results.count; i++)
     PUSH(l->arena, stacked, stacked_buffer(l, node->results.at[i], loop));
   EACH(i, carries) {
-    if (body->params.at[i]->summed) PUSH(l->arena, loop->buffers, carries.at[i]);
+    if (body->params.at[i]->summed || accumulates) PUSH(l->arena, loop->buffers, carries.at[i]);
     if (is_map && !carries.at[i]->shared) PUSH(l->arena, newly_shared, carries.at[i]);
     carries.at[i]->shared |= is_map;
   }
@@ -329,7 +343,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   enter(l, &nesting, node, &loop->blocks[0], carries);
   loop->first_local = l->p->buffers.count;
   Expr *trip = x_scalar(l->p, loop->counter), *outer = l->lane;
-  if (is_map && !outer) l->lane = trip;
+  if (node->op == OP_MAP && !outer) l->lane = trip;
   define_carries(l, body, carries);
   define_elements(l, node, trip);
   lower_nodes(l, body);
@@ -337,7 +351,7 @@ static void lower_counted(Lowering *l, const Node *node) {
     const Value *row = body->yields.at[carries.count + i];
     bool sums = buffers_have(loop->buffers, stacked.at[i]);
     emit_store(l, stacked.at[i], sums ? x_int(l->x, 0) : x_op(l->x, OP_MUL, trip, x_int(l->x, type_count(&row->type))),
-               &row->type, operand(l, row));
+               &row->type, x_cast(l->x, operand(l, row), stacked.at[i]->dtype));
     if (sums) LAST(loop->blocks[0])->stores.at[0].adds = true;
   }
   end_trip(l, body, carries);
@@ -362,10 +376,12 @@ static Buffer *scalar_holding(Lowering *l, const char *purpose, Expr *x) {
   return buffer;
 }
 
+static bool is_limited(const Lowering *l, const Node *loop) { return l->options.max_trips && !loop->bounded; }
+
 /* A `while` whose trips can be counted before it starts becomes a `for`, which needs no condition on each trip. */
 static Stmt *as_counted(Lowering *l, const Node *node, Counter *counter) {
   int64_t trips = UNKNOWN_TRIPS;
-  if (l->options.max_trips || node->bodies[0]->nodes.count != 1 || !find_counter(node, counter)) return NULL;
+  if (is_limited(l, node) || node->bodies[0]->nodes.count != 1 || !find_counter(node, counter)) return NULL;
   if (!known_trips(node, &trips) && (counter->step != 1 || counter->inclusive)) return NULL;
   Stmt *loop = for_new(l->p, node, l->device, counter_new(l->p, "trip", trips, node), trips);
   if (trips != UNKNOWN_TRIPS) return loop;
@@ -407,7 +423,7 @@ static void lower_while(Lowering *l, const Node *node) {
   Counter counter = {0};
   Stmt *loop = as_counted(l, node, &counter);
   Buffers carries = take_carries(l, node);
-  Buffer *trips = l->options.max_trips ? scalar_holding(l, "trips", x_int(l->x, 0)) : NULL;
+  Buffer *trips = is_limited(l, node) ? scalar_holding(l, "trips", x_int(l->x, 0)) : NULL;
   if (!loop) lower_test(l, node, loop = stmt_new(l->p, STMT_WHILE, node, l->device), carries);
 
   Nesting nesting;

@@ -3,6 +3,7 @@
 #include "ops/shape.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* A concat this short is a choice between its parts, which unrolling resolves. A longer one is stored. */
 enum { LONGEST_CHOSEN_CONCAT = 4 };
@@ -214,15 +215,43 @@ static Expr *gather(Lowering *l) {
   return x_after(l->x, c.unread, element(l, whole, &ARG(0)->type, c.indices));
 }
 
+bool update_can_inline(const Node *node) {
+  Access access = node_access(NULL, node);
+  for (int axis = 0; axis < node->args.at[0]->type.rank; axis++)
+    if (access.axes[axis].index ? access.axes[axis].index->type.rank : llabs(access.axes[axis].step) != 1) return false;
+  return !is_update(node) && type_count(&node->results.at[0]->type);
+}
+
+/* In an inlined map, each element asks whether it lies in the part. */
+static Expr *chosen_update(Lowering *l, const Access *access) {
+  Expr *inside = x_number(l->x, BERTH_BOOL, 1), *places[MAX_RANK] = {0};
+  Coordinates c = coordinates(l, access, 0);
+  for (int axis = 0; axis < RESULT->rank; axis++) {
+    Expr *at = axis_index(l, RESULT, axis), *wanted = c.indices[axis];
+    if (!access->axes[axis].index) {
+      int64_t start = access->axes[axis].start, step = access->axes[axis].step;
+      int part_axis = access->axes[axis].part_axis;
+      Expr *place = x_op(l->x, OP_MAXIMUM, x_scale_add(l->x, at, step, x_int(l->x, -start * step)), x_int(l->x, 0));
+      places[part_axis] = x_op(l->x, OP_MINIMUM, place, x_int(l->x, access->part.dims[part_axis] - 1));
+      wanted = x_scale_add(l->x, places[part_axis], step, x_int(l->x, start));
+    }
+    if (at != wanted) inside = x_op(l->x, OP_AND, inside, x_op(l->x, OP_EQ, at, wanted));
+  }
+  Expr *value = element(l, broadcast_operand(l, ARG(1), RESULT), &access->part, places);
+  Expr *old = broadcast_operand(l, ARG(0), RESULT);
+  return x_where(l->x, inside, l->node->op == OP_SET ? value : x_op(l->x, OP_ADD, old, value), old);
+}
+
 static Expr *update(Lowering *l) {
   const Node *node = l->node;
   Access access = node_access(NULL, node);
   const Buffer *held = whole_buffer(l, ARG(0));
   if (!type_count(&access.part)) return operand(l, ARG(0));
-  if (!node->attributes.subscript_count && !(held && held->shared && is_update(node))) {
+  if (!node->attributes.subscript_count && !(held && held->shared && is_linear(l, ARG(0)))) {
     Expr *value = broadcast_operand(l, ARG(1), RESULT);
     return node->op == OP_SET ? value : x_op(l->x, OP_ADD, operand(l, ARG(0)), value);
   }
+  if (l->lanes.count) return chosen_update(l, &access);
   Buffer *buffer = take_over(l, ARG(0), "changed");
   Expr *value = broadcast_operand(l, ARG(1), &access.part), *whole = whole_load(l, buffer, RESULT);
   Coordinates c = coordinates(l, &access, type_count(RESULT) ? whole->free : 0);

@@ -1,4 +1,5 @@
 sources += files(
+  'accumulators.c',
   'barriers.c',
   'copies.c',
   'cost.c',

@@ -18,11 +18,9 @@ void note_failure(Runner *r, Failure failure) {
   pthread_mutex_unlock(&r->lock);
 }
 
-static void release_tensor(void *tensor) { berth_tensor_release(tensor); }
-
 Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where) {
   Type type = vector_type(dtype, count);
-  return arena_adopt(p->arena, tensor_new(p->arena->trap, &type, where), release_tensor);
+  return arena_adopt_tensor(p->arena, tensor_new(p->arena->trap, &type, where));
 }
 
 Location largest_temporary(const Program *p) {

@@ -1,11 +1,13 @@
 sources += files(
   'api/control.c',
   'api/explain.c',
+  'api/gradients.c',
   'api/graph.c',
   'api/literals.c',
   'api/ops.c',
   'api/options.c',
   'api/plan.c',
+  'api/saving.c',
   'api/session.c',
   'api/show.c',
   'language/calls.c',

@@ -239,6 +239,7 @@ Fault evaluate(Trap *trap, const Node *node, const void *const *args, void *out)
   Call c = {node, args, out, type, type_count(type), {0}};
   switch (node->op) {
   case OP_RESHAPE:
+  case OP_STOP_GRADIENT:
   case OP_READ: memcpy(out, args[0], type_bytes(type)); break;
   case OP_TRANSPOSE: transpose(&c); break;
   case OP_BROADCAST: broadcast(&c, 0); break;

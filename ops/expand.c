@@ -1,17 +1,9 @@
 /* Ops that are built from simpler ones once shapes are known. */
+#include "ops/build.h"
 #include "ops/rewrite.h"
 #include "ops/shape.h"
 
 #include <math.h>
-
-/* Gives a reduction's result its axes back, with size 1, so that it broadcasts against the operand. */
-static Value *with_axes(Graph *g, Value *reduced, const Value *x, unsigned axes) {
-  if (!reduced->type.rank) return reduced;
-  Type type = x->type;
-  for (int axis = 0; axis < type.rank; axis++)
-    if (axes >> axis & 1) type.dims[axis] = 1;
-  return ADD(g, OP_RESHAPE, reduced, add_shape(g, &type));
-}
 
 static int64_t count_along(const Value *x, unsigned axes) {
   int64_t count = 1;
@@ -23,17 +15,19 @@ static int64_t count_along(const Value *x, unsigned axes) {
 static Value *softmax(Graph *g, Value *x) {
   unsigned last = 1U << (x->type.rank - 1);
   if (!count_along(x, last)) return ADD(g, OP_EXP, x);
-  Value *e = ADD(g, OP_EXP, ADD(g, OP_SUB, x, with_axes(g, add_reduction(g, OP_MAX, x, last), x, last)));
-  return ADD(g, OP_DIV, e, with_axes(g, add_reduction(g, OP_SUM, e, last), x, last));
+  Value *e =
+      ADD(g, OP_EXP,
+          ADD(g, OP_SUB, x, add_kept_axes(g, add_reduction(g, OP_MAX, add_stop_gradient(g, x), last), &x->type, last)));
+  return ADD(g, OP_DIV, e, add_kept_axes(g, add_reduction(g, OP_SUM, e, last), &x->type, last));
 }
 
 /* The largest term is taken out first, unless it is infinite: inf - inf would turn the answer into NaN. */
 static Value *logsumexp(Graph *g, Value *x, unsigned axes) {
   if (!count_along(x, axes)) return ADD(g, OP_LOG, add_reduction(g, OP_SUM, x, axes));
-  Value *top = add_reduction(g, OP_MAX, x, axes);
+  Value *top = add_reduction(g, OP_MAX, add_stop_gradient(g, x), axes);
   Value *finite = ADD(g, OP_LT, ADD(g, OP_ABS, top), add_number(g, x->type.dtype, INFINITY));
   Value *shift = ADD(g, OP_WHERE, finite, top, add_number(g, x->type.dtype, 0));
-  Value *terms = ADD(g, OP_EXP, ADD(g, OP_SUB, x, with_axes(g, shift, x, axes)));
+  Value *terms = ADD(g, OP_EXP, ADD(g, OP_SUB, x, add_kept_axes(g, shift, &x->type, axes)));
   return ADD(g, OP_ADD, ADD(g, OP_LOG, add_reduction(g, OP_SUM, terms, axes)), shift);
 }
 
@@ -87,6 +81,9 @@ Value *expand_reduce(Rewriter *r, const Node *node) {
   int length = find_spine(r, body, &reduction, spine);
   Value *total = rewritten(r, node->args.at[0]), *tensor = rewritten(r, node->args.at[1]);
   if (!length || !tensor->type.dims[0]) return NULL;
+  /* A tie gives the gradient to the first operand, so the terms must keep their order. */
+  bool ties = reduction == OP_MAX || reduction == OP_MIN;
+  if (g->before_gradients && ties && (length > 1 || spine[0]->args.at[0] != body->params.at[0])) return NULL;
 
   Node *map = node_new(g, OP_MAP);
   PUSH(g->arena, map->args, tensor);

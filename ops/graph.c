@@ -28,6 +28,7 @@ Node *node_new(Graph *g, OpCode op) {
   if (g->origin) {
     node->source = g->origin->source;
     node->for_setup = g->origin->for_setup;
+    node->derived = g->origin->derived;
   }
   return node;
 }
@@ -67,6 +68,11 @@ void region_close(Graph *g) {
   g->current = g->current->parent;
 }
 
+bool scope_within(const Scope *inner, const Scope *outer) {
+  while (inner && inner != outer) inner = inner->parent;
+  return inner == outer;
+}
+
 bool region_contains(const Region *outer, const Region *inner) {
   while (inner && inner != outer) inner = inner->parent;
   return inner;
@@ -101,7 +107,8 @@ static void summarise_bodies(Graph *g, Node *node) {
 static void summarise(Graph *g, Node *node) {
   node->traits = own_traits(node);
   summarise_bodies(g, node);
-  bool is_static = !op_is(node->op, IS_CONTROL), varies = node->op == OP_INPUT || node->op == OP_VAR;
+  bool is_static = !op_is(node->op, IS_CONTROL) && node->op != OP_GRAD,
+       varies = node->op == OP_INPUT || node->op == OP_VAR;
   FOR_EACH(Value, arg, node->args) {
     is_static &= arg->is_static;
     varies |= arg->varies;
@@ -157,6 +164,12 @@ Value *add_cast(Graph *g, Value *x, Dtype dtype) {
   if (x->type.dtype == dtype) return x;
   Node *node = node_new(g, OP_CAST);
   node->attributes.dtype = dtype;
+  return finish(g, node, 1, &x);
+}
+
+Value *add_length(Graph *g, Value *x, int axis) {
+  Node *node = node_new(g, OP_LEN);
+  node->attributes.axes[node->attributes.axis_count++] = (int8_t)axis;
   return finish(g, node, 1, &x);
 }
 

@@ -68,7 +68,7 @@ typedef struct {
 } Attributes;
 
 /* What a node or anything in its bodies may do. */
-enum { PRINTS = 1, ASSERTS = 2, CAN_FAIL = 4, CAN_HANG = 8, EFFECTS = PRINTS | ASSERTS };
+enum { PRINTS = 1, ASSERTS = 2, CAN_FAIL = 4, CAN_HANG = 8, HAS_GRAD = 16, EFFECTS = PRINTS | ASSERTS };
 
 struct Node {
   int id;
@@ -76,6 +76,8 @@ struct Node {
   OpCode shown; /* the op that the user wrote: a composite one for the last node of its expansion */
   unsigned traits;
   bool for_setup; /* a default or a variable's first value needs it */
+  bool derived;   /* it is part of a gradient or an optimiser, so it only prefers what its scope asks for */
+  bool bounded;   /* a `while` that a pass made, which max-trips does not limit */
   Attributes attributes;
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
@@ -136,8 +138,9 @@ struct Graph {
   Location where;
   const Node *origin; /* the node being rewritten, which they take their name and source from */
 
-  bool simplify; /* fold, merge and hoist nodes as they are added */
-  Table seen;    /* the nodes that a new one can be merged with */
+  bool simplify;         /* fold, merge and hoist nodes as they are added */
+  bool before_gradients; /* grads are still to be expanded, so stop_gradient stays */
+  Table seen;            /* the nodes that a new one can be merged with */
 };
 
 Graph *graph_new(Arena *arena);
@@ -164,6 +167,7 @@ Value *add_constant(Graph *g, const Type *type, const void *data);
 Value *add_number(Graph *g, Dtype dtype, double number);
 Value *add_shape(Graph *g, const Type *type);
 Value *add_cast(Graph *g, Value *x, Dtype dtype);
+Value *add_length(Graph *g, Value *x, int axis);
 Value *add_reduction(Graph *g, OpCode op, Value *x, unsigned axes);
 
 static inline Region *value_region(const Value *value) { return value->node ? value->node->region : value->owner; }
@@ -180,6 +184,7 @@ bool is_shape_operand(const Node *node, int position);
 Dtype node_dtype(const Node *node);
 /* The op as logs show it: an update of a variable is "assign" or "assign_add". */
 const char *node_op_name(const Node *node);
+bool scope_within(const Scope *inner, const Scope *outer);
 bool region_contains(const Region *outer, const Region *inner);
 
 /* Calls `visit` for every node of the region and of the bodies in it, each node before its bodies. */

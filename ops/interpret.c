@@ -33,8 +33,6 @@ static void plan_region(Interpreter *in, const Region *region, int *most_args) {
     if (value_region(value) == region) in->last_use[value->id] = NULL;
 }
 
-static void release_tensor(void *tensor) { berth_tensor_release(tensor); }
-
 Interpreter *interpreter_new(Arena *arena, Graph *g, int64_t max_trips) {
   Interpreter *in = NEW(arena, Interpreter);
   *in = (Interpreter){.g = g, .line = {.arena = arena_child(arena)}, .max_trips = max_trips};
@@ -52,7 +50,7 @@ Interpreter *interpreter_new(Arena *arena, Graph *g, int64_t max_trips) {
     if (node->op != OP_CONST) continue;
     const Value *value = node->results.at[0];
     Tensor *copy = tensor_copy(arena->trap, &(Tensor){.type = value->type, .data = (void *)node->data});
-    in->constants[value->id] = arena_adopt(arena, copy, release_tensor);
+    in->constants[value->id] = arena_adopt_tensor(arena, copy);
   }
   return in;
 }
@@ -104,7 +102,7 @@ static void run_while(Interpreter *in, const Node *node) {
   for (int64_t trip = 0;; trip++)
     for (int part = 0; part < 2; part++) {
       const Region *body = node->bodies[part];
-      if (part && in->max_trips && trip == in->max_trips)
+      if (part && in->max_trips && !node->bounded && trip == in->max_trips)
         fail_with(&in->trap, fault_error(node, (Fault){FAULT_TRIPS, trip, 0}, in->lane));
       enter(in, node, body);
       run_region(in, body);

@@ -19,7 +19,9 @@ static void mark_node(Liveness *live, const Node *node) {
   for (; node && !live->nodes[node->id]; node = node->region->node) {
     live->nodes[node->id] = true;
     if (node->op == OP_WHILE) mark(live, LAST(node->bodies[0]->yields));
-    if (!is_loop(node) && needs_operands(live, node))
+    if (node->op == OP_GRAD)
+      mark(live, node->args.at[0]);
+    else if (!is_loop(node) && needs_operands(live, node))
       FOR_EACH(Value, arg, node->args) mark(live, arg);
     if (is_loop(node) && live->keep_elements)
       for (int i = node->attributes.carries; i < node->args.count; i++) mark(live, node->bodies[0]->params.at[i]);
@@ -43,6 +45,8 @@ static void settle(Liveness *live) {
     mark_node(live, node);
     if (value->position < node->attributes.carries)
       mark_carry(live, node, value->position);
+    else if (node->op == OP_GRAD)
+      mark(live, node->args.at[value->position + 1]);
     else if (!value->node)
       mark(live, node->args.at[value->position]);
     else

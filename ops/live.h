@@ -10,6 +10,7 @@ typedef struct {
   /* By input and by variable: whether its default or first value is needed when it is. NULL means never. */
   const bool *follow_inputs, *follow_variables;
   bool keep_elements; /* a loop needs all its tensors, because their lengths are not yet checked */
+  bool has_grad;      /* set by whoever looks for one among the live nodes */
   Values pending;
 } Liveness;
 

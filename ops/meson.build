@@ -1,6 +1,12 @@
 sources += files(
+  'build.c',
   'evaluate.c',
   'expand.c',
+  'gradient/activity.c',
+  'gradient/control.c',
+  'gradient/gradient.c',
+  'gradient/loops.c',
+  'gradient/rules.c',
   'graph.c',
   'interpret.c',
   'live.c',

@@ -43,7 +43,8 @@ const Op OPS[OP_COUNT] = {
                .on_floats = floats_##id, .on_integers = integers_##id, __VA_ARGS__},
 #include "ops/elementwise.def"
 #undef ELEMENTWISE
-  [OP_WHERE] = {"where", 3, ALL_DTYPES, 0, "condition x y", .infer = infer_elementwise, BOTH("$?($0, $1, $2)")},
+  [OP_WHERE] = {"where", 3, ALL_DTYPES, 0, "condition x y", .infer = infer_elementwise, BOTH("$?($0, $1, $2)"),
+                .gradients = {"", "a g 0 where", "a 0 g where"}},
   [OP_CAST] = {"cast", 1, ALL_DTYPES, NOT_CALLABLE, "x", .infer = infer_elementwise},
 
   REDUCTION(SUM, "sum", ALL_DTYPES, OP_ADD, 0),
@@ -77,6 +78,8 @@ const Op OPS[OP_COUNT] = {
   [OP_SET] = {"set", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, "x value", .infer = infer_update},
   [OP_ADD_TO] = {"add_to", ANY_COUNT, NUMBERS, NOT_CALLABLE, "x value", .infer = infer_update},
 
+  [OP_GRAD] = {"grad", ANY_COUNT, FLOATS, NOT_CALLABLE | NEEDS_NO_KERNEL, .operand_names = ""},
+  [OP_STOP_GRADIENT] = {"stop_gradient", 1, ALL_DTYPES, IS_VIEW | NEEDS_NO_KERNEL, "x", .infer = infer_same},
   [OP_CONST] = {"const", 0, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},
   [OP_INPUT] = {"input", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},
   [OP_VAR] = {"var", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},

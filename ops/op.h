@@ -15,7 +15,7 @@ typedef enum {
   OP_SUM, OP_PROD, OP_MAX, OP_MIN, OP_ARGMAX, OP_ARGMIN, OP_ANY, OP_ALL, OP_MEAN, OP_LOGSUMEXP,
   OP_RESHAPE, OP_TRANSPOSE, OP_BROADCAST, OP_CONCAT, OP_STACK, OP_LEN, OP_INDEX,
   OP_FILL, OP_RANGE, OP_LINSPACE, OP_UNIFORM, OP_NORMAL,
-  OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO,
+  OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO, OP_GRAD, OP_STOP_GRADIENT,
   OP_CONST, OP_INPUT, OP_VAR, OP_READ, OP_PRINT, OP_ASSERT,
   OP_MAP, OP_SCAN, OP_REDUCE, OP_WHILE, OP_IF,
   OP_COUNT
@@ -34,6 +34,7 @@ enum {
   WRAPS = 1 << 8,              /* integer overflow is possible, and wraps */
   LANEWISE = 1 << 9,           /* the source text is for scalars only */
   LANEWISE_INTEGERS = 1 << 10, /* the same, for its integer text */
+  NEEDS_NO_KERNEL = 1 << 11,   /* gone by the time that a graph is placed */
 };
 
 enum { ANY_COUNT = -1 };
@@ -53,7 +54,7 @@ typedef struct {
   Type (*infer)(Graph *g, Node *node);
   double (*on_floats)(double a, double b);
   int64_t (*on_integers)(int64_t a, int64_t b);
-  const char *floats, *integers; /* see elementwise.def */
+  const char *floats, *integers, *gradients[3]; /* see elementwise.def */
 } Op;
 
 extern const Op OPS[OP_COUNT];

@@ -1,5 +1,6 @@
 #include "ops/rewrite.h"
 
+#include "ops/build.h"
 #include "ops/shape.h"
 
 Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify) {
@@ -8,6 +9,7 @@ Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, boo
   to->tables = live->arena;
   arena = to->arena;
   to->simplify = simplify;
+  if (from->lasting == arena) to->names = from->names;
   EACH(i, from->inputs) {
     PUSH(arena, to->inputs, from->inputs.at[i]);
     LAST(to->inputs).node = NULL;
@@ -26,12 +28,13 @@ void rewriter_stand_at(Rewriter *r, const Node *node) {
   g->scope = node->scope;
 }
 
-static Node *copy_of(Rewriter *r, const Node *node) {
+Node *rewriter_copy(Rewriter *r, const Node *node) {
   Node *copy = node_new(r->to, node->op);
   copy->shown = node->shown;
   copy->attributes = node->attributes;
   copy->data = node->data;
   copy->texts = node->texts;
+  copy->bounded = node->bounded;
   copy->label = node->label;
   copy->name = node->name;
   return copy;
@@ -44,7 +47,7 @@ static void map_value(Rewriter *r, const Value *value, Value *copy) {
 
 Value *rewrite_source(Rewriter *r, const Node *node, Type type, bool with_operand) {
   Graph *g = r->to;
-  Node *copy = copy_of(r, node);
+  Node *copy = rewriter_copy(r, node);
   if (with_operand && node->args.count && rewritten(r, node->args.at[0]))
     PUSH(g->arena, copy->args, rewritten(r, node->args.at[0]));
   result_new(g, copy, type)->variable = node->results.at[0]->variable;
@@ -53,8 +56,11 @@ Value *rewrite_source(Rewriter *r, const Node *node, Type type, bool with_operan
   return graph_add(g, copy)->results.at[0];
 }
 
-/* The value that says whether slot i of a control node's operands is live: the parameter that receives it. */
+/* An operand of a loop lives with the parameter that receives it, and a target of a grad with its gradient. */
 static bool operand_is_live(const Rewriter *r, const Node *node, int i) {
+  if (node->op == OP_GRAD && i && node->args.at[i]->shapes && is_live(r, node->results.at[i - 1]))
+    graph_fail(r->to, "this gradient is taken in a value that a shape is computed from, which is fixed with the plan");
+  if (node->op == OP_GRAD) return !i || is_live(r, node->results.at[i - 1]);
   return !is_loop(node) || is_live(r, node->bodies[0]->params.at[i]);
 }
 
@@ -80,7 +86,7 @@ static void rewrite_body(Rewriter *r, const Node *node, Node *copy, int which) {
 
 static Node *rewrite_plain(Rewriter *r, const Node *node) {
   Graph *g = r->to;
-  Node *copy = copy_of(r, node);
+  Node *copy = rewriter_copy(r, node);
   EACH(i, node->args) {
     if (operand_is_live(r, node, i))
       PUSH(g->arena, copy->args, rewritten(r, node->args.at[i]));
@@ -88,6 +94,7 @@ static Node *rewrite_plain(Rewriter *r, const Node *node) {
       copy->attributes.carries--;
   }
   if (node->op == OP_CONST) result_new(g, copy, node->results.at[0]->type);
+  if (node->derived && node->op == OP_SCAN && !copy->attributes.carries) copy->op = copy->shown = OP_MAP;
   if (is_loop(node) && node->op != OP_WHILE) infer_length(g, copy);
   for (int i = 0; i < body_count(node); i++) rewrite_body(r, node, copy, i);
   copy = graph_add(g, copy);
@@ -101,10 +108,11 @@ static Node *rewrite_plain(Rewriter *r, const Node *node) {
 static Value *rewrite_special(Rewriter *r, const Node *node) {
   if (node->op == OP_INPUT || node->op == OP_VAR)
     return r->source ? r->source(r, node) : rewrite_source(r, node, node->results.at[0]->type, true);
+  if (node->op == OP_STOP_GRADIENT) return add_stop_gradient(r->to, rewritten(r, node->args.at[0]));
   int first_new = r->to->node_count;
   Value *value = NULL;
   if (op_is(node->op, IS_COMPOSITE)) value = expand_composite(r->to, node, rewritten(r, node->args.at[0]));
-  if (node->op == OP_REDUCE && r->to->simplify) value = expand_reduce(r, node);
+  if (node->op == OP_REDUCE && (r->to->simplify || r->to->before_gradients)) value = expand_reduce(r, node);
   if (value && value->node && value->node->id >= first_new && !is_constant(value)) {
     value->node->name = node->name;
     value->node->label = node->label;
@@ -124,8 +132,12 @@ void rewrite_nodes(Rewriter *r, const Region *region) {
 }
 
 void rewrite_graph(Rewriter *r, Outputs outputs, bool keep_updates) {
-  Graph *g = r->to;
   rewrite_nodes(r, r->from->top);
+  rewrite_results(r, outputs, keep_updates);
+}
+
+void rewrite_results(Rewriter *r, Outputs outputs, bool keep_updates) {
+  Graph *g = r->to;
   EACH(i, outputs) PUSH(g->arena, g->outputs, (Output){outputs.at[i].name, rewritten(r, outputs.at[i].value)});
   EACH(i, g->variables) {
     const Value *state = r->from->variables.at[i].state;

@@ -22,6 +22,10 @@ Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, boo
 /* Copies the nodes, the given outputs and, if asked, the last states of the variables. */
 void rewrite_graph(Rewriter *r, Outputs outputs, bool keep_updates);
 
+/* The same, for a pass that has copied the nodes itself. */
+void rewrite_results(Rewriter *r, Outputs outputs, bool keep_updates);
+/* A new node like this one, with no operands or bodies yet. */
+Node *rewriter_copy(Rewriter *r, const Node *node);
 /* A copy of an input or variable node with this type. It keeps its default or first value if `with_operand`. */
 Value *rewrite_source(Rewriter *r, const Node *node, Type type, bool with_operand);
 static inline Value *rewritten(const Rewriter *r, const Value *value) { return r->values[value->id]; }

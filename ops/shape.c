@@ -216,7 +216,7 @@ Type infer_concat(Graph *g, Node *node) {
   return type;
 }
 
-static Type stacked(Graph *g, const Type *row, int64_t length) {
+Type stacked_type(Graph *g, const Type *row, int64_t length) {
   if (row->rank == MAX_RANK) graph_fail(g, "a tensor has at most %d axes", MAX_RANK);
   Type type = {row->dtype, row->rank + 1, {length}};
   for (int i = 0; i < row->rank; i++) type.dims[i + 1] = row->dims[i];
@@ -225,7 +225,7 @@ static Type stacked(Graph *g, const Type *row, int64_t length) {
 
 Type infer_stack(Graph *g, Node *node) {
   Type row = common_shape(g, node, -1);
-  return stacked(g, &row, node->args.count);
+  return stacked_type(g, &row, node->args.count);
 }
 
 Type infer_len(Graph *g, Node *node) {
@@ -333,7 +333,7 @@ void infer_control(Graph *g, Node *node) {
   Values yields = node->bodies[body_count(node) - 1]->yields;
   EACH(i, yields) {
     if (i >= node->attributes.carries) {
-      result_new(g, node, stacked(g, &yields.at[i]->type, node->attributes.length));
+      result_new(g, node, stacked_type(g, &yields.at[i]->type, node->attributes.length));
       continue;
     }
     const Value *first = node->args.at[i];
@@ -369,6 +369,7 @@ void infer_results(Graph *g, Node *node) {
     if (is_shape_operand(node, i)) require_static(g, node, node->args.at[i]);
   if (node->op == OP_ASSERT) require_condition(g, node->args.at[0], "assert");
   if (op_is(node->op, IS_CONTROL)) infer_control(g, node);
+  for (int i = 1; node->op == OP_GRAD && i < node->args.count; i++) result_new(g, node, node->args.at[i]->type);
   if (!OPS[node->op].infer) return;
   Value *result = result_new(g, node, OPS[node->op].infer(g, node));
   if (is_update(node)) result->variable = node->args.at[0]->variable;
@@ -390,6 +391,7 @@ unsigned own_traits(const Node *node) {
   case OP_PRINT: return PRINTS;
   case OP_ASSERT: return ASSERTS | CAN_FAIL;
   case OP_WHILE: return CAN_HANG;
+  case OP_GRAD: return HAS_GRAD;
   case OP_FLOORDIV:
   case OP_MOD:
   case OP_POW: return is_integer(node_dtype(node)) && !safe_second_operand(node) ? CAN_FAIL : 0;

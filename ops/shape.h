@@ -33,6 +33,7 @@ void require_condition(Graph *g, const Value *condition, const char *whose);
 
 /* Element `at` of an integer value, if that is known already. */
 bool known_integer(const Value *value, int64_t at, int64_t *number);
+Type stacked_type(Graph *g, const Type *row, int64_t length);
 bool broadcasts_to(const Type *from, const Type *to);
 /* Bit i is set if the reduction removes axis i. */
 unsigned reduced_axes(const Node *node);

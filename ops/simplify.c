@@ -25,6 +25,7 @@ void *fold_node(Graph *g, const Node *node, bool must) {
 static bool worth_folding(const Node *node) {
   const Type *type = &node->results.at[0]->type;
   if (node->op == OP_RANGE) return false; /* it is what gives the lanes of a map their own elements */
+  if (type->rank && (node->op == OP_FILL || node->op == OP_BROADCAST)) return false; /* it needs no memory as it is */
   if (node->scope && (type->rank || !is_integer(type->dtype))) return false;
   return type_count(type) <= MOST_FOLDED_ELEMENTS && node_work(node) <= MOST_FOLDED_WORK;
 }
@@ -102,9 +103,17 @@ static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
   return words * sizeof *key;
 }
 
+/* A fixed part of a captured tensor is then a capture itself, with a gradient of its own size. Other work stays, since
+ * a NaN that its arm or loop never reached must not reach the gradient, and so does what a grad beside it may name. */
+static bool moves_before_gradients(const Node *origin, const Node *node) {
+  const Node *owner = origin->region ? origin->region->node : NULL;
+  return (node->op == OP_INDEX || node->op == OP_READ) && owner && !(owner->traits & HAS_GRAD);
+}
+
 Node *simplify_node(Graph *g, Node *node) {
   if (!g->origin) return NULL;
   fold(g, node);
+  if (g->before_gradients && moves_before_gradients(g->origin, node)) hoist(node);
   if (!g->simplify) return NULL;
   hoist(node);
   int64_t key[MOST_KEY_WORDS];
@@ -113,6 +122,7 @@ Node *simplify_node(Graph *g, Node *node) {
   Node **earlier = (Node **)table_slot(g->tables, &g->seen, key, size);
   if (*earlier && (*earlier)->region->open) {
     (*earlier)->for_setup &= node->for_setup;
+    (*earlier)->derived &= node->derived;
     return *earlier;
   }
   *earlier = node;

@@ -1,6 +1,7 @@
 #include "ops/specialise.h"
 
-#include "ops/rewrite.h"
+#include "ops/build.h"
+#include "ops/gradient/gradient.h"
 #include "ops/work.h"
 
 #include <inttypes.h>
@@ -108,6 +109,7 @@ static Value *fix_input(Rewriter *r, const Node *node) {
   Value *fallback = !fed && node->args.count ? rewritten(r, node->args.at[0]) : NULL;
   Type type = fed ? fed->type : fallback ? fallback->type : assumed_type(f, r->to, input);
   bind_dimensions(f, input, &type);
+  if (fallback && is_float(type.dtype) && f->request->purpose == FOR_SETUP) return add_stop_gradient(r->to, fallback);
   Value *value = fallback && f->request->purpose == FOR_SETUP
                      ? fallback
                      : rewrite_source(r, node, type, f->request->purpose == FOR_TEXT);
@@ -166,7 +168,8 @@ static void survey_node(Node *node, void *context) {
   Node *middle = s->first->nodes[node->id];
   Node *last = !middle || !s->fixed->nodes[middle->id] ? NULL : s->second ? s->second->nodes[middle->id] : middle;
   s->result->image[node->id] = last;
-  if (last && node->label && last->source != node && last->op != OP_CONST) PUSH(s->arena, s->result->merged, node);
+  if (last && node->label && last->source != node && node->op != OP_GRAD && last->op != OP_CONST)
+    PUSH(s->arena, s->result->merged, node);
   if (last && s->assume && last->source == node && trips_are_assumed(last))
     PUSH(s->arena, s->result->assumptions, arena_format(s->arena, "trips of %s = %d", node->name, ASSUMED_SIZE));
   bool vanished = middle ? !last && middle->op != OP_CONST : !s->first->live->nodes[node->id];
@@ -206,6 +209,47 @@ static bool drop_dead_constants(Graph *g, const Liveness *live) {
   return true;
 }
 
+/* What the request needs of a graph whose shapes are fixed. */
+static Liveness still_needed(const Graph *g, const Request *request, const Liveness *written) {
+  Liveness live = liveness_new(written->arena, g);
+  live.follow_inputs = written->follow_inputs;
+  live.follow_variables = written->follow_variables;
+  need_results(&live, g->outputs, request);
+  if (request->purpose == FOR_TEXT) need_all_inputs(&live);
+  return live;
+}
+
+static void note_grad(Node *node, void *liveness) {
+  Liveness *live = liveness;
+  live->has_grad |= node->op == OP_GRAD && live->nodes[node->id];
+}
+
+/* Folding and merging wait until the last grad is gone, since they would lose track of its targets. */
+static Rewriter live_rewriter(Arena *arena, const Graph *g, Liveness *live, const Request *request) {
+  region_walk(g->top, note_grad, live);
+  Rewriter r = rewriter_new(arena, g, live, request->simplify && !live->has_grad);
+  r.to->before_gradients = live->has_grad;
+  return r;
+}
+
+/* Makes a pass stand for itself and the next one. */
+static void append_pass(Rewriter *first, Rewriter next) {
+  for (int i = 0; i < first->from->node_count; i++)
+    if (first->nodes[i]) first->nodes[i] = next.nodes[first->nodes[i]->id];
+  arena_free(first->to->arena);
+  first->to = next.to;
+}
+
+static void expand_gradients(Arena *arena, Rewriter *first, const Request *request) {
+  while (first->to->before_gradients) {
+    append_pass(first, differentiate(arena, first->to, first->live));
+    Liveness live = still_needed(first->to, request, first->live);
+    Rewriter pruning = live_rewriter(arena, first->to, &live, request);
+    rewrite_graph(&pruning, first->to->outputs, keeps_updates(request));
+    append_pass(first, pruning);
+  }
+}
+
 /* The first pass leaves out what was dead as written, so that it cannot fail a shape check. Fixing the shapes and
  * folding may leave more behind, which a second pass drops. */
 Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
@@ -222,16 +266,14 @@ Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
   written.follow_variables = where_missing(scratch, request->variables, g->variables.count, for_text);
   need_results(&written, request->outputs, request);
   if (for_text) need_all_inputs(&written);
-  Rewriter first = rewriter_new(arena, g, &written, request->simplify);
+  Rewriter first = live_rewriter(arena, g, &written, request);
   first.source = fix_source;
   first.context = &fixer;
   rewrite_graph(&first, request->outputs, keeps_updates(request));
 
-  Liveness fixed = liveness_new(scratch, first.to);
-  fixed.follow_inputs = written.follow_inputs;
-  fixed.follow_variables = written.follow_variables;
-  need_results(&fixed, first.to->outputs, request);
-  if (for_text) need_all_inputs(&fixed);
+  expand_gradients(arena, &first, request);
+
+  Liveness fixed = still_needed(first.to, request, &written);
   Rewriter second = {0};
   if (!drop_dead_constants(first.to, &fixed)) {
     second = rewriter_new(arena, first.to, &fixed, request->simplify);

@@ -11,7 +11,7 @@ static int by_place(const void *a, const void *b, void *problem) {
 
 static void gather(Groups *groups, int first) {
   const Problem *problem = groups->problem;
-  Group group = {.runs_on = every_device(problem->devices), .wished = every_device(problem->devices)};
+  Group group = {.runs_on = every_device(problem->devices), .wished = every_device(problem->devices), .derived = true};
   bool asks = false, computes = false;
   groups->group_of[first] = groups->groups.count;
   PUSH(groups->scratch, group.items, first);
@@ -23,7 +23,8 @@ static void gather(Groups *groups, int first) {
     for (int kind = 0; kind < DEVICE_KINDS; kind++)
       group.nanoseconds[kind] = MIN(group.nanoseconds[kind] + item->nanoseconds[kind], INT64_MAX >> 16);
     asks |= item->wish != NULL;
-    computes |= !item->follows;
+    computes |= !item->follows && !(item->derived && problem->default_wish && problem->default_wish->matches);
+    group.derived &= item->derived;
     EACH(i, groups->links_of[at]) {
       int other = other_end(&problem->links.at[groups->links_of[at].at[i]], at);
       if (groups->group_of[other] >= 0) continue;

@@ -4,10 +4,12 @@
 #include "placer/placer.h"
 
 typedef struct {
-  Ints items;         /* in an order that does not depend on the problem's */
-  DeviceSet runs_on;  /* the devices with a kernel for every member */
-  DeviceSet wished;   /* the devices that meet every request */
-  bool takes_default; /* its first item stands for the default request */
+  Ints items;             /* in an order that does not depend on the problem's */
+  DeviceSet runs_on;      /* the devices with a kernel for every member */
+  DeviceSet wished;       /* the devices that meet every request */
+  bool takes_default;     /* its first item stands for the default request */
+  bool derived;           /* all its members are */
+  const char *preference; /* the reason, if one left it a single candidate */
   int64_t nanoseconds[DEVICE_KINDS];
 
   /* A group with a conflict is given what soft placement would give it, so that the rest can be costed. */

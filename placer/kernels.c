@@ -30,6 +30,8 @@ static const char *next_word(Words *words) {
 
 static OpCode read_op(const Words *words, const char *name) {
   OpCode op;
+  if (op_find(name, &op) && op_is(op, NEEDS_NO_KERNEL))
+    TABLE_ERROR(words, "%s has no kernel, because it becomes other ops before a graph is placed", name);
   if (op_find(name, &op)) return op;
   Guess guess = {.typed = name};
   for (int i = 0; i < OP_COUNT; i++) guess_offer(&guess, OPS[i].name);
@@ -74,7 +76,7 @@ const char *kernels_string(Arena *arena, const KernelTable *table) {
   Text text = {.arena = arena};
   text_line(&text, "%-10s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
   for (int op = 0; op < OP_COUNT; op++)
-    for (int kind = 0; kind < DEVICE_KINDS; kind++) {
+    for (int kind = 0; kind < DEVICE_KINDS && !op_is(op, NEEDS_NO_KERNEL); kind++) {
       const KernelEntry *kernel = &table->of[op][kind];
       text_add(&text, "%-10s %-7s %-*s", OPS[op].name, kind == DEVICE_CPU ? "cpu" : "gpu",
                kernel->host_operands ? 21 : 0, dtypes_string(arena, kernel->dtypes, " "));

@@ -77,6 +77,12 @@ static void add_item(Node *node, void *poser) {
   if ((node->op == OP_CONST || node->op == OP_READ) && !node->label) return;
   Item item = {node->name, node_op_name(node), node->where, wish_for(p, node),
                .follows = node->op == OP_CONST || node->op == OP_INPUT || node->op == OP_PRINT};
+  /* A device that does not exist is an error even if only the gradient of what asked for it is left. */
+  if (node->derived && item.wish && item.wish->matches) {
+    item.preferred = item.wish;
+    item.wish = NULL;
+  }
+  item.derived = node->derived;
   item.is_input = node->op == OP_INPUT;
   item.prominence = item.follows || node->op == OP_VAR ? 0 : node->bodies[0] && !node->region->node ? 2 : 1;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = node_nanoseconds(node, kind);
@@ -120,6 +126,12 @@ static void link_through_gone_targets(Poser *p) {
   }
 }
 
+static int leader_of(const Poser *p, const Node *node) {
+  for (const Scope *scope = node->scope; scope; scope = scope->parent)
+    if (scope->with && item_of_target(p, scope->with) != NO_ITEM) return item_of_target(p, scope->with);
+  return item_of_target(p, node->source);
+}
+
 static void add_links(Poser *p, int item) {
   const Node *node = p->placement->nodes.at[item], *owner = node->region->node;
   const int *item_of = p->placement->item_of;
@@ -127,6 +139,10 @@ static void add_links(Poser *p, int item) {
   if (is_update(node))
     link_to(p, item_of[p->specialised->graph->variables.at[node->args.at[0]->variable].node->id], item, LINK_VARIABLE,
             node->where);
+  if (node->derived) {
+    p->placement->problem.items.at[item].leader = leader_of(p, node);
+    return;
+  }
   /* The blocks around a body's owner reach its members through the owner. */
   for (const Scope *scope = node->scope; scope && !(owner && scope == owner->scope) && node->op != OP_PRINT;
        scope = scope->parent)

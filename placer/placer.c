@@ -72,6 +72,7 @@ static const char *cost_reason(const Groups *groups, const Group *group) {
 static const char *own_reason(const Groups *groups, const Group *group, int *item) {
   DeviceSet every = every_device(groups->problem->devices);
   *item = group->items.at[0];
+  if (group->preference) return group->preference;
   if (group->candidates & (group->candidates - 1)) {
     EACH(i, group->items)
       if (item_at(groups, group->items.at[i])->prominence > item_at(groups, *item)->prominence)
@@ -144,6 +145,32 @@ static const char *note_conflict(Groups *groups, int index, Table *by_wish, Fail
   return conflict.message;
 }
 
+/* Returns true if this leaves one candidate, where there were several. */
+static bool narrow(Group *group, DeviceSet preferred) {
+  DeviceSet both = group->candidates & preferred;
+  if (!both || both == group->candidates) return false;
+  group->candidates = both;
+  return !(both & (both - 1));
+}
+
+/* A preference that cannot be met is dropped, so a gradient never makes a graph unplaceable. */
+static void apply_preferences(Groups *groups, Group *group) {
+  const Wish *fallback = groups->problem->default_wish;
+  EACH(i, group->items) {
+    const Wish *wish = item_at(groups, group->items.at[i])->preferred;
+    if (wish && narrow(group, wish->matches))
+      group->preference =
+          arena_format(groups->arena, "prefers %s, as requested on line %d", wish->text, wish->where.line);
+  }
+  EACH(i, group->items) {
+    int leader = item_at(groups, group->items.at[i])->leader;
+    const Group *ahead = leader == NO_ITEM ? group : &groups->groups.at[groups->group_of[leader]];
+    if (!ahead->derived && narrow(group, ahead->candidates))
+      group->preference = arena_format(groups->arena, "prefers the device of `%s`", item_at(groups, leader)->name);
+  }
+  if (fallback && narrow(group, fallback->matches)) group->preference = wish_reason(groups->arena, fallback);
+}
+
 Solution place(Arena *arena, const Problem *problem) {
   int count = problem->items.count;
   Solution solution = {NEW_ARRAY(arena, int, count), NEW_ARRAY(arena, const char *, count),
@@ -156,6 +183,8 @@ Solution place(Arena *arena, const Problem *problem) {
     if (!group->candidates && problem->soft) group->candidates = soft_candidates(&groups, group, problem->soft);
     if ((fails[g] = !group->candidates)) group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
   }
+  EACH(g, groups.groups)
+    if (groups.groups.at[g].derived) apply_preferences(&groups, &groups.groups.at[g]);
   choose_devices(&groups);
   Table by_wish = {0};
   Failings failings = {0};

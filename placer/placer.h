@@ -24,6 +24,11 @@ typedef struct {
   const char *offered[DEVICE_KINDS]; /* the dtypes that the op takes on each kind of device; NULL if none */
   bool follows;                      /* it computes nothing, so the default request does not apply to it */
   bool is_input;
+  /* Part of a gradient or an optimiser. It asks for nothing, but where it can, it meets `preferred` and goes with
+   * `leader`, unless those are NULL and NO_ITEM. */
+  bool derived;
+  const Wish *preferred;
+  int leader;
   int prominence;                    /* the member with the most speaks for its group */
   int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
 } Item;

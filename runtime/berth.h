@@ -196,6 +196,19 @@ void berth_assign_add(berth_graph *g, berth_value variable, int count, const ber
 void berth_print(berth_graph *g, int count, const berth_value *values, const char *const *texts);
 void berth_assert(berth_graph *g, berth_value condition, const char *message);
 
+/* -- Gradients -- */
+
+/* The gradient of the float scalar `y` in `x`. For a variable, it is the sum over the reads that `y` depends on. */
+berth_value berth_grad(berth_graph *g, berth_value y, berth_value x);
+/* The gradients in several values, from one reverse pass. */
+void berth_grad_n(berth_graph *g, berth_value y, int count, const berth_value *xs, berth_value *gradients);
+/* Updates the variables by one step down the gradient of `loss`. `rate` is the learning rate, a scalar. */
+void berth_sgd(berth_graph *g, berth_value loss, int count, const berth_value *variables, berth_value rate);
+/* The same by Adam, with betas of 0.9 and 0.999 and an epsilon of 1e-8. Each call declares variables for its slots. */
+void berth_adam(berth_graph *g, berth_value loss, int count, const berth_value *variables, berth_value rate);
+void berth_adam_with(berth_graph *g, berth_value loss, int count, const berth_value *variables, berth_value rate,
+                     double beta1, double beta2, double epsilon);
+
 /* -- Control flow. The nodes built between a begin and its end are the body. -- */
 
 /* A map over one tensor with one result. Begin returns the element, end the stacked result. */
@@ -280,6 +293,11 @@ const char *berth_result_device(const berth_session *session, int index);
 berth_error *berth_get_variable(berth_session *session, const char *name, berth_tensor **tensor);
 /* Sets a variable to a copy of the tensor. Before the first run, this replaces its first value. */
 berth_error *berth_set_variable(berth_session *session, const char *name, const berth_tensor *tensor);
+/* Writes every variable, optimisers' slots too, as NAME.npy in a folder, which is made if need be. A save that fails or
+ * is cut off leaves the earlier one whole. */
+berth_error *berth_save_variables(berth_session *session, const char *folder);
+/* Sets every variable from such a folder, or after an error none. */
+berth_error *berth_restore_variables(berth_session *session, const char *folder);
 /* Whether the name is that of a variable. */
 int berth_is_variable(const berth_graph *g, const char *name);
 
@@ -360,6 +378,11 @@ berth_error *berth_list_devices(const berth_options *options, char **text);
 #define berth_assign_add(g, ...) berth_assign_add(BERTH_HERE(g), __VA_ARGS__)
 #define berth_print(g, ...) berth_print(BERTH_HERE(g), __VA_ARGS__)
 #define berth_assert(g, ...) berth_assert(BERTH_HERE(g), __VA_ARGS__)
+#define berth_grad(g, ...) berth_grad(BERTH_HERE(g), __VA_ARGS__)
+#define berth_grad_n(g, ...) berth_grad_n(BERTH_HERE(g), __VA_ARGS__)
+#define berth_sgd(g, ...) berth_sgd(BERTH_HERE(g), __VA_ARGS__)
+#define berth_adam(g, ...) berth_adam(BERTH_HERE(g), __VA_ARGS__)
+#define berth_adam_with(g, ...) berth_adam_with(BERTH_HERE(g), __VA_ARGS__)
 #define berth_map_begin(g, ...) berth_map_begin(BERTH_HERE(g), __VA_ARGS__)
 #define berth_map_end(g, ...) berth_map_end(BERTH_HERE(g), __VA_ARGS__)
 #define berth_map_begin_n(g, ...) berth_map_begin_n(BERTH_HERE(g), __VA_ARGS__)
@@ -409,9 +432,11 @@ berth_error *berth_list_devices(const berth_options *options, char **text);
 #define berth_argsort(g, x) berth_op(g, "argsort", BERTH_VALUES(x))
 #define berth_transpose(g, x) berth_op(g, "transpose", BERTH_VALUES(x))
 #define berth_len(g, x) berth_op(g, "len", BERTH_VALUES(x))
+#define berth_stop_gradient(g, x) berth_op(g, "stop_gradient", BERTH_VALUES(x))
 #define berth_add(g, a, b) berth_op(g, "add", BERTH_VALUES(a, b))
 #define berth_sub(g, a, b) berth_op(g, "sub", BERTH_VALUES(a, b))
 #define berth_mul(g, a, b) berth_op(g, "mul", BERTH_VALUES(a, b))
+#define berth_mul_or_zero(g, a, b) berth_op(g, "mul_or_zero", BERTH_VALUES(a, b))
 #define berth_div(g, a, b) berth_op(g, "div", BERTH_VALUES(a, b))
 #define berth_floordiv(g, a, b) berth_op(g, "floordiv", BERTH_VALUES(a, b))
 #define berth_mod(g, a, b) berth_op(g, "mod", BERTH_VALUES(a, b))

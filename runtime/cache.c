@@ -25,13 +25,8 @@ static char *cache_folder(Arena *arena) {
 }
 
 /* The cache holds code that gets loaded, so nobody else may be able to write to it. */
-static bool make_private_folder(char *folder) {
-  for (char *slash = strchr(folder + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-    *slash = '\0';
-    mkdir(folder, 0700);
-    *slash = '/';
-  }
-  mkdir(folder, 0700);
+static bool make_private_folder(Arena *arena, const char *folder) {
+  make_folders(arena, folder, 0700);
   struct stat status;
   return !stat(folder, &status) && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          !(status.st_mode & (S_IWGRP | S_IWOTH));
@@ -70,7 +65,7 @@ CacheEntry cache_open(Arena *arena, const char *key, const char *source, const c
   XXH128_hash_t hash = XXH3_128bits_withSeed(source, strlen(source), XXH3_64bits(key, strlen(key)));
   const char *name = arena_format(arena, "%016" PRIx64 "%016" PRIx64 ".%s", hash.high64, hash.low64, extension);
   char *folder = cache_folder(arena);
-  bool usable = folder && make_private_folder(folder);
+  bool usable = folder && make_private_folder(arena, folder);
   CacheEntry entry = {.path = usable ? arena_format(arena, "%s/%s", folder, name) : NULL};
   if (usable) read_if_whole(arena, &entry);
   if (entry.bytes) return entry;

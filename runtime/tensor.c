@@ -163,6 +163,10 @@ Tensor *tensor_copy(Trap *trap, const Tensor *tensor) {
   return copy;
 }
 
+static void release_tensor(void *tensor) { berth_tensor_release(tensor); }
+
+Tensor *arena_adopt_tensor(Arena *arena, Tensor *tensor) { return arena_adopt(arena, tensor, release_tensor); }
+
 void tensor_replace(Tensor **slot, Tensor *tensor) {
   berth_tensor_release(*slot);
   *slot = tensor;

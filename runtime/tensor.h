@@ -77,6 +77,8 @@ typedef struct berth_tensor Tensor;
 berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor);
 Tensor *tensor_new(Trap *trap, const Type *type, Location where);
 Tensor *tensor_copy(Trap *trap, const Tensor *tensor);
+/* Gives the caller's reference to the arena, and returns the tensor. */
+Tensor *arena_adopt_tensor(Arena *arena, Tensor *tensor);
 static inline bool tensor_is_shared(const Tensor *tensor) { return atomic_load(&tensor->references) > 1; }
 /* Releases what the slot held, and gives it the caller's reference. */
 void tensor_replace(Tensor **slot, Tensor *tensor);

@@ -20,6 +20,7 @@ foreach name, suite : {
   'api': 'threads',
   'runtime': 'threads',
   'language': 'plain',
+  'gradients': 'plain',
   'rewrite': 'plain',
   'placer': 'plain',
   'placer_properties': 'plain',

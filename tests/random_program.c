@@ -7,6 +7,8 @@
 
 enum { SMALL = 4, LARGEST = 200, MOST_WORK = 60000 };
 
+#define SMOOTH_TOLERANCE 1e-8
+
 /* An expression, and a bound on the size of its elements. */
 typedef struct {
   const char *text;
@@ -23,12 +25,16 @@ typedef struct {
   Text inputs;
   VEC(Name) names, variables;
   int serial, maps;
+  bool smooth;    /* floats are f64 and not whole, and depend on the input `t` */
   double repeats; /* how often the code being written runs */
 } Maker;
 
 static int pick(Maker *m, int bound) { return random_below(&m->random, bound); }
 #define ONE_OF(m, ...)                                                                                                 \
   (((const char *[]){__VA_ARGS__})[pick(m, (int)(sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *)))])
+static Dtype precise(const Maker *m, int dtype) { return m->smooth && dtype == BERTH_F32 ? BERTH_F64 : dtype; }
+static Dtype any_dtype(Maker *m) { return precise(m, pick(m, DTYPE_COUNT)); }
+
 static const char *fresh(Maker *m, const char *stem) { return formatted("%s%d", stem, m->serial++); }
 static Term make(Maker *m, Type type, int depth);
 
@@ -51,7 +57,7 @@ static Type as(Type type, Dtype dtype) {
 }
 
 static Type any_type(Maker *m, int dtypes) {
-  Type type = scalar_type(pick(m, 2) ? BERTH_F32 : (Dtype)pick(m, dtypes));
+  Type type = scalar_type(precise(m, pick(m, 2) ? BERTH_F32 : pick(m, dtypes)));
   for (int rank = pick(m, 3); rank; rank--) type = with_axis(type, 0, pick(m, 60) ? size_within(m, &type) : 0);
   return type;
 }
@@ -83,6 +89,11 @@ static Term leaf(Maker *m, Type type) {
     if (tries > 8 && !same.rank) return (Term){formatted("fill(%s, %s)", shape_of(&type), text), name->term.bound};
   }
   const char *name = fresh(m, "in");
+  if (m->smooth && is_float(type.dtype)) {
+    text_line(&m->inputs, "%1$s = f64(uniform(%2$s, %3$d)) * 6 - 3 + t * f64(uniform(%2$s, [%3$d, 1]) - 0.3)", name,
+              shape_of(&type), m->serial);
+    return (Term){name, SMALL};
+  }
   text_line(&m->inputs, "input %s: %s = %s(floor(uniform(%s, %d) * %s))", name, type_string(test_arena(), &type),
             berth_dtype_name(type.dtype), shape_of(&type), m->serial, type.dtype == BERTH_BOOL ? "2" : "7 - 3");
   return (Term){name, SMALL};
@@ -95,7 +106,7 @@ static Type broadcastable(Maker *m, Type type) {
 }
 
 static Term logic(Maker *m, Type type, int depth) {
-  Type operands = as(type, pick(m, DTYPE_COUNT));
+  Type operands = as(type, any_dtype(m));
   const char *symbol = operands.dtype == BERTH_BOOL ? ONE_OF(m, "and", "or", "!=", "and not", "<")
                                                     : ONE_OF(m, "<", "<=", ">", ">=", "==", "!=");
   const char *left = make(m, operands, depth).text;
@@ -107,6 +118,8 @@ static Term arithmetic(Maker *m, Type type, int depth) {
   Term a = make(m, type, depth);
   int choice = pick(m, 10);
   if (choice == 0) return (Term){formatted("%s(%s)", ONE_OF(m, "abs", "relu", "-", "sign"), a.text), a.bound};
+  if (choice <= 2 && m->smooth && is_float(type.dtype))
+    return (Term){formatted("%s(%s)", ONE_OF(m, "tanh", "sigmoid", "sin", "cos"), a.text), 1};
   if (choice == 1 && is_float(type.dtype))
     return (Term){formatted("floor(%s(%s) * 3 + 0.3)", ONE_OF(m, "tanh", "sigmoid"), a.text), SMALL};
   Term b = make(m, broadcastable(m, type), depth);
@@ -123,7 +136,7 @@ static Term arithmetic(Maker *m, Type type, int depth) {
 }
 
 static Term cast(Maker *m, Type type, int depth) {
-  Term x = make(m, as(type, pick(m, DTYPE_COUNT)), depth);
+  Term x = make(m, as(type, any_dtype(m)), depth);
   return (Term){formatted("%s(%s)", berth_dtype_name(type.dtype), x.text), x.bound};
 }
 
@@ -138,12 +151,14 @@ static Term reduction(Maker *m, Type type, int depth) {
     along = "";
   }
   if (type.dtype == BERTH_I64 && pick(m, 2))
-    return (Term){formatted("%s(%s%s)", ONE_OF(m, "argmax", "argmin"),
-                            make(m, as(wider, pick(m, DTYPE_COUNT)), depth).text, along),
-                  (double)size};
+    return (Term){
+        formatted("%s(%s%s)", ONE_OF(m, "argmax", "argmin"), make(m, as(wider, any_dtype(m)), depth).text, along),
+        (double)size};
   const char *op =
       type.dtype == BERTH_BOOL ? ONE_OF(m, "any", "all", "max") : ONE_OF(m, "sum", "sum", "sum", "max", "min", "prod");
   Term x = make(m, wider, depth);
+  if (op[0] == 'p' && m->smooth && is_float(type.dtype))
+    return (Term){formatted("prod(1 + sin(%s) / %d%s)", x.text, (int)size, along), SMALL};
   if (op[0] == 'p') return (Term){formatted("prod(sign(%s * 2 + 1)%s)", x.text, along), 1};
   return (Term){formatted("%s(%s%s)", op, x.text, along), op[0] == 's' ? x.bound * (double)size : x.bound};
 }
@@ -223,6 +238,12 @@ static Term changed(Maker *m, Type type, int depth) {
   return (Term){formatted("%s((%s)%s, %s)", op, x.text, at, value.text), x.bound + 6 * value.bound};
 }
 
+/* A value for a variable. No gradient may pass through one, so in a smooth program it comes from integers. */
+static const char *stepwise(Maker *m, Type type, int depth) {
+  if (!m->smooth) return make_small(m, type, depth).text;
+  return formatted("%s(%s)", berth_dtype_name(type.dtype), make_small(m, as(type, BERTH_I64), depth).text);
+}
+
 /* In a map, variables are only added to; elsewhere they are also assigned and read. */
 static const char *statement(Maker *m, int depth) {
   int choice = pick(m, 12);
@@ -231,12 +252,12 @@ static const char *statement(Maker *m, int depth) {
   if (choice < 2) {
     const char *at = some_part(m, &type, depth - 1);
     return formatted("%s%s %s %s", variable->term.text, at,
-                     m->maps || choice ? "+=" : ":=", make_small(m, broadcastable(m, type), depth).text);
+                     m->maps || choice ? "+=" : ":=", stepwise(m, broadcastable(m, type), depth));
   }
   if (choice == 3 && m->repeats < 30 && !pick(m, 2))
     return formatted("print(\"at\", i64(%s))", make(m, scalar_type(type.dtype), depth).text);
   if (choice == 4 && !pick(m, 3))
-    return formatted("assert(%s < 1000, \"small\")", make(m, scalar_type(BERTH_F32), depth).text);
+    return formatted("assert(%s < 1000, \"small\")", make(m, scalar_type(precise(m, BERTH_F32)), depth).text);
   const char *name = fresh(m, "t");
   Term x = choice == 2 && !m->maps ? small(variable->term, type.dtype, SMALL) : make(m, type, depth);
   declare(m, name, type, x.bound);
@@ -328,7 +349,7 @@ static Term branched(Maker *m, Type type, int depth) {
 
 static Term sorted(Maker *m, Type type, int depth) {
   if (type.dtype != BERTH_I64 || pick(m, 3)) return mapped(m, type, depth);
-  return (Term){formatted("argsort(%s)", make(m, as(type, pick(m, DTYPE_COUNT)), depth).text),
+  return (Term){formatted("argsort(%s)", make(m, as(type, any_dtype(m)), depth).text),
                 (double)type.dims[type.rank - 1]};
 }
 
@@ -342,27 +363,35 @@ static Term make(Maker *m, Type type, int depth) {
   return small(FORMS[pick(m, type.rank ? LENGTH(FORMS) : SCALAR_FORMS)](m, type, depth - 1), type.dtype, LARGEST);
 }
 
-const char *random_program(int seed) {
-  Maker m = {{(uint64_t)seed}, {.arena = test_arena()}, .repeats = 1};
+static const char *write_program(int seed, bool smooth) {
+  Maker m = {{(uint64_t)seed}, {.arena = test_arena()}, .smooth = smooth, .repeats = 1};
+  const char *loss = "t";
+  if (smooth) text_line(&m.inputs, "input t: f64 = 0");
   Text text = {.arena = test_arena()}, outputs = {.arena = test_arena()};
   for (int i = 0; i < 2; i++) {
     Name variable = {{fresh(&m, "v"), 1e6}, any_type(&m, BERTH_BOOL)};
-    text_line(&text, "var %s = %s", variable.term.text, leaf(&m, variable.type).text);
+    text_line(&text, "var %s = %s", variable.term.text, stepwise(&m, variable.type, 0));
     text_add(&outputs, "%s, ", variable.term.text);
     PUSH(test_arena(), m.variables, variable);
   }
   for (int i = 0; i < 3; i++) {
     text_line(&text, "%s", statement(&m, 2));
-    Type type = any_type(&m, DTYPE_COUNT);
+    Type type = any_type(&m, smooth ? BERTH_I32 : DTYPE_COUNT);
     Term result = make(&m, type, 2 + pick(&m, 3));
     declare(&m, fresh(&m, "y"), type, result.bound);
     text_line(&text, "%s = %s", LAST(m.names).term.text, result.text);
     text_add(&outputs, "%s, ", LAST(m.names).term.text);
+    loss = formatted("%s + sum(sin(%s / %g))", loss, LAST(m.names).term.text, MAX(1, result.bound / SMALL));
   }
+  if (smooth) text_line(&text, "loss = %s\nslope = grad(loss, t)\ncurve = grad(slope, t)", loss);
+  if (smooth) text_add(&outputs, "loss, slope, curve");
   const char *program = formatted("%s%soutput %s\n", text_string(&m.inputs), text.chars, outputs.chars);
   if (getenv("BERTH_TEST_VERBOSE")) fputs(program, stderr);
   return program;
 }
+
+const char *random_program(int seed) { return write_program(seed, false); }
+const char *smooth_program(int seed) { return write_program(seed, true); }
 
 void run_twice(Trial *trial, const char *program, const char *options, int seed) {
   const char *context = formatted("seed %d, %s", seed, options);
@@ -373,6 +402,7 @@ void run_twice(Trial *trial, const char *program, const char *options, int seed)
 void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
   Trial got;
   run_twice(&got, program, options, seed);
-  expect_same_results(want, &got, 0, formatted("seed %d, %s", seed, options));
+  expect_same_results(want, &got, strstr(program, "slope") ? SMOOTH_TOLERANCE : 0,
+                      formatted("seed %d, %s", seed, options));
   trial_close(&got);
 }

@@ -7,7 +7,10 @@
 /* With $BERTH_TEST_VERBOSE set, it is also printed. */
 const char *random_program(int seed);
 
+/* The same with real numbers in f64. Its outputs include `loss`, and `slope` and `curve`, which are the first and
+ * second derivatives of that in the input `t`. */
+const char *smooth_program(int seed);
 /* Two runs, so that variables are read back too. */
 void run_twice(Trial *trial, const char *program, const char *options, int seed);
-/* Two runs with these options give exactly what `want` has. */
+/* Two runs with these options give what `want` has: exactly, unless the program is smooth. */
 void expect_agreement(const Trial *want, const char *program, const char *options, int seed);

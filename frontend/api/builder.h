@@ -41,6 +41,7 @@ struct berth_graph {
   Table sources;    /* by file name */
   Table outputs;    /* the names that are outputs */
   Table typed;      /* the constants made from literals, by literal and dtype */
+  Table optimised;  /* the stems of the names of optimisers' slots */
   Strings warnings;
   VEC(BadName) bad_names;
 };
@@ -72,6 +73,12 @@ void builder_warn(berth_graph *g, const char *text);
 OpenBlock *block_begin(berth_graph *g, const char *what, Node *node);
 /* The innermost open block, which must be of this kind. */
 OpenBlock *block_expect(berth_graph *g, const char *what);
+/* After an error the handles that a call gives back hold no value. They may share their array with its operands. */
+void clear_on_error(const berth_graph *g, int count, berth_value *handles);
+/* Gives the variable's first state. */
+Value *add_variable(berth_graph *g, const char *name, Value *first);
+/* The newest state of the variable that a handle stands for. */
+Value *state_of(berth_graph *g, berth_value variable);
 /* Records the newest state of a variable. */
 void set_state(berth_graph *g, Value *state);
 
@@ -81,6 +88,10 @@ const berth_error *builder_freeze(berth_graph *g);
 int find_slot(const berth_graph *g, const char *name, OpCode op);
 /* What an output or a fetch of this value gives: for a variable, its last state. */
 Value *final_value(const berth_graph *g, Value *value);
+
+#define ADAM_BETA1 0.9
+#define ADAM_BETA2 0.999
+#define ADAM_EPSILON 1e-8
 
 /* -- Literals -- */
 

@@ -122,8 +122,7 @@ static void try_begin_loop(berth_graph *g, OpCode op, Bindings carries, Bindings
   begin_loop(g, op, carries, elements);
 }
 
-/* After an error the handles that a call gives back hold no value. They may share their array with its operands. */
-static void clear_on_error(const berth_graph *g, int count, berth_value *handles) {
+void clear_on_error(const berth_graph *g, int count, berth_value *handles) {
   if (berth_graph_error(g) && handles && count > 0) memset(handles, 0, (size_t)count * sizeof *handles);
 }
 

@@ -206,26 +206,27 @@ berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const ch
   if (size && !size->is_static) graph_fail(g->graph, "`%s` cannot be a dimension: it is not an integer scalar", name);
   if (size && size->node->op == OP_INPUT) size->shapes = true;
   if (size) return handle_of(g, size);
-  Node *node = node_new(g->graph, OP_LEN);
-  node->attributes.axes[node->attributes.axis_count++] = (int8_t)axis;
-  PUSH(&g->arena, node->args, value);
-  size = graph_add(g->graph, node)->results.at[0];
+  size = add_length(g->graph, value, axis);
   *name_slot(&g->arena, &g->dimensions, name) = size;
   bind_name(g, name, size);
   return handle_of(g, size);
 }
 
-berth_value berth_variable(berth_graph *g, const char *name, berth_value first) {
-  BUILDING(g, NO_VALUE);
+Value *add_variable(berth_graph *g, const char *name, Value *first) {
   Graph *graph = g->graph;
-  require_top_level(g, "a variable");
   Node *node = node_new(graph, OP_VAR);
-  PUSH(&g->arena, node->args, literal_settles(g, operand_of(g, first)));
-  Value *state = result_new(graph, node, node->args.at[0]->type);
+  PUSH(&g->arena, node->args, first);
+  Value *state = result_new(graph, node, first->type);
   state->variable = node->attributes.slot = graph->variables.count;
   graph_add(graph, node);
   PUSH(&g->arena, graph->variables, (Variable){bind_name(g, name, state), node, state});
-  return handle_of(g, state);
+  return state;
+}
+
+berth_value berth_variable(berth_graph *g, const char *name, berth_value first) {
+  BUILDING(g, NO_VALUE);
+  require_top_level(g, "a variable");
+  return handle_of(g, add_variable(g, name, literal_settles(g, operand_of(g, first))));
 }
 
 static berth_value add_literal(berth_graph *g, Type type, const void *data) {

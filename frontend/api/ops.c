@@ -129,7 +129,7 @@ berth_value berth_add_to(berth_graph *g, berth_value x, int count, const berth_s
   return handle_of(g, change(g, OP_ADD_TO, operand_of(g, x), count, at, value));
 }
 
-static Value *state_of(berth_graph *g, berth_value variable) {
+Value *state_of(berth_graph *g, berth_value variable) {
   const Value *value = value_of(g, variable);
   if (!is_state(value))
     graph_fail(g->graph,

@@ -130,11 +130,9 @@ berth_error *berth_select(berth_session *s, int count, const char *const *names)
   return NULL;
 }
 
-/* Computes the defaults and first values that the request needs and the session lacks, with a plan of their own. */
-static void run_setup(Session *s, const Request *request) {
+/* Computes what the session lacks of the inputs and then the variables that are needed, with a plan of their own. */
+static void run_setup(Session *s, const bool *needed) {
   const Graph *graph = s->graph;
-  bool *needed = NEW_ARRAY(s->scratch, bool, graph->inputs.count + graph->variables.count);
-  find_needed(s->scratch, graph, request, needed);
   Request setup = session_request(s, FOR_SETUP);
   Nodes missing = {0};
   setup.outputs = (Outputs){0};
@@ -157,13 +155,21 @@ static void run_setup(Session *s, const Request *request) {
   }
 }
 
+void session_start_variables(Session *s) {
+  bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
+  EACH(i, s->graph->variables) needed[s->graph->inputs.count + i] = true;
+  run_setup(s, needed);
+}
+
 static void prepare(Session *s, bool read_only) {
   if (s->devices.pretended)
     fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "a graph can be explained and shown on pretended devices, but not run");
   Request request = session_request(s, FOR_RUN);
   request.read_only = read_only;
   arena_free(s->scratch);
-  run_setup(s, &request);
+  bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
+  find_needed(s->scratch, s->graph, &request, needed);
+  run_setup(s, needed);
   s->ready[read_only] = session_plan(s, s->scratch, &request);
   arena_free(s->scratch);
 }
@@ -244,20 +250,30 @@ berth_error *berth_get_variable(berth_session *s, const char *name, berth_tensor
   return NULL;
 }
 
-static void set_variable(Session *s, const char *name, const Tensor *tensor) {
-  int slot = require_slot(s, name, OP_VAR);
-  const Node *node = s->graph->variables.at[slot].node;
-  const Type *declared = &node->results.at[0]->type;
-  arena_free(s->scratch);
+void check_variable(Session *s, int slot, const Tensor *tensor, const char *source) {
+  const Variable *variable = &s->graph->variables.at[slot];
+  const Type *declared = &variable->node->results.at[0]->type;
   if (!type_compatible(declared, &tensor->type))
-    fail(&s->trap, BERTH_ERROR_DATA, node->where, "the variable `%s` is %s, but its new value is %s", name,
-         type_string(s->scratch, declared), type_string(s->scratch, &tensor->type));
-  if (!s->variables[slot] || !type_equal(&s->variables[slot]->type, &tensor->type)) forget_plans(s);
+    fail(&s->trap, BERTH_ERROR_DATA, variable->node->where, "the variable `%s` is %s, but %s is %s", variable->name,
+         type_string(s->scratch, declared), source, type_string(s->scratch, &tensor->type));
   for (int i = 0; result_at(s, i); i++)
     if (s->last->results[i] == s->variables[slot]) fail_if(&s->trap, bring_result(s, i));
-  tensor_replace(&s->variables[slot], tensor_copy(&s->trap, tensor));
+}
+
+void replace_variable(Session *s, int slot, Tensor *tensor) {
+  if (!s->variables[slot] || !type_equal(&s->variables[slot]->type, &tensor->type)) forget_plans(s);
+  tensor_replace(&s->variables[slot], berth_tensor_retain(tensor));
   s->variable_homes[slot].current = only_device(HOST);
+  s->fresh[slot] = false;
   drop_derived_defaults(s);
+}
+
+static void set_variable(Session *s, const char *name, const Tensor *tensor) {
+  int slot = require_slot(s, name, OP_VAR);
+  arena_free(s->scratch);
+  check_variable(s, slot, tensor, "its new value");
+  replace_variable(s, slot, arena_adopt_tensor(s->scratch, tensor_copy(&s->trap, tensor)));
+  arena_free(s->scratch);
 }
 
 berth_error *berth_set_variable(berth_session *s, const char *name, const berth_tensor *tensor) {

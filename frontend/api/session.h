@@ -65,4 +65,9 @@ Plan *session_plan(Session *s, Arena *scratch, const Request *request);
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats);
 /* Makes the host's tensor of a variable up to date. */
 void variable_to_host(Session *s, int slot, RunStats *stats);
+/* Gives every variable that has no value its first one. */
+void session_start_variables(Session *s);
+/* Fails unless the tensor, which `source` describes, can replace the variable. replace_variable then cannot fail. */
+void check_variable(Session *s, int slot, const Tensor *tensor, const char *source);
+void replace_variable(Session *s, int slot, Tensor *tensor);
 void plans_free(Plan *plans);

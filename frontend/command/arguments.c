@@ -28,6 +28,8 @@ static const struct {
     {"fetch", "A,B", ON_GRAPHS, "ask for these names in place of the file's outputs"},
     {"steps", "N", RUN, "run N times, keeping variables"},
     {"read-only", NULL, RUN, "discard each run's updates"},
+    {"save", "DIR", RUN, "write the variables to DIR after the last step"},
+    {"restore", "DIR", ON_GRAPHS, "start from the variables saved in DIR"},
     {"stage", "STAGE", SHOW, "graph, pruned, plan (the default) or code"},
     {"why", "NODE", EXPLAIN, "tell one node's whole story"},
     {"json", NULL, RUN | EXPLAIN, "print one JSON object, and nothing else, on stdout"},
@@ -81,6 +83,10 @@ static void read_steps(Command *command, const char *text) {
 static void apply_flag(Command *command, const char *name, const char *value) {
   if (!strcmp(name, "out"))
     command->out = value;
+  else if (!strcmp(name, "save"))
+    command->save = value;
+  else if (!strcmp(name, "restore"))
+    command->restore = value;
   else if (!strcmp(name, "fetch"))
     command->fetch = value;
   else if (!strcmp(name, "stage"))

@@ -115,6 +115,7 @@ static void open_session(Command *command) {
   for (int i = 0; berth_graph_warning(command->graph, i); i++)
     write_coloured(stderr, berth_graph_warning(command->graph, i), "\n");
   if (command->fetch) select_results(command);
+  if (command->restore) check(command, berth_restore_variables(command->session, command->restore));
   for (const char *const *feed = command->feeds; *feed; feed++) feed_value(command, feed);
 }
 

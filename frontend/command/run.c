@@ -47,17 +47,16 @@ static double run_steps(Command *command) {
 }
 
 /* Done before the run, so that a folder that cannot be written costs no time. */
-static void make_output_folder(Command *command) {
+static void make_output_folder(Command *command, const char *folder) {
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/", command->out);
+  snprintf(path, sizeof path, "%s/", folder);
   for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';
     if (mkdir(path, 0777) && access(path, F_OK))
       quit(command, EXIT_FAULT, "cannot make the folder %s: %s", path, strerror(errno));
   }
-  if (!*command->out || access(path, W_OK))
-    quit(command, EXIT_FAULT, "cannot write to the folder `%s`: %s", command->out,
-         strerror(*command->out ? errno : ENOENT));
+  if (!*folder || access(path, W_OK))
+    quit(command, EXIT_FAULT, "cannot write to the folder `%s`: %s", folder, strerror(*folder ? errno : ENOENT));
 }
 
 static berth_tensor *result(Command *command, const char *name) {
@@ -119,8 +118,10 @@ static void print_json(Command *command, double run_seconds) {
 }
 
 void run_graph(Command *command) {
-  if (command->out) make_output_folder(command);
+  if (command->out) make_output_folder(command, command->out);
+  if (command->save) make_output_folder(command, command->save);
   double run_seconds = run_steps(command);
+  if (command->save) check(command, berth_save_variables(command->session, command->save));
   const char *name;
   for (int i = 0; command->out && (name = berth_result_name(command->session, i)); i++) save_result(command, name);
   for (int i = 0; !command->json && (name = berth_result_name(command->session, i)); i++) print_result(command, name);

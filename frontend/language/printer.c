@@ -24,6 +24,7 @@ typedef struct {
 
   /* By value: */
   const char **names;
+  bool *is_named;      /* a grad refers to it, so it cannot be written twice */
   int *uses, *heights; /* its readers, and how deep its expression is when written inline */
   const Node **reader; /* its last reader, or NULL for a yield */
   int *use_epochs;     /* the epoch of that reader */
@@ -59,6 +60,8 @@ static void survey(Printer *p, const Region *region) {
   FOR_EACH(Node, node, region->nodes) {
     p->epochs[node->id] = p->epoch;
     count_uses(p, node, region, node->args);
+    if (node->op == OP_GRAD)
+      FOR_EACH(Value, arg, node->args) p->is_named[arg->id] = true;
     for (int i = 0; i < body_count(node); i++) survey(p, node->bodies[i]);
     p->epoch += node->traits & EFFECTS || is_update(node) || node->bodies[0];
     for (const Scope *scope = node->scope; scope; scope = scope->parent)
@@ -73,7 +76,7 @@ static bool is_target(const Printer *p, const Node *node) {
 
 static bool writes_inline(Printer *p, const Value *value) {
   const Node *node = value->node;
-  if (!node || p->names[value->id] || is_target(p, node)) return false;
+  if (!node || p->names[value->id] || p->is_named[value->id] || is_target(p, node)) return false;
   if (node->op == OP_CONST) return !node->label;
   if (node->op == OP_READ && p->use_epochs[value->id] == p->epochs[node->id] && !value->name) return true;
   const Node *reader = p->reader[value->id];
@@ -181,11 +184,6 @@ static const char *expression(Printer *p, const Node *node, bool bare) {
     return arena_format(p->arena, "%s%s%s", symbol, node->op == OP_NOT ? " " : "", argument(p, node, 0, precedence));
   const char *left = argument(p, node, 0, precedence + (node->op == OP_POW || precedence == PRECEDENCE_COMPARE));
   return arena_format(p->arena, "%s %s %s", left, symbol, argument(p, node, 1, precedence + 1));
-}
-
-static bool scope_within(const Scope *inner, const Scope *outer) {
-  while (inner && inner != outer) inner = inner->parent;
-  return inner == outer;
 }
 
 /* The name of what a `colocate` block follows, or NULL if that is gone or out of reach. */
@@ -324,7 +322,7 @@ static void print_node(Printer *p, const Node *node) {
 }
 
 static bool is_written_elsewhere(Printer *p, const Node *node) {
-  if (node->results.count != 1 || node->bodies[0]) return false;
+  if (node->results.count != 1 || node->bodies[0] || node->op == OP_GRAD) return false;
   const Value *value = node->results.at[0];
   if (node->op == OP_LEN && node->label && name_get(&p->spellings, node->label) == p->names[value->id] &&
       p->names[value->id])
@@ -382,6 +380,7 @@ const char *print_graph(Arena *arena, const Graph *g, bool fixed) {
                .out = {.arena = arena},
                .names = NEW_ARRAY(arena, const char *, values),
                .variable_names = NEW_ARRAY(arena, const char *, g->variables.count),
+               .is_named = NEW_ARRAY(arena, bool, values),
                .uses = NEW_ARRAY(arena, int, values),
                .heights = NEW_ARRAY(arena, int, values),
                .use_epochs = NEW_ARRAY(arena, int, values),

@@ -84,9 +84,10 @@ const char *story_text(Arena *arena, const Findings *findings, const Graph *sour
     write_placed(&text, findings, findings->placement->item_of[image->id]);
   } else {
     text_line(&text, "  device:    none, because %s",
-              pruned            ? "it is pruned: no output or effect uses it"
-              : node->for_setup ? "it serves a default or a first value, which the host computes once"
-                                : "it is known before the run, or only names another value");
+              pruned ? "it is pruned: no output or effect uses it"
+              : node->for_setup
+                  ? "it serves a default or a first value, which the host computes once"
+                  : "it is known before the run, only names another value, or is needed only for its gradient");
   }
   make_printable(text.chars);
   return text.chars;

@@ -1,0 +1,123 @@
+/* Variables as a folder of .npy files.
+ *
+ * A save writes every file into the subfolder `.saving`, and takes effect when that is renamed to `.saved`. The files
+ * then move up into the folder itself. A restore looks in `.saved` first, so wherever a save is cut off, it finds the
+ * whole of one save. Other files in the folder are left alone. */
+#include "frontend/api/session.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+  Arena *arena;
+  const char *path, *verb;
+  DIR *stream;
+} Folder;
+
+static void require(const Folder *store, bool done) {
+  if (!done)
+    fail(store->arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot %s the variables in %s: %s", store->verb, store->path,
+         strerror(errno));
+}
+
+static void close_folder(void *folder) { closedir(folder); }
+
+/* The lock keeps processes that share the folder from mixing their saves. It lasts until the arena is freed. */
+static Folder folder_open(Arena *arena, const char *path, const char *verb, int lock) {
+  Folder store = {arena, path, verb, opendir(path)};
+  require(&store, store.stream);
+  flock(dirfd((DIR *)arena_adopt(arena, store.stream, close_folder)), lock);
+  return store;
+}
+
+static const char *file_of(const Folder *store, const char *subfolder, const char *name) {
+  Text text = {.arena = store->arena};
+  text_add(&text, "%s/%s", store->path, subfolder);
+  for (const char *c = name; *c; c++) text_add(&text, *c == '/' || *c == '%' ? "%%%02X" : "%c", *c);
+  text_add(&text, ".npy");
+  return text.chars;
+}
+
+/* Moves the files of a subfolder up, or deletes them, and then the subfolder. */
+static void clear_subfolder(const Folder *store, const char *name, bool keep) {
+  DIR *inner = opendir(arena_format(store->arena, "%s/%s", store->path, name));
+  if (!inner) return;
+  arena_adopt(store->arena, inner, close_folder);
+  for (const struct dirent *entry; (entry = readdir(inner));)
+    if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+      require(store, keep ? !renameat(dirfd(inner), entry->d_name, dirfd(store->stream), entry->d_name)
+                          : !unlinkat(dirfd(inner), entry->d_name, 0));
+  require(store, !unlinkat(dirfd(store->stream), name, AT_REMOVEDIR));
+}
+
+static void flush_to_disk(const Folder *store, const char *path) {
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  bool done = file >= 0 && (!fsync(file) || errno == EINVAL);
+  if (file >= 0) close(file);
+  require(store, done);
+}
+
+static void save(Session *s, const char *path) {
+  session_start_variables(s);
+  make_folders(s->scratch, path, 0777);
+  Folder store = folder_open(s->scratch, path, "save", LOCK_EX);
+  int folder = dirfd(store.stream);
+  clear_subfolder(&store, ".saved", true);
+  clear_subfolder(&store, ".saving", false);
+  require(&store, !mkdirat(folder, ".saving", 0777));
+  EACH(i, s->graph->variables) {
+    const char *file = file_of(&store, ".saving/", s->graph->variables.at[i].name);
+    variable_to_host(s, i, &s->stats);
+    berth_error *error = berth_tensor_save(s->variables[i], file);
+    if (error) clear_subfolder(&store, ".saving", false);
+    fail_if(&s->trap, error);
+    flush_to_disk(&store, file);
+  }
+  flush_to_disk(&store, arena_format(s->scratch, "%s/.saving", path));
+  require(&store, !renameat(folder, ".saving", folder, ".saved"));
+  flush_to_disk(&store, path);
+  clear_subfolder(&store, ".saved", true);
+}
+
+/* Every file is read and checked before any variable changes. */
+static void restore(Session *s, const char *path) {
+  Folder store = folder_open(s->scratch, path, "find", LOCK_SH);
+  Tensor **tensors = NEW_ARRAY(s->scratch, Tensor *, s->graph->variables.count);
+  EACH(i, s->graph->variables) {
+    const Variable *variable = &s->graph->variables.at[i];
+    const char *file = file_of(&store, ".saved/", variable->name);
+    if (access(file, F_OK)) file = file_of(&store, "", variable->name);
+    if (access(file, F_OK))
+      fail(&s->trap, BERTH_ERROR_DATA, variable->node->where, "the variable `%s` was not saved: there is no %s",
+           variable->name, file);
+    fail_if(&s->trap, berth_tensor_load(file, &tensors[i]));
+    check_variable(s, i, arena_adopt_tensor(s->scratch, tensors[i]), file);
+  }
+  EACH(i, s->graph->variables) replace_variable(s, i, tensors[i]);
+}
+
+static berth_error *attempt(Session *s, const char *path, void (*work)(Session *, const char *)) {
+  IN_SESSION(s);
+  work(s, path);
+  return NULL;
+}
+
+static berth_error *with_folder(Session *s, const char *path, void (*work)(Session *, const char *)) {
+  berth_error *error = attempt(s, path, work);
+  arena_free(s->scratch);
+  return error;
+}
+
+berth_error *berth_save_variables(berth_session *s, const char *folder) {
+  return s && folder ? with_folder(s, folder, save) : NULL_ARGUMENT();
+}
+
+berth_error *berth_restore_variables(berth_session *s, const char *folder) {
+  return s && folder ? with_folder(s, folder, restore) : NULL_ARGUMENT();
+}

@@ -1,0 +1,110 @@
+#include "ops/build.h"
+
+#include "ops/shape.h"
+
+Value *add_integer(Graph *g, int64_t number) {
+  return add_constant(g, &(Type){.dtype = BERTH_I64}, arena_copy(g->lasting, &number, sizeof number));
+}
+
+Value *add_filled(Graph *g, const Type *type, double number) {
+  Value *scalar = add_number(g, type->dtype, number);
+  return type->rank ? ADD(g, OP_FILL, add_shape(g, type), scalar) : scalar;
+}
+
+Value *add_reshaped(Graph *g, Value *x, const Type *type) {
+  Type wanted = *type;
+  wanted.dtype = x->type.dtype;
+  return type_equal(&x->type, &wanted) ? x : ADD(g, OP_RESHAPE, x, add_shape(g, type));
+}
+
+Value *add_sum_to(Graph *g, Value *x, const Type *type) {
+  unsigned axes = 0;
+  for (int axis = 0, extra = x->type.rank - type->rank; axis < x->type.rank; axis++)
+    if (axis < extra || x->type.dims[axis] != type->dims[axis - extra]) axes |= 1U << axis;
+  return axes ? add_reshaped(g, add_reduction(g, OP_SUM, x, axes), type) : x;
+}
+
+Value *add_kept_axes(Graph *g, Value *reduced, const Type *type, unsigned axes) {
+  Type kept = *type;
+  for (int axis = 0; axis < kept.rank; axis++)
+    if (axes >> axis & 1) kept.dims[axis] = 1;
+  return reduced->type.rank ? add_reshaped(g, reduced, &kept) : reduced;
+}
+
+static Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args) {
+  Node *node = node_new(g, op);
+  node->attributes = attributes;
+  FOR_EACH(Value, arg, args) PUSH(g->arena, node->args, arg);
+  return graph_add(g, node)->results.at[0];
+}
+
+Value *add_transposed(Graph *g, Value *x, const int8_t *order) {
+  Attributes attributes = {.axis_count = (int16_t)x->type.rank};
+  bool moves = false;
+  for (int axis = 0; axis < x->type.rank; axis++) moves |= (attributes.axes[axis] = order[axis]) != axis;
+  return moves ? add_with(g, OP_TRANSPOSE, attributes, VALUES(x)) : x;
+}
+
+Value *add_reversed(Graph *g, Value *x) {
+  Attributes attributes = {.subscript_count = 1, .subscripts = {SLICE | HAS_STEP}};
+  return add_with(g, OP_INDEX, attributes, VALUES(x, add_integer(g, -1)));
+}
+
+Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop) {
+  Attributes attributes = {.subscript_count = (int16_t)(axis + 1)};
+  for (int i = 0; i <= axis; i++) attributes.subscripts[i] = i < axis ? SLICE : SLICE | HAS_START | HAS_STOP;
+  Value *from = add_integer(g, start);
+  return add_with(g, OP_INDEX, attributes, VALUES(x, from, add_integer(g, stop)));
+}
+
+Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value) {
+  Attributes attributes = {.subscript_count = 1, .subscripts = {PICK}};
+  return add_with(g, op, attributes, value ? VALUES(x, value, row) : VALUES(x, row));
+}
+
+Value *add_stop_gradient(Graph *g, Value *x) { return g->before_gradients ? ADD(g, OP_STOP_GRADIENT, x) : x; }
+
+static Region *open_body(Graph *g, Node *loop, int which) {
+  Region *body = region_open(g, loop, which);
+  EACH(i, loop->args)
+    param_new(g, body, i < loop->attributes.carries ? loop->args.at[i]->type : type_row(&loop->args.at[i]->type));
+  return body;
+}
+
+Node *scan_begin(Graph *g, Values carries, Values tensors) {
+  Node *loop = node_new(g, carries.count ? OP_SCAN : OP_MAP);
+  loop->attributes.carries = carries.count;
+  FOR_EACH(Value, carry, carries) PUSH(g->arena, loop->args, carry);
+  FOR_EACH(Value, tensor, tensors) PUSH(g->arena, loop->args, tensor);
+  infer_length(g, loop);
+  open_body(g, loop, 0);
+  return loop;
+}
+
+Values loop_end(Graph *g, Values yields) {
+  Region *body = g->current;
+  FOR_EACH(Value, value, yields) PUSH(g->arena, body->yields, value);
+  region_close(g);
+  return graph_add(g, body->node)->results;
+}
+
+static Values but_first(Values values) { return (Values){values.at + 1, values.count - 1, values.count - 1}; }
+
+Counted counted_begin(Graph *g, Value *count, Values firsts) {
+  Node *loop = node_new(g, OP_WHILE);
+  loop->bounded = true;
+  PUSH(g->arena, loop->args, add_integer(g, 0));
+  FOR_EACH(Value, first, firsts) PUSH(g->arena, loop->args, first);
+  loop->attributes.carries = loop->args.count;
+  Region *test = open_body(g, loop, 0);
+  FOR_EACH(Value, param, test->params) PUSH(g->arena, test->yields, param);
+  PUSH(g->arena, test->yields, ADD(g, OP_LT, test->params.at[0], count));
+  region_close(g);
+  Values params = open_body(g, loop, 1)->params;
+  return (Counted){params.at[0], but_first(params)};
+}
+
+Values counted_end(Graph *g, Counted loop, Values nexts) {
+  PUSH(g->arena, g->current->yields, ADD(g, OP_ADD, loop.index, add_integer(g, 1)));
+  return but_first(loop_end(g, nexts));
+}

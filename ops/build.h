@@ -1,0 +1,38 @@
+/* Short ways for a pass to build nodes, once every size is a number. */
+#pragma once
+
+#include "ops/graph.h"
+
+#define VALUES(...)                                                                                                    \
+  ((Values){(Value *[]){__VA_ARGS__}, (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)),                       \
+            (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *))})
+
+Value *add_integer(Graph *g, int64_t number);
+Value *add_filled(Graph *g, const Type *type, double number);
+/* Only the shape of the type counts in these. */
+Value *add_reshaped(Graph *g, Value *x, const Type *type);
+/* Sums over the axes along which a value of this type was broadcast to `x`. */
+Value *add_sum_to(Graph *g, Value *x, const Type *type);
+/* Gives a reduction's result its axes back, with size 1, so that it broadcasts against an operand of this type. */
+Value *add_kept_axes(Graph *g, Value *reduced, const Type *type, unsigned axes);
+Value *add_transposed(Graph *g, Value *x, const int8_t *order);
+/* x[::-1] */
+Value *add_reversed(Graph *g, Value *x);
+Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop);
+/* x[row], or with a value the set or add_to there. */
+Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value);
+/* `x` itself, once the gradients have been taken. */
+Value *add_stop_gradient(Graph *g, Value *x);
+
+/* Opens the body of a scan, which is a map if it has no carries. */
+Node *scan_begin(Graph *g, Values carries, Values tensors);
+/* Closes the current body and gives the loop's results. */
+Values loop_end(Graph *g, Values yields);
+
+/* A `while` whose index runs from 0 to below a count. */
+typedef struct {
+  Value *index;
+  Values carries;
+} Counted;
+Counted counted_begin(Graph *g, Value *count, Values firsts);
+Values counted_end(Graph *g, Counted loop, Values nexts);

@@ -1,0 +1,195 @@
+/* Which values a gradient passes through: those that depend on a target, and that the result depends on. */
+#include "ops/gradient/gradient.h"
+
+/* A smaller table gets a whole cotangent in each lane, which fuses and vectorises where an accumulator cannot. */
+enum { LARGEST_DENSE_TABLE = 32 };
+
+typedef struct {
+  Reverser *d;
+  Arena *arena;
+  /* By value: 0 if it depends on no target, and otherwise the depth of the outermost one, the top level being 1. */
+  int *depends;
+  const Node **updates; /* by variable: an update that depends on a target */
+  Values pending;
+  bool waits;
+} Analysis;
+
+bool is_active(const Reverser *d, const Value *value) { return d->active[value->id]; }
+
+const Value *key_of(const Reverser *d, const Value *value) {
+  bool is_read = value->node && value->node->op == OP_READ && !d->is_target[value->id];
+  const Value *state = is_read ? value->node->args.at[0] : value;
+  return is_state(state) && d->variables[state->variable] ? d->variables[state->variable] : value;
+}
+
+static int depth_of(const Region *region) { return region ? 1 + depth_of(region->parent) : 0; }
+
+static bool holds_the_grad(const Analysis *a, const Node *node) {
+  return region_contains(node->bodies[0], a->d->grad->region) ||
+         (node->bodies[1] && region_contains(node->bodies[1], a->d->grad->region));
+}
+
+static bool inherit(Analysis *a, const Value *to, const Value *from) {
+  int depth = a->depends[from->id], *own = &a->depends[to->id];
+  if (!depth || (*own && *own <= depth)) return false;
+  *own = depth;
+  return true;
+}
+
+static void spread(Analysis *a, const Region *region);
+
+/* A target inside the body belongs to one trip, so it does not reach the next. Nor do the updates of earlier trips
+ * count for a grad in the body, which is how a training loop is written. */
+static bool spread_to_carries(Analysis *a, const Node *loop, const Region *body, Values from) {
+  bool changed = false, around = holds_the_grad(a, loop);
+  for (int i = 0; i < loop->attributes.carries; i++)
+    if (a->depends[from.at[i]->id] < depth_of(body) && !(around && is_state(from.at[i])))
+      changed |= inherit(a, body->params.at[i], from.at[i]);
+  return changed;
+}
+
+static void spread_through_control(Analysis *a, const Node *node) {
+  int bodies = body_count(node);
+  if (is_loop(node)) {
+    spread_to_carries(a, node, node->bodies[0], node->args);
+    for (int i = node->attributes.carries; i < node->args.count; i++)
+      inherit(a, node->bodies[0]->params.at[i], node->args.at[i]);
+  }
+  for (bool again = true; again;)
+    for (int i = 0; i < bodies; i++) {
+      spread(a, node->bodies[i]);
+      again = spread_to_carries(a, node, node->bodies[(i + 1) % bodies], node->bodies[i]->yields);
+    }
+  FOR_EACH(Value, result, node->results) {
+    for (int i = 0; i < bodies; i++) inherit(a, result, node->bodies[i]->yields.at[result->position]);
+    if (result->position < node->attributes.carries) inherit(a, result, node->args.at[result->position]);
+  }
+}
+
+static void spread(Analysis *a, const Region *region) {
+  FOR_EACH(Node, node, region->nodes) {
+    if (node->bodies[0]) {
+      spread_through_control(a, node);
+      continue;
+    }
+    EACH(i, node->args)
+      if (passes_gradient(node, i))
+        FOR_EACH(Value, result, node->results) inherit(a, result, node->args.at[i]);
+    if (node->op == OP_READ && a->d->variables[node->args.at[0]->variable]) a->depends[node->results.at[0]->id] = 1;
+    if (is_update(node) && a->depends[node->args.at[1]->id] && !a->updates[node->args.at[0]->variable])
+      a->updates[node->args.at[0]->variable] = node;
+  }
+}
+
+static void activate(Analysis *a, Value *value) {
+  if (!a->depends[value->id] || a->d->active[value->id]) return;
+  a->d->active[value->id] = true;
+  PUSH(a->arena, a->pending, value);
+}
+
+static _Noreturn void refuse_update(const Analysis *a, int variable) {
+  Graph *g = a->d->g;
+  g->where = a->updates[variable]->where;
+  graph_fail(g,
+             "the gradient on line %d would pass through this update of `%s`: wrap the new value in "
+             "stop_gradient(...), or keep it in a name or a carry instead of a variable",
+             a->d->grad->where.line, g->variables.at[variable].name);
+}
+
+static _Noreturn void refuse_carry(const Analysis *a, const Value *carry) {
+  const Node *loop = carry->owner->node;
+  const char *name = loop->bodies[0]->params.at[carry->position]->name;
+  graph_fail(a->d->g,
+             "this gradient would reach back to earlier trips of the %s on line %d, through the carry `%s`: use "
+             "stop_gradient(%s) to take one trip by itself, or take the gradient after the loop",
+             OPS[loop->op].name, loop->where.line, name ? name : "carry", name ? name : "carry");
+}
+
+static void trace_control(Analysis *a, const Node *node, const Value *value) {
+  int at = value->position;
+  bool around = holds_the_grad(a, node);
+  a->waits |= !around && node->traits & HAS_GRAD;
+  if (at >= node->attributes.carries && !value->node) {
+    activate(a, node->args.at[at]);
+  } else if (at >= node->attributes.carries) {
+    for (int i = 0; i < body_count(node); i++) activate(a, node->bodies[i]->yields.at[at]);
+  } else if (!around) {
+    const Region *body = node->bodies[body_count(node) - 1];
+    Value *parts[] = {node->args.at[at], body->params.at[at], body->yields.at[at], node->results.at[at]};
+    for (int i = 0; i < LENGTH(parts); i++) activate(a, parts[i]);
+  } else if (!a->d->is_target[value->id]) {
+    refuse_carry(a, value);
+  }
+}
+
+static void trace(Analysis *a, const Value *value) {
+  const Node *node = value->node ? value->node : value->owner->node;
+  if (node->bodies[0])
+    trace_control(a, node, value);
+  else if (node->op == OP_GRAD)
+    a->waits |= a->depends[node->args.at[0]->id] != 0;
+  else if (node->op == OP_READ && a->depends[node->args.at[0]->id])
+    refuse_update(a, node->args.at[0]->variable);
+  else
+    EACH(i, node->args)
+      if (passes_gradient(node, i)) activate(a, node->args.at[i]);
+}
+
+bool find_active(Reverser *d, Arena *arena, const Node *grad) {
+  const Graph *from = d->r.from;
+  d->grad = grad;
+  d->active = NEW_ARRAY(arena, bool, from->values.count);
+  d->is_target = NEW_ARRAY(arena, bool, from->values.count);
+  d->variables = NEW_ARRAY(arena, const Value *, from->variables.count);
+  d->cotangents = NEW_ARRAY(arena, Cotangent, from->values.count);
+  Analysis a = {d, arena, NEW_ARRAY(arena, int, from->values.count),
+                .updates = NEW_ARRAY(arena, const Node *, from->variables.count)};
+  for (int i = 1; i < grad->args.count; i++) {
+    const Value *target = grad->args.at[i];
+    d->is_target[target->id] = true;
+    if (is_state(target))
+      d->variables[target->variable] = target;
+    else
+      a.depends[target->id] = depth_of(value_region(target));
+  }
+  spread(&a, from->top);
+  activate(&a, grad->args.at[0]);
+  while (a.pending.count) trace(&a, a.pending.at[--a.pending.count]);
+  return !a.waits;
+}
+
+typedef struct {
+  Reverser *d;
+  const Node *owner;
+  Outers outers;
+} Search;
+
+static void note_outer(Search *s, const Value *value, bool gathered) {
+  const Value *key = key_of(s->d, value);
+  if (!is_active(s->d, value)) return;
+  for (const Region *region = value_region(key); region; region = region->parent)
+    if (region->node == s->owner) return;
+  int i = 0;
+  while (i < s->outers.count && s->outers.at[i].key != key) i++;
+  if (i == s->outers.count) PUSH(s->d->arena, s->outers, (Outer){key, false});
+  s->outers.at[i].gathered |= gathered && type_count(&key->type) > LARGEST_DENSE_TABLE;
+}
+
+static void search_bodies(Search *s, const Node *node) {
+  for (int i = 0; i < body_count(node); i++) {
+    FOR_EACH(Value, value, node->bodies[i]->yields) note_outer(s, value, false);
+    FOR_EACH(Node, inner, node->bodies[i]->nodes) {
+      bool active = false;
+      FOR_EACH(Value, result, inner->results) active |= is_active(s->d, result);
+      if (!active) continue;
+      FOR_EACH(Value, arg, inner->args) note_outer(s, arg, inner->op == OP_INDEX);
+      search_bodies(s, inner);
+    }
+  }
+}
+
+Outers outer_values(Reverser *d, const Node *node) {
+  Search search = {d, node, {0}};
+  search_bodies(&search, node);
+  return search.outers;
+}

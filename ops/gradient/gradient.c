@@ -1,0 +1,226 @@
+/* The pass itself: copying forwards, and the walk backwards from each grad. */
+#include "ops/gradient/gradient.h"
+
+#include "ops/build.h"
+#include "ops/shape.h"
+
+Value *forward(const Reverser *d, const Value *value) {
+  return is_state(value) && d->again ? d->plain[value->id] : rewritten(&d->r, value);
+}
+
+/* A state is read at once, because it may have been updated by the time that a body is computed again. */
+void bind_forward(Reverser *d, const Value *value, Value *copy) {
+  if (is_state(value)) d->plain[value->id] = d->again ? copy : ADD(d->g, OP_READ, copy);
+  if (is_state(value) && d->again) return;
+  d->r.values[value->id] = copy;
+  if (!copy->name && !d->again) copy->name = value->name;
+}
+
+/* A gradient asks for what its forward node does, unless the grad stands in another block that asks for a device. */
+static const Scope *scope_for(const Node *grad, const Node *node) {
+  if (!region_contains(grad->region, node->region)) return grad->scope;
+  bool asks = grad->scope && grad->scope->request_text;
+  return !node->scope || (asks && !scope_within(node->scope, grad->scope)) ? grad->scope : node->scope;
+}
+
+void derive_from(Reverser *d, const Node *node) {
+  const char *name = node->name ? node->name : d->grad->name;
+  d->stand_in = (Node){.name = node->derived || node == d->grad ? name : arena_format(d->arena, "%s/grad", name),
+                       .source = node->source,
+                       .for_setup = d->grad->for_setup,
+                       .derived = true};
+  d->g->origin = &d->stand_in;
+  d->g->where = node->where;
+  d->g->scope = scope_for(d->grad, node);
+}
+
+static void stand_at(Reverser *d, const Node *node) {
+  if (d->again)
+    derive_from(d, node);
+  else
+    rewriter_stand_at(&d->r, node);
+}
+
+static void copy_nodes(Reverser *d, const Region *region);
+
+/* Each loop also gives what its reverse would need. That is pruned again if there is no reverse. */
+static void add_notes(Reverser *d, const Node *node, const Region *body, Region *copy) {
+  Graph *g = d->g;
+  if (node->op == OP_WHILE) {
+    Value *count = LAST(copy->params);
+    bool is_test = body == node->bodies[0];
+    Value *condition = is_test ? copy->yields.at[--copy->yields.count] : NULL;
+    if (!is_test) count = ADD(g, OP_ADD, count, add_number(g, BERTH_I64, 1));
+    if (!is_test) count->node->derived = true;
+    PUSH(g->arena, copy->yields, count);
+    if (is_test) PUSH(g->arena, copy->yields, condition);
+  } else if (node->op != OP_MAP && is_loop(node) && keeps_every_trip(node)) {
+    for (int i = 0; i < node->attributes.carries; i++) {
+      const Value *carry = body->params.at[i];
+      PUSH(g->arena, copy->yields, is_state(carry) ? d->plain[carry->id] : forward(d, carry));
+    }
+  }
+}
+
+static void copy_body(Reverser *d, const Node *node, Node *copy, int which) {
+  Graph *g = d->g;
+  const Region *body = node->bodies[which];
+  Region *region = region_open(g, copy, which);
+  FOR_EACH(Value, param, body->params) {
+    Value *twin = param_new(g, region, param->type);
+    twin->variable = d->again ? NO_VARIABLE : param->variable;
+    twin->summed = param->summed && !d->again;
+    bind_forward(d, param, twin);
+  }
+  if (node->op == OP_WHILE) param_new(g, region, scalar_type(BERTH_I64));
+  copy_nodes(d, body);
+  stand_at(d, node);
+  FOR_EACH(Value, value, body->yields) PUSH(g->arena, region->yields, forward(d, value));
+  add_notes(d, node, body, region);
+  region_close(g);
+}
+
+static void copy_node(Reverser *d, const Node *node) {
+  Graph *g = d->g;
+  Node *copy = rewriter_copy(&d->r, node);
+  if (d->again) copy->name = copy->label = NULL;
+  if (!d->again) d->r.nodes[node->id] = copy;
+  FOR_EACH(Value, arg, node->args) PUSH(g->arena, copy->args, forward(d, arg));
+  if (node->op == OP_CONST) result_new(g, copy, node->results.at[0]->type);
+  if (node->op == OP_REDUCE || (node->op == OP_MAP && d->again && node->attributes.carries)) copy->op = OP_SCAN;
+  if (node->op == OP_WHILE) {
+    PUSH(g->arena, copy->args, add_number(g, BERTH_I64, 0));
+    copy->attributes.carries++;
+  }
+  for (int i = 0; i < body_count(node); i++) copy_body(d, node, copy, i);
+  Values results = graph_add(g, copy)->results;
+  FOR_EACH(Value, result, node->results) bind_forward(d, result, results.at[result->position]);
+  if (is_loop(node))
+    d->notes[node->id] = (Values){results.at + node->results.count, results.count - node->results.count, 0};
+}
+
+Value *cotangent_value(Reverser *d, const Value *value) {
+  Value *held = cotangent_of(d, value)->value;
+  return held ? held : add_filled(d->g, &value->type, 0);
+}
+
+void contribute(Reverser *d, const Value *value, Cotangent share) {
+  if (!share.value || !(is_active(d, value) || is_state(value))) return;
+  Cotangent *total = cotangent_of(d, value);
+  Value *term = add_sum_to(d->g, share.value, &value->type);
+  total->value = total->value ? ADD(d->g, total->accumulates ? OP_ADD_TO : OP_ADD, total->value, term) : term;
+  total->guarded |= share.guarded;
+}
+
+void contribute_row(Reverser *d, const Value *tensor, Value *row, Value *share) {
+  if (share && is_active(d, tensor))
+    cotangent_of(d, tensor)->value = add_at_row(d->g, OP_ADD_TO, cotangent_value(d, tensor), row, share);
+}
+
+static void reverse_nodes(Reverser *d, const Region *region, int count) {
+  while (count--) {
+    const Node *node = region->nodes.at[count];
+    bool reached = false;
+    FOR_EACH(Value, result, node->results) reached |= is_active(d, result) && d->cotangents[result->id].value;
+    if (!reached) continue;
+    derive_from(d, node);
+    (node->op == OP_MAP  ? reverse_map
+     : node->op == OP_IF ? reverse_if
+     : is_loop(node)     ? reverse_loop
+                         : reverse_op)(d, node);
+  }
+}
+
+void reverse_body(Reverser *d, const Region *body) {
+  reverse_nodes(d, body, body->nodes.count);
+  derive_from(d, body->node);
+}
+
+void compute_again(Reverser *d, const Region *body) {
+  copy_nodes(d, body);
+  derive_from(d, body->node);
+}
+
+/* Makes a loop that is still being copied run over its own trip numbers too. */
+static Value *trip_number(Reverser *d, Node *loop) {
+  Graph *g = d->g;
+  Region *current = g->current;
+  g->current = loop->bodies[0]->parent;
+  PUSH(g->arena, loop->args, ADD(g, OP_RANGE, add_number(g, BERTH_I64, (double)loop->attributes.length)));
+  g->current = current;
+  return param_new(g, loop->bodies[0], scalar_type(BERTH_I64));
+}
+
+/* The walk goes on past the start of the grad's own body, through what that captures and through its elements. */
+static void reverse_outwards(Reverser *d) {
+  for (const Node *at = d->grad; at; at = at->region->node) {
+    const Region *region = at->region;
+    int position = 0;
+    while (region->nodes.at[position] != at) position++;
+    reverse_nodes(d, region, position);
+    derive_from(d, d->grad);
+    FOR_EACH(Value, param, region->params) {
+      const Value *tensor = region->node->args.at[param->position];
+      Value *share = d->cotangents[param->id].value;
+      if (param->position >= region->node->attributes.carries && share && is_active(d, tensor))
+        contribute_row(d, tensor, trip_number(d, d->r.nodes[region->node->id]), share);
+    }
+  }
+}
+
+static void expand_grad(Reverser *d, const Node *grad) {
+  Graph *g = d->g;
+  const Value *y = grad->args.at[0];
+
+  d->again = true;
+  derive_from(d, grad);
+  contribute(d, y, (Cotangent){.value = add_number(g, y->type.dtype, 1)});
+  reverse_outwards(d);
+  d->again = false;
+  FOR_EACH(Value, result, grad->results) {
+    Value *gradient = cotangent_value(d, grad->args.at[result->position + 1]);
+    /* A later grad may have this result as its target, so it must be a value that nothing else shares. */
+    bind_forward(d, result, ADD(g, OP_RESHAPE, gradient, add_shape(g, &gradient->type)));
+    Node *last = forward(d, result)->node;
+    if (result->position) continue;
+    last->name = grad->name;
+    last->label = grad->label;
+    last->source = grad->source;
+    d->r.nodes[grad->id] = last;
+  }
+}
+
+static bool try_grad(Reverser *d, const Node *grad) {
+  Arena *arena = arena_child(d->arena);
+  bool ready = find_active(d, arena, grad);
+  if (ready) expand_grad(d, grad);
+  arena_free(arena);
+  return ready;
+}
+
+static void copy_nodes(Reverser *d, const Region *region) {
+  FOR_EACH(Node, node, region->nodes) {
+    stand_at(d, node);
+    if (node->op == OP_INPUT || node->op == OP_VAR) {
+      Value *source = rewrite_source(&d->r, node, node->results.at[0]->type, true);
+      d->r.nodes[node->id] = source->node;
+      bind_forward(d, node->results.at[0], source);
+    } else if (node->op == OP_READ && d->again) {
+      bind_forward(d, node->results.at[0], forward(d, node->args.at[0]));
+    } else if (node->op == OP_GRAD ? !try_grad(d, node) : !d->again || node->results.count) {
+      copy_node(d, node);
+    }
+  }
+}
+
+Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live) {
+  Reverser d = {rewriter_new(arena, from, live, false), .arena = live->arena,
+                .plain = NEW_ARRAY(live->arena, Value *, from->values.count),
+                .notes = NEW_ARRAY(live->arena, Values, from->node_count)};
+  d.g = d.r.to;
+  d.g->before_gradients = true;
+  copy_nodes(&d, from->top);
+  d.g->origin = NULL;
+  rewrite_results(&d.r, from->outputs, true);
+  return d.r;
+}

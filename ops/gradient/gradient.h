@@ -1,0 +1,85 @@
+/* Reverse-mode gradients, as a rewrite of `grad` nodes into ordinary ones.
+ *
+ * The pass copies a graph whose shapes are fixed, and in which nothing has been folded or merged. At each `grad` it
+ * finds the values that lie between the targets and the result (activity.c), and walks their nodes backwards, giving
+ * each value its cotangent: the gradient of the result in that value. Ops have rules (rules.c). A map or a branch
+ * computes its body again (control.c), and a loop does so from checkpoints (loops.c).
+ *
+ * A `grad` that would have to pass through another waits for a later pass, which sees only ordinary nodes. */
+#pragma once
+
+#include "ops/rewrite.h"
+
+/* Expands at least one `grad`. `live` only lends its arena. The result has dead nodes, and may have further grads. */
+Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live);
+
+/* -- Shared by the files of this folder. Values and nodes that are const belong to the graph being copied. -- */
+
+typedef struct {
+  Value *value;     /* NULL stands for zeros */
+  bool guarded;     /* something chose among its elements, so a zero in it must stay zero even beside a NaN */
+  bool accumulates; /* lanes or trips add to it in place */
+} Cotangent;
+
+typedef struct {
+  Rewriter r;
+  Graph *g;
+  Arena *arena;
+  /* A body that is computed again has no effects, and its states are plain values. */
+  bool again;
+  Value **plain; /* by state: what it holds */
+  Values *notes; /* by loop: the trips of a `while`, or the carries of every trip of a short scan */
+  Node stand_in; /* the origin of the nodes being derived */
+
+  /* Of the `grad` being expanded: */
+  const Node *grad;
+  bool *active, *is_target; /* by value */
+  const Value **variables;  /* by variable: the target that stands for all its reads, or NULL */
+  Cotangent *cotangents;    /* by key */
+} Reverser;
+
+/* -- activity.c -- */
+
+/* Fills in the last part of the Reverser. Returns false if the grad must wait, and fails if it has no answer. */
+bool find_active(Reverser *d, Arena *arena, const Node *grad);
+bool is_active(const Reverser *d, const Value *value);
+/* The value that holds this one's cotangent. All the reads of a variable share one. */
+const Value *key_of(const Reverser *d, const Value *value);
+
+/* A value from outside a node's bodies that gets a cotangent inside them. */
+typedef struct {
+  const Value *key;
+  bool gathered; /* it is large, and subscripted there, so its cotangent is changed in place */
+} Outer;
+typedef VEC(Outer) Outers;
+Outers outer_values(Reverser *d, const Node *node);
+
+/* -- gradient.c -- */
+
+/* What the forward pass computed for a value. */
+Value *forward(const Reverser *d, const Value *value);
+void bind_forward(Reverser *d, const Value *value, Value *copy);
+void compute_again(Reverser *d, const Region *body);
+/* Makes new nodes part of the gradient of this one. */
+void derive_from(Reverser *d, const Node *node);
+void reverse_body(Reverser *d, const Region *body);
+
+static inline Cotangent *cotangent_of(const Reverser *d, const Value *value) {
+  return &d->cotangents[key_of(d, value)->id];
+}
+/* With zeros written out. */
+Value *cotangent_value(Reverser *d, const Value *value);
+/* Adds to a value's cotangent, summing over the axes that the value was broadcast along. */
+void contribute(Reverser *d, const Value *value, Cotangent share);
+void contribute_row(Reverser *d, const Value *tensor, Value *row, Value *share);
+
+/* -- rules.c, control.c, loops.c -- */
+
+/* Whether the result of a node with no body changes smoothly with this operand. */
+bool passes_gradient(const Node *node, int position);
+void reverse_op(Reverser *d, const Node *node);
+void reverse_map(Reverser *d, const Node *node);
+void reverse_if(Reverser *d, const Node *node);
+void reverse_loop(Reverser *d, const Node *node);
+/* Whether the forward pass of this counted loop can afford to keep the carries of every trip. */
+bool keeps_every_trip(const Node *loop);

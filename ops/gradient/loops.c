@@ -1,0 +1,247 @@
+/* The reverse of a `while` or a scan, with no tensor whose size depends on the number of trips.
+ *
+ * The trips are cut into at most `slots` segments, and a pass forwards keeps the carries at the start of each. The
+ * segments are then reversed from the last to the first, each in the same way, until a segment is one trip. So `levels`
+ * levels cover slots ^ levels trips, for one pass forwards each. A loop that turns out longer is cut into stretches of
+ * that length, each of which starts again from the first carries: slower, but never wrong. */
+#include "ops/gradient/gradient.h"
+
+#include "ops/build.h"
+#include "ops/shape.h"
+#include "ops/work.h"
+
+#include <math.h>
+
+enum {
+  MOST_SLOTS = 1024,
+  FEWEST_SLOTS = 4,
+  /* For a loop of unknown length in a body. Such slots are cleared on each entry, and fit a GPU thread. */
+  INNER_SLOTS = 16,
+  COVERED_TRIPS = 1 << 20,
+  INNER_COVERED_TRIPS = 1 << 16,
+  MOST_OPEN_LEVELS = 5,
+  /* For each level: */
+  KNOWN_BYTES = 32 << 20,
+  OPEN_BYTES = 8 << 20,
+  LANE_BYTES = 256 << 10
+};
+
+typedef struct {
+  Reverser *d;
+  Graph *g;
+  const Node *loop;
+  const Region *body;
+  Outers outers;
+  int64_t slots;
+} Unwinder;
+
+static int64_t affordable_slots(const Node *loop, int64_t budget) {
+  double bytes = 1;
+  for (int i = 0; i < loop->attributes.carries; i++)
+    if (!is_state(loop->args.at[i])) bytes += (double)type_bytes(&loop->args.at[i]->type);
+  for (const Region *region = loop->region; region->node; region = region->parent)
+    if (region->node->op == OP_MAP) budget = LANE_BYTES;
+  return clamp((int64_t)((double)budget / bytes), FEWEST_SLOTS, MOST_SLOTS);
+}
+
+bool keeps_every_trip(const Node *loop) {
+  for (int i = 0; i < loop->attributes.carries; i++)
+    if (loop->args.at[i]->type.rank == MAX_RANK) return false;
+  return loop->attributes.length <= affordable_slots(loop, KNOWN_BYTES);
+}
+
+static Value *integer(const Unwinder *u, int64_t number) { return add_integer(u->g, number); }
+
+/* The subscript is in range already. Showing that spares the kernel a check, and the run a copy of its variables. */
+static Value *within(const Unwinder *u, Value *row, int64_t rows) {
+  return ADD(u->g, OP_MINIMUM, ADD(u->g, OP_MAXIMUM, row, integer(u, 0)), integer(u, rows - 1));
+}
+
+static Value *row_of(const Unwinder *u, Value *tensor, Value *row) {
+  return add_at_row(u->g, OP_INDEX, tensor, within(u, row, tensor->type.dims[0]), NULL);
+}
+
+static Values rows_of(const Unwinder *u, Values tensors, Value *row) {
+  Values rows = {0};
+  FOR_EACH(Value, tensor, tensors) PUSH(u->d->arena, rows, row_of(u, tensor, row));
+  return rows;
+}
+
+/* Computes one trip again, and gives the next carries. The condition of a `while` counts too: it may update states. */
+static Values step(const Unwinder *u, Values carries, Value *trip) {
+  Reverser *d = u->d;
+  for (int which = 0; which < body_count(u->loop); which++) {
+    const Region *body = u->loop->bodies[which];
+    EACH(i, body->params)
+      bind_forward(d, body->params.at[i],
+                   i < carries.count ? carries.at[i] : row_of(u, forward(d, u->loop->args.at[i]), trip));
+    compute_again(d, body);
+    Values next = {0};
+    EACH(i, carries) PUSH(d->arena, next, forward(d, body->yields.at[i]));
+    carries = next;
+  }
+  return carries;
+}
+
+static Values advance(const Unwinder *u, Values carries, Value *first, Value *count) {
+  Counted loop = counted_begin(u->g, count, carries);
+  return counted_end(u->g, loop, step(u, loop.carries, ADD(u->g, OP_ADD, first, loop.index)));
+}
+
+/* The carries at the start of each segment, stacked. */
+static Values record(const Unwinder *u, Values carries, Value *first, Value *segments, int64_t stride) {
+  Graph *g = u->g;
+  Values firsts = {0};
+  int count = carries.count;
+  FOR_EACH(Value, carry, carries) PUSH(g->arena, firsts, carry);
+  FOR_EACH(Value, carry, carries) {
+    Type tape = stacked_type(g, &carry->type, u->slots);
+    PUSH(g->arena, firsts, add_filled(g, &tape, 0));
+  }
+  Counted loop = counted_begin(g, segments, firsts);
+  Values tapes = {0}, now = {loop.carries.at, count, count};
+  EACH(i, now)
+    PUSH(g->arena, tapes,
+         add_at_row(g, OP_SET, loop.carries.at[count + i], within(u, loop.index, u->slots), now.at[i]));
+  Value *trip = ADD(g, OP_ADD, first, ADD(g, OP_MUL, loop.index, integer(u, stride)));
+  Value *is_last = ADD(g, OP_EQ, ADD(g, OP_ADD, loop.index, integer(u, 1)), segments);
+  Values next = stride == 1 ? step(u, now, trip)
+                            : advance(u, now, trip, ADD(g, OP_WHERE, is_last, integer(u, 0), integer(u, stride)));
+  FOR_EACH(Value, tape, tapes) PUSH(g->arena, next, tape);
+  return (Values){counted_end(g, loop, next).at + count, count, count};
+}
+
+/* Between trips, the cotangent of a carry is held by its parameter. */
+static void reverse_trip(const Unwinder *u, Values carries, Value *trip) {
+  Reverser *d = u->d;
+  const Region *body = u->body;
+  step(u, carries, trip);
+  Cotangent *later = NEW_ARRAY(d->arena, Cotangent, carries.count);
+  EACH(i, carries) {
+    later[i] = d->cotangents[body->params.at[i]->id];
+    d->cotangents[body->params.at[i]->id] = (Cotangent){0};
+  }
+  FOR_EACH(Value, result, u->loop->results) {
+    if (!is_active(d, result)) continue;
+    Cotangent share = result->position < carries.count ? later[result->position] : *cotangent_of(d, result);
+    if (result->position >= carries.count && share.value) share.value = row_of(u, share.value, trip);
+    contribute(d, body->yields.at[result->position], share);
+  }
+  reverse_body(d, body);
+  for (int i = carries.count; i < body->params.count; i++)
+    contribute_row(d, u->loop->args.at[i], within(u, trip, u->loop->attributes.length),
+                   d->cotangents[body->params.at[i]->id].value);
+}
+
+/* A loop that runs backwards, and carries the cotangents. */
+typedef struct {
+  Counted loop;
+  Value *index;
+  Values keys;
+  Cotangent *before; /* by outer value */
+} Backwards;
+
+/* The sum for a captured value starts from zero in each segment, so a long one is added in blocks. */
+static Backwards backwards_begin(const Unwinder *u, Value *count) {
+  Reverser *d = u->d;
+  Backwards b = {.before = NEW_ARRAY(d->arena, Cotangent, u->outers.count)};
+  EACH(i, u->outers) {
+    Cotangent *total = cotangent_of(d, u->outers.at[i].key);
+    b.before[i] = *total;
+    if (!u->outers.at[i].gathered) total->value = NULL;
+    PUSH(d->arena, b.keys, (Value *)u->outers.at[i].key);
+  }
+  for (int i = 0; i < u->loop->attributes.carries; i++)
+    if (is_active(d, u->body->params.at[i])) PUSH(d->arena, b.keys, u->body->params.at[i]);
+  Values firsts = {0};
+  FOR_EACH(Value, key, b.keys) PUSH(d->arena, firsts, cotangent_value(d, key));
+  b.loop = counted_begin(u->g, count, firsts);
+  EACH(i, b.keys)
+    *cotangent_of(d, b.keys.at[i]) =
+        (Cotangent){b.loop.carries.at[i], true, i < u->outers.count && u->outers.at[i].gathered};
+  b.index = ADD(u->g, OP_SUB, ADD(u->g, OP_SUB, count, integer(u, 1)), b.loop.index);
+  return b;
+}
+
+static void backwards_end(const Unwinder *u, const Backwards *b) {
+  Reverser *d = u->d;
+  Values nexts = {0};
+  FOR_EACH(Value, key, b->keys) PUSH(d->arena, nexts, cotangent_value(d, key));
+  Values results = counted_end(u->g, b->loop, nexts);
+  EACH(i, b->keys) {
+    Cotangent result = {results.at[i], true, i < u->outers.count && b->before[i].accumulates};
+    bool from_zero = i < u->outers.count && !u->outers.at[i].gathered;
+    *cotangent_of(d, b->keys.at[i]) = from_zero ? b->before[i] : result;
+    if (from_zero) contribute(d, b->keys.at[i], result);
+  }
+}
+
+/* Reverses `count` trips from `first` on, in segments of `stride`. With no `checkpoints`, each is reached afresh. */
+static void unwind(const Unwinder *u, Values carries, Value *first, Value *count, int64_t stride, bool checkpoints) {
+  Graph *g = u->g;
+  Value *length = integer(u, stride);
+  Value *segments = stride == 1 ? count : ADD(g, OP_FLOORDIV, ADD(g, OP_ADD, count, integer(u, stride - 1)), length);
+  Values tapes = checkpoints ? record(u, carries, first, segments, stride) : (Values){0};
+  Backwards b = backwards_begin(u, segments);
+  Value *offset = stride == 1 ? b.index : ADD(g, OP_MUL, b.index, length), *trip = ADD(g, OP_ADD, first, offset);
+  Values start = checkpoints ? rows_of(u, tapes, b.index) : advance(u, carries, first, offset);
+  if (stride == 1)
+    reverse_trip(u, start, trip);
+  else
+    unwind(u, start, trip, ADD(g, OP_MINIMUM, length, ADD(g, OP_SUB, count, offset)), stride / u->slots, true);
+  backwards_end(u, &b);
+}
+
+static void unwind_known(Unwinder *u, Values carries, int64_t trips) {
+  if (u->loop->op != OP_WHILE && keeps_every_trip(u->loop)) {
+    Values tapes = u->d->notes[u->loop->id];
+    Backwards b = backwards_begin(u, integer(u, trips));
+    reverse_trip(u, rows_of(u, tapes, b.index), b.index);
+    backwards_end(u, &b);
+    return;
+  }
+  double levels = MAX(1, ceil(log((double)trips) / log((double)affordable_slots(u->loop, KNOWN_BYTES)) - 1e-9));
+  u->slots = (int64_t)ceil(pow((double)trips, 1 / levels) - 1e-9);
+  int64_t stride = 1;
+  while (divide_up(trips, stride) > u->slots) stride *= u->slots;
+  unwind(u, carries, integer(u, 0), integer(u, trips), stride, true);
+}
+
+static void unwind_open(Unwinder *u, Values carries) {
+  bool inner = region_in_loop(u->loop->region);
+  u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES), inner ? INNER_SLOTS : MOST_SLOTS);
+  int64_t covered = 1;
+  for (int level = 0; level < MOST_OPEN_LEVELS && covered < (inner ? INNER_COVERED_TRIPS : COVERED_TRIPS); level++)
+    covered *= u->slots;
+  unwind(u, carries, integer(u, 0), u->d->notes[u->loop->id].at[0], covered, false);
+}
+
+/* The tensors of a scan are gathered from, a row on each trip. */
+static void add_tensors(Unwinder *u) {
+  for (int i = u->loop->attributes.carries; i < u->loop->args.count; i++) {
+    if (!is_active(u->d, u->body->params.at[i])) continue;
+    Outer tensor = {key_of(u->d, u->loop->args.at[i]), true};
+    int at = 0;
+    while (at < u->outers.count && u->outers.at[at].key != tensor.key) at++;
+    if (at == u->outers.count) PUSH(u->d->arena, u->outers, tensor);
+    u->outers.at[at] = tensor;
+  }
+}
+
+void reverse_loop(Reverser *d, const Node *node) {
+  Unwinder u = {d, d->g, node, node->bodies[body_count(node) - 1], .outers = outer_values(d, node)};
+  add_tensors(&u);
+  Values carries = {0};
+  for (int i = 0; i < node->attributes.carries; i++) {
+    PUSH(d->arena, carries, forward(d, node->args.at[i]));
+    if (is_active(d, node->results.at[i]))
+      d->cotangents[u.body->params.at[i]->id] = *cotangent_of(d, node->results.at[i]);
+  }
+  int64_t trips;
+  if (!known_trips(node, &trips))
+    unwind_open(&u, carries);
+  else if (trips)
+    unwind_known(&u, carries, trips);
+  EACH(i, carries)
+    if (is_active(d, u.body->params.at[i])) contribute(d, node->args.at[i], d->cotangents[u.body->params.at[i]->id]);
+}

@@ -1,0 +1,367 @@
+/* Gradients agree with central differences and with closed forms, and are refused where there is none. */
+#include "ops/op.h"
+#include "tests/random_program.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static double number_of(const Trial *trial, const char *name) {
+  const Tensor *tensor = trial_result(trial, name);
+  return scalar_load(tensor->data, tensor->type.dtype, 0).f;
+}
+
+static void expect_near(double got, double want, double tolerance, const char *context) {
+  ck_assert_msg(fabs(got - want) <= tolerance * (1 + fabs(want)), "%.12g, not %.12g, in %.2000s", got, want, context);
+}
+
+/* The program has the input `t`, and the outputs `loss`, `slope` and `curve`. */
+static void expect_differences(const char *program, const char *options, const char *context) {
+  static const char *const NAMES[] = {"loss", "slope", "curve"}, *const POINTS[] = {"-1e-8", "0", "1e-8"};
+  double found[3][3];
+  Trial trial;
+  trial_open(&trial, program, options);
+  for (int at = 0; at < 3; at++) {
+    trial_feed(&trial, "t", BERTH_F64, POINTS[at]);
+    expect_ok(berth_run_read_only(trial.session), context);
+    for (int i = 0; i < 3; i++) found[i][at] = number_of(&trial, NAMES[i]);
+  }
+  /* The step is short so as to cross no kink, and the difference loses about eight digits of the value to it. */
+  for (int i = 0; i < 2; i++)
+    expect_near(found[i + 1][1], (found[i][2] - found[i][0]) / 2e-8, 1e-5 + 1e-7 * fabs(found[i][1]),
+                formatted("`%s` of %s", NAMES[i + 1], context));
+  trial_close(&trial);
+}
+
+/* Every operand moves with `t` in a direction of its own, so one slope tests all their gradients. */
+static const char *around(const char *expression) {
+  return formatted("input t: f64 = 0\n"
+                   "def moving(shape, seed) { 0.3 + f64(uniform(shape, seed)) + t * f64(normal(shape, seed + 9)) }\n"
+                   "a, b, v, s = moving([3, 4], 1), moving([4, 3], 2), moving([4], 3), moving([], 4)\n"
+                   "c, big = moving([2, 3, 4], 5), moving([50, 2], 6)\n"
+                   "y = %s\n"
+                   "flat = reshape(y, -1)\n"
+                   "loss = sum(sin(flat + f64(range(len(flat)))))\n"
+                   "slope = grad(loss, t)\ncurve = grad(slope, t)\noutput loss, slope, curve\n",
+                   expression);
+}
+
+START_TEST(every_elementwise_op_agrees_with_differences) {
+  if (!(OPS[_i].dtypes & FLOATS) || op_is(_i, GIVES_BOOL)) return;
+  const char *call = formatted(OPS[_i].operands == 1 ? "%s(a)" : "%s(a, v)", OPS[_i].name);
+  expect_differences(around(call), "interpret", call);
+  expect_differences(around(formatted("where(a > 0.7, %s, s)", call)), "interpret", call);
+}
+END_TEST
+
+static const char *const EXPRESSIONS[] = {
+    "abs(a - 0.8) + relu(a - 0.8) + (a - 0.8) ** 3",
+    "sum(c, axis=[0, 2]) * mean(a, axis=1) + logsumexp(b, axis=0)",
+    "prod(c, axis=1) + prod(c, axis=[0, 1]) + prod(v) + prod(s)",
+    "prod(v * [1, 0, 1, 0] + t * [0, 1, 0, 2]) + prod(v * [1, 0, 1, 1] + t)",
+    "max(c, axis=[0, 2]) * min(a, axis=1) + max(b) + min(s)",
+    "softmax(c)",
+    "transpose(c, axes=[1, 2, 0])",
+    "reshape(a, [4, 3]) * transpose(a) + broadcast(v[:3], [4, 3]) * fill([3], s)",
+    "concat(a, transpose(b), a[:, :0], axis=1)",
+    "[v, v * s, a[1]]",
+    "linspace(s, v[0], 5) + linspace(s, v[1], 1)",
+    "(a @ b) * (a @ v) + v @ b + v @ v",
+    "c @ b + (v @ transpose(c, axes=[0, 2, 1]))[0] + reshape(a, [1, 3, 4]) @ broadcast(b, [2, 4, 3])",
+    "c[1, ::-1, [3, 0, 3]] + c[:, 1:, -1][0, 0]",
+    "set(c[:, [2, 0, 2], 1:], b[:3] * s)",
+    "set(a[[[0, 1], [1, 0]]], c[:, :2])",
+    "add_to(a[[2, 0, 2]], v) + set(a[1], s) + add_to(a[:, ::2], v[:2]) + set(a, v)",
+    "map x in a { add_to(set(x[1:3], x[0] * s)[::-1], v) * x[argmax(x)] }",
+    "map i in [7, 49, 7] { map j in range(2) { big[i, j] * big[i - 1][1 - j] * s } }",
+    "map i in range(50) { if i % 3 == 0 { big[i] * s } else { big[49 - i] * sum(big) / 50 } }",
+    "map x in v { _, z = while (i = 0, z = x; z < 9) { i + 1, z * (1 + big[i % 50, 0]) }; z }",
+    "reduce (m = v; x in a) { maximum(m, x) } * reduce (p = s; x in v) { sin(p) * x + s }",
+    "if true { h, hs = scan (h = v; x in a, w in a) { n = tanh(h * w + x); n, n * s }; hs + h } else { a }",
+    "map x in a { grad(sum(sin(x * v)), v) * x }",
+    "map x in a * s { grad(sum(x * x), s) }",
+    "while (w = v; w[0] < 5) { w + 0.3 * grad(sum(square(a @ w)), w) / 9 }",
+};
+
+START_TEST(ops_and_control_flow_agree_with_differences) {
+  expect_differences(around(EXPRESSIONS[_i]), "interpret optimize=false", EXPRESSIONS[_i]);
+  expect_differences(around(EXPRESSIONS[_i]), "", EXPRESSIONS[_i]);
+}
+END_TEST
+
+START_TEST(random_programs_agree_with_differences) {
+  expect_differences(smooth_program(_i), "interpret", formatted("seed %d", _i));
+}
+END_TEST
+
+START_TEST(random_gradients_compile_and_print) {
+  static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
+  const char *program = smooth_program(_i);
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  expect_agreement(&want, program, formatted("schedule=%s threads=3", SCHEDULES[_i % 5]), _i);
+  expect_agreement(&want, trial_show(&want, "graph"), "interpret threads=1", _i);
+  Trial fresh;
+  trial_open(&fresh, program, "");
+  expect_agreement(&want, trial_show(&fresh, "pruned"), "interpret threads=2", _i);
+  trial_close(&fresh);
+  trial_close(&want);
+}
+END_TEST
+
+/* After n trips x is w ^ n, whose gradient needs every x on the way. The counts lie at the edges of the levels. */
+START_TEST(long_loops_need_no_bound) {
+  static const int TRIPS[] = {0, 1, 15, 16, 17, 257, 1023, 1024, 1025, 65536, 65537, 1048577, 2200000};
+  Trial trial;
+  trial_open(&trial,
+             "input n: i64\ninput w: f64 = 1.000001\n"
+             "def power(n) { _, x = while (i = 0, x = f64(1); i != n) { i + 1, x * w }; x }\n"
+             "top, lanes = grad(power(n), w), grad(sum(map k in [n, 3] { power(k) }), w)\noutput top, lanes",
+             "max-trips=2200000");
+  for (int i = 0; i < LENGTH(TRIPS); i++) {
+    trial_feed(&trial, "n", BERTH_I64, formatted("%d", TRIPS[i]));
+    expect_ok(berth_run(trial.session), "a long loop");
+    double want = TRIPS[i] * pow(1.000001, TRIPS[i] - 1);
+    expect_near(number_of(&trial, "top"), want, 1e-9, "top");
+    expect_near(number_of(&trial, "lanes"), want + 3 * pow(1.000001, 2), 1e-9, "lanes");
+  }
+  ck_assert_double_lt(trial_stat(&trial, BERTH_STAT_WORK_BYTES), 1e5);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COMPILES), 1);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_long_scan_is_checkpointed) {
+  expect_differences(
+      "input t: f64 = 0\nxs = f64(uniform([5003], 1)) + t\n"
+      "h, hs = scan (h = fill([2], t); x in xs) { sin(h * [0.9, t] + x), sum(h) * x }\n"
+      "loss = sum(h) + mean(hs)\nslope = grad(loss, t)\ncurve = grad(slope, t)\noutput loss, slope, curve",
+      "max-trips=1", "5003 trips");
+}
+END_TEST
+
+START_TEST(long_f32_sums_for_captured_values_keep_their_digits) {
+  Trial trial;
+  trial_run(&trial,
+            "input w: f32 = 1\nxs = fill([5000000], 0.1)\n"
+            "a = grad(sum(map x in xs { w * x }), w)\n"
+            "b = grad(sum(map x in xs { while (y = x; y < 0.5) { y + 1 + w * x } }), w)\n"
+            "c = grad(reduce (s = 0.0; x in xs) { abs(s + w * x) }, w)\noutput a, b, c",
+            "");
+  for (const char *name = "abc"; *name; name++) expect_near(number_of(&trial, formatted("%c", *name)), 5e5, 4e-6, name);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(gathers_and_pairs_store_nothing_large) {
+  static const char *const BODIES[] = {
+      "map i in at { sum(square(p[i])) }",
+      "map i in at { _, s = while (k = 0, s = 0.0; k < i % 3) { k + 1, s + sum(sin(p[i + k])) }; s }",
+      "map x in p[:500] { map y in p { sum(abs(x - y)) } }"};
+  Trial trial;
+  trial_run(&trial,
+            formatted("input p: f32[n, d] = uniform([20000, 16], 1)\nat = range(10000) * 7 %% 19000\n"
+                      "dp = grad(sum(%s), p)\noutput dp",
+                      BODIES[_i]),
+            "threads=2");
+  ck_assert_double_lt(trial_stat(&trial, BERTH_STAT_WORK_BYTES), 20e6);
+  trial_close(&trial);
+}
+END_TEST
+
+static const char *const EXACT[][2] = {
+    {"x = f64(-4); r = sqrt(x); d = grad(if x > 0 { r } else { 2 * x }, x)", "2"},
+    {"x = f64([0, 4]); d = grad(sqrt(x)[1], x)", "[0, 0.25]"},
+    {"x = f64(-1); d = grad(sum(where([false, false], log(x) * x, x)), x)", "2"},
+    {"x = f64([0, 0, 2, 2]); d = grad(abs(x[0]) + relu(x[1]) + maximum(x[2], x[3]), x)", "[0, 0, 1, 0]"},
+    {"x = f32(3); d = grad(x * stop_gradient(x) + f32(square(f64(x))) + floor(x), x)", "9"},
+    {"x, z = f32([1, 2]), f32(1); d = grad(z * z, x)", "[0, 0]"},
+    {"x = f32(3); a, b = x * x, x * x; d = grad(a * b, a)", "9"},
+    {"var v = 3.0; a = v; v := 5; d = grad(a * v, v)", "8"},
+    {"var v = 3.0; a = v; d = grad(a * a * v, a)", "18"},
+    {"var k = 2.0; x = f32(1); y = sum(map i in range(2) { x * k }); k := 9; d = grad(y, x)", "4"},
+    {"var k = 0.0; x = f32(1); _, y = while (i = 0, y = x; i < 3) { k += 1; i + 1, y * k }; d = [grad(y, x), k]",
+     "[6, 3]"},
+    {"var v = [1.0, 2]; x = f32(1); y = map i in range(2) { v[i] := v[i] * 2; x * v[i] }; d = grad(sum(y), x)", "6"},
+    {"var w = 4.0; sgd(w * w, w, lr=0.25); sgd(w * w, w, lr=0.25); d = w", "1"},
+    {"var w = 8.0; while (i = 0; i < 3) { sgd(w * w, w, lr=0.25); i + 1 }; d = w", "1"},
+    {"input x: f32 = 3; var w = grad(x * x, x); d = w", "6"},
+};
+
+START_TEST(edge_cases_are_exact) {
+  for (int interpret = 0; interpret < 2; interpret++) {
+    Trial trial;
+    trial_run(&trial, formatted("%s\noutput d", EXACT[_i][0]), interpret ? "interpret" : "");
+    expect_result(&trial, "d", EXACT[_i][1]);
+    ck_assert_str_eq(trial.warnings, "");
+    trial_close(&trial);
+  }
+}
+END_TEST
+
+static const char *const REFUSED[][2] = {
+    {"x = f32([1, 2]); y = x * x; d = grad(y, x)", "`y` is f32[2]|sum"},
+    {"x = f32(1); n = i64(x); d = grad(n, x)", "`n` is i64"},
+    {"n = i64(1); d = grad(f32(n), n)", "`n`|only floats"},
+    {"x = 2.0; d = grad(x * x, x)", "`x`|literal|f32("},
+    {"x = f32([1, 2]); d = grad(sum(x), x[0])", "in a name"},
+    {"var v = 0.0; x = f32(1)\nv := x * 2\nd = grad(v * v, x)", "test.berth:2:|update of `v`|line 3"},
+    {"w = f32(2); _, d = scan (h = w; _ in range(3)) { h * w, grad(h * h, w) }", "carry `h`|stop_gradient(h)"},
+    {"x = f32(2); d = grad(sum(fill([i64(x)], x)), x)", "a shape"},
+    {"x = f32(1); d = x; sgd(x * x, x, lr=1)", "`x` is not one"},
+    {"var d = 1.0; adam(d * d, d)", "lr="},
+    {"var d = 1.0; adam(d * d, d, d, lr=1)", "twice"},
+    {"var d = 1.0; adam(d * d, d, lr=1, beta1=1)", "betas"},
+    {"var d = 1.0; map x in [1.0, 2] { sgd(d * x, d, lr=1) }", "race on `d`"},
+};
+
+START_TEST(what_has_no_gradient_is_refused) {
+  expect_error(program_error(formatted("%s\noutput d", REFUSED[_i][0]), "interpret"), BERTH_ERROR_GRAPH,
+               REFUSED[_i][1]);
+}
+END_TEST
+
+START_TEST(adam_is_algorithm_1) {
+  berth_graph *g = berth_graph_new();
+  berth_value w = berth_variable(g, "w", berth_cast(g, berth_float(g, 3), BERTH_F64));
+  berth_adam(g, berth_mul(g, w, berth_sin(g, w)), BERTH_VALUES(w), berth_float(g, 0.1));
+  berth_output(g, "w", w);
+  Trial trial;
+  expect_ok(trial_try(&trial, g, ""), "adam");
+  double x = 3, m = 0, v = 0;
+  for (int t = 1; t <= 50; t++) {
+    double slope = sin(x) + x * cos(x);
+    m = 0.9 * m + 0.1 * slope;
+    v = 0.999 * v + 0.001 * slope * slope;
+    x -= 0.1 * (m / (1 - pow(0.9, t))) / (sqrt(v / (1 - pow(0.999, t))) + 1e-8);
+    expect_ok(berth_run(trial.session), "adam");
+    expect_near(number_of(&trial, "w"), x, 1e-12, "adam");
+  }
+  trial_close(&trial);
+  berth_graph_free(g);
+}
+END_TEST
+
+START_TEST(a_training_run_is_one_kernel) {
+  Trial trial;
+  trial_run(&trial,
+            "input x: f32[n] = [1, 2, 3]\nvar w = x * 0\n"
+            "while (i = 0; i < 2000) { adam(sum(square(w - x)), w, lr=0.02); i + 1 }\n"
+            "miss = max(abs(w - x))\noutput miss",
+            "");
+  ck_assert_double_lt(number_of(&trial, "miss"), 1e-3);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_LAUNCHES), 1);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_gradient_prefers_its_forward_device_and_gives_way) {
+  const char *program = "input x: f32[4]\non \"/gpu:0\" { y = sin(x) }\nd = grad(sum(y), x)\noutput d, y";
+  for (int lacks = 0; lacks < 2; lacks++) {
+    Trial trial;
+    berth_report *report;
+    const char *story;
+    trial_open(&trial, program,
+               formatted("devices=gpu=1 kernels=%s", scratch_text("table", lacks ? "cos gpu none\n" : "\n")));
+    expect_ok(berth_explain(trial.session, &report), program);
+    ck_assert(berth_report_ok(report));
+    expect_ok(berth_report_why(report, "y/grad/cos", &story), program);
+    expect_words(story, lacks ? "test.berth:2|device:CPU:0" : "test.berth:2|device:GPU:0|prefers /gpu:0");
+    berth_report_free(report);
+    trial_close(&trial);
+  }
+}
+END_TEST
+
+static const char TRAINING[] = "var w = uniform([5], 1)\nvar steps = 0\nsteps += 1\n"
+                               "adam(sum(sin(w * normal([5], steps))), w, lr=0.1)\noutput w, steps";
+
+static void train(Trial *trial, const char *restored, int steps) {
+  trial_open(trial, TRAINING, "");
+  if (restored) expect_ok(berth_restore_variables(trial->session, restored), restored);
+  while (steps--) expect_ok(berth_run(trial->session), TRAINING);
+}
+
+START_TEST(resumed_training_gives_the_same_bits) {
+  const char *folder = scratch_file("saves/one", NULL, 0);
+  Trial straight, first, second;
+  train(&straight, NULL, 20);
+  train(&first, NULL, 0);
+  for (int i = 0; i < 7; i++) {
+    expect_ok(berth_save_variables(first.session, folder), folder);
+    expect_ok(berth_run(first.session), TRAINING);
+  }
+  train(&second, folder, 14);
+  expect_same_results(&straight, &second, 0, "resumed");
+  trial_close(&straight);
+  trial_close(&first);
+  trial_close(&second);
+}
+END_TEST
+
+static void save_pair(const char *folder, const char *number) {
+  Trial trial;
+  trial_open(&trial, formatted("var a = %1$s\nvar b = %1$s", number), "");
+  expect_ok(berth_save_variables(trial.session, scratch_file(folder, NULL, 0)), folder);
+  trial_close(&trial);
+}
+
+static void expect_pair(const char *folder, const char *literal) {
+  Trial trial;
+  trial_open(&trial, "var a = 0\nvar b = 0\nboth = [a, b]\noutput both", "interpret");
+  expect_ok(berth_restore_variables(trial.session, scratch_file(folder, NULL, 0)), folder);
+  expect_ok(berth_run(trial.session), folder);
+  expect_result(&trial, "both", literal);
+  trial_close(&trial);
+}
+
+/* The folders are made as a save would leave them if it were cut off before, and then after, it takes effect. */
+START_TEST(a_save_that_is_cut_off_leaves_a_whole_one) {
+  save_pair("cut", "1");
+  const char *notes = scratch_text("cut/notes.npy", "kept");
+  save_pair("cut/.saving", "2");
+  scratch_text("cut/.saving/b.npy", "half");
+  expect_pair("cut", "[1, 1]");
+  save_pair("cut/.saved", "3");
+  ck_assert(!rename(scratch_file("cut/.saved/a.npy", NULL, 0), scratch_file("cut/a.npy", NULL, 0)));
+  expect_pair("cut", "[3, 3]");
+  save_pair("cut", "4");
+  expect_pair("cut", "[4, 4]");
+  ck_assert(!stat(notes, &(struct stat){0}));
+}
+END_TEST
+
+START_TEST(a_restore_that_fails_changes_nothing) {
+  save_pair("wrong", "1");
+  static const char *const CASES[][2] = {{"var c = 0", "`c` was not saved"},
+                                         {"var b = 0.5", "`b` is f32|b.npy is i64"}};
+  Trial trial;
+  trial_run(&trial, formatted("var a = 7\n%s\noutput a", CASES[_i][0]), "interpret");
+  expect_error(berth_restore_variables(trial.session, scratch_file("wrong", NULL, 0)), BERTH_ERROR_DATA, CASES[_i][1]);
+  expect_error(berth_restore_variables(trial.session, "no/such"), BERTH_ERROR_DATA, "no/such");
+  expect_ok(berth_run(trial.session), "after");
+  expect_result(&trial, "a", "7");
+  trial_close(&trial);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, every_elementwise_op_agrees_with_differences, 0, OP_WHERE);
+  tcase_add_loop_test(tests, ops_and_control_flow_agree_with_differences, 0, LENGTH(EXPRESSIONS));
+  tcase_add_test(tests, long_loops_need_no_bound);
+  tcase_add_test(tests, a_long_scan_is_checkpointed);
+  tcase_add_test(tests, long_f32_sums_for_captured_values_keep_their_digits);
+  tcase_add_loop_test(tests, gathers_and_pairs_store_nothing_large, 0, 3);
+  tcase_add_loop_test(tests, edge_cases_are_exact, 0, LENGTH(EXACT));
+  tcase_add_loop_test(tests, what_has_no_gradient_is_refused, 0, LENGTH(REFUSED));
+  tcase_add_test(tests, adam_is_algorithm_1);
+  tcase_add_test(tests, a_training_run_is_one_kernel);
+  tcase_add_test(tests, a_gradient_prefers_its_forward_device_and_gives_way);
+  tcase_add_test(tests, resumed_training_gives_the_same_bits);
+  tcase_add_test(tests, a_save_that_is_cut_off_leaves_a_whole_one);
+  tcase_add_loop_test(tests, a_restore_that_fails_changes_nothing, 0, 2);
+  tcase_add_loop_test(named_case("differences"), random_programs_agree_with_differences, seeds(100).first,
+                      seeds(100).end);
+  tcase_add_loop_test(named_case("compiled"), random_gradients_compile_and_print, seeds(10).first, seeds(10).end);
+}
