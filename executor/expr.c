@@ -162,6 +162,8 @@ Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   if (x_is_const(a) && (!b || x_is_const(b)) && !divides_by_zero)
     return x_const(pool, dtype, op_apply(op, a->dtype, a->number, b ? b->number : a->number));
   if (op == OP_MUL && (is_number(a, 1) || is_number(b, 1))) return is_number(a, 1) ? b : a;
+  if ((op == OP_LT || op == OP_GT) && is_float(a->dtype) && is_number(b, 0) && a->kind == X_OP && a->op == OP_SUB)
+    return x_op(pool, op, a->args[0], a->args[1]);
   if (op == OP_POW && is_number(b, 1)) return a;
   if (op == OP_POW && is_number(b, 2)) return x_op(pool, OP_SQUARE, a, NULL);
   Expr *simpler = !b || is_float(a->dtype) ? NULL
@@ -187,6 +189,8 @@ Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype) {
 Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body) {
   bool finds = op == OP_ARGMAX || op == OP_ARGMIN;
   if (x_is_const(index)) return finds ? x_after(pool, body, index) : body;
+  if (op == OP_SUM && body->kind == X_OP && body->op == OP_NEG)
+    return x_op(pool, OP_SUB, x_number(pool, body->dtype, 0), x_reduce(pool, op, index, body->args[0]));
   if (finds || x_extent(index) > LONGEST_UNROLLED_REDUCTION || body->has & HAS_REDUCE)
     return x_intern(pool, (Expr){X_REDUCE, op, finds ? BERTH_I64 : body->dtype, .args = {index, body}});
   Expr *total = x_substitute_one(pool, body, index, x_int(pool, 0));

@@ -1,9 +1,10 @@
 /* The flat schedule on a CPU, and the rewrites of nests that all schedules share. */
-#include "executor/schedule.h"
+#include "executor/tile.h"
 
 enum {
   LONGEST_UNROLLED_LOOP = 4,
   MOST_UNROLLED_SIZE = 400,
+  SHARING_ROWS = 4,
   ENOUGH_TASKS = 64,
   MOST_TASKS = 4096,
   ENOUGH_OUTPUTS = 256,     /* with fewer, a large reduction is split so that threads can share it */
@@ -131,6 +132,20 @@ Exprs take_unordered_loops(Scheduler *s, Stmt *nest) {
   return taken;
 }
 
+/* A loop whose iterations all read the same vectors in a reduction, so that doing several at once saves loads. */
+static Loop *loop_sharing_loads(Scheduler *s, Stmt *nest, const Expr *vector) {
+  Exprs reductions = nest_reductions(s, nest);
+  for (int i = nest->loops.count - 1; i >= 0 && !nest->ordered; i--) {
+    const Expr *index = nest->loops.at[i].index;
+    if (index == vector || x_extent(index) < 2 * SHARING_ROWS) continue;
+    FOR_EACH(Expr, reduce, reductions)
+      if (x_uses(reduce, index->slot) &&
+          some_load_ignores(x_parts(s->x, ONE_EXPR(reduce), true), reduce->args[0], vector, index))
+        return &nest->loops.at[i];
+  }
+  return NULL;
+}
+
 /* Orders the loops as: the others, the vector loop, and the short ones, which are unrolled whole. */
 static void arrange_loops(Scheduler *s, Stmt *nest, Expr *vector) {
   Exprs values = store_values(s->p, nest->stores);
@@ -157,8 +172,15 @@ static void arrange_loops(Scheduler *s, Stmt *nest, Expr *vector) {
                                     value->size <= 8    ? 8
                                     : value->size <= 32 ? 2
                                                         : 1);
-  EACH(i, nest->loops)
-    if (nest->loops.at[i].index != vector && nest->loops.at[i].unroll == 1) nest->loops.at[kept++] = nest->loops.at[i];
+  Loop *sharing = vector && value->has & HAS_REDUCE && copies == 1 && inner.at[0].unroll == 2
+                      ? loop_sharing_loads(s, nest, vector)
+                      : NULL;
+  EACH(i, nest->loops) {
+    Loop loop = nest->loops.at[i];
+    if (loop.index == vector || loop.unroll > 1) continue;
+    if (&nest->loops.at[i] == sharing) loop.unroll = SHARING_ROWS;
+    nest->loops.at[kept++] = loop;
+  }
   EACH(i, inner) nest->loops.at[kept++] = inner.at[i];
 }
 
@@ -168,6 +190,7 @@ static Stmt *into_tasks(Scheduler *s, Stmt *nest) {
           tasks = 1;
   Exprs indices = {0};
   while (indices.count + 1 < nest->loops.count && nest->loops.at[indices.count].index->slot != nest->vector_slot &&
+         nest->loops.at[indices.count].unroll == 1 &&
          nest->loops.at[indices.count + 1].unroll != x_extent(nest->loops.at[indices.count + 1].index) &&
          tasks * x_extent(nest->loops.at[indices.count].index) < wanted) {
     tasks *= x_extent(nest->loops.at[indices.count].index);

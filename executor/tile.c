@@ -27,7 +27,7 @@ Exprs free_indices(Scheduler *s, const Stmt *nest, Expr *x) {
   return indices;
 }
 
-static bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr *ignored) {
+bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr *ignored) {
   FOR_EACH(Expr, part, parts)
     if (part->kind == X_LOAD && x_uses(part, k->slot) && x_uses(part, used->slot) && !x_uses(part, ignored->slot))
       return true;

@@ -15,6 +15,8 @@ typedef VEC(TileShape) TileShapes;
 
 /* Every such pair of indices, for the reduction of the nest that does the most work. */
 TileShapes tile_shapes(Scheduler *s, const Stmt *nest);
+/* Whether one of the parts is a load that depends on `k` and `used`, and not on `ignored`. */
+bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr *ignored);
 /* The indices in the nest, of its loops and its reductions, by slot. */
 void nest_indices_by_slot(Scheduler *s, const Stmt *nest, Expr *by_slot[SLOT_COUNT]);
 double extent_product(Expr *const by_slot[SLOT_COUNT], Slots slots);

@@ -30,6 +30,16 @@ static const char *const FLOAT_WORK[] = {
     "c = map row in uniform([3001, 509], 1) { softmax(tanh(row) * sum(row)) }",
 };
 
+/* Functions of a table `p`, whose reverse needs accumulators, checkpoints in lanes, and checkpoints in a team. */
+#define GRADIENT_OF "input p: f64[n, d] = f64(uniform([301, 5], 1))\nc = grad(sum(%s), p)\noutput c"
+static const char *const DIFFERENTIATED[] = {
+    "map i in range(900) { sum(sin(p[i * 7 % n]) * p[i % 9]) }",
+    "map x in p[:, 0] { while (y = x + 0.01; y < 9) { y * (1.01 + p[0, 1] / 10) } }",
+    "map x in p { while (y = x; sum(y) < 20) { if y[0] > 1 { y * 1.5 } else { y + sin(p[i64(y[1] * 9) % n]) } } }",
+    "reduce (h = p[0]; i in range(1500)) { tanh(h @ p[:5] / 3 + p[i % n]) }",
+    "map x in p { map y in p { exp(-sum(abs(x - y))) } }",
+};
+
 /* With an input `zero`, each fails with these words. */
 static const char *const FAULTS[][2] = {
     {"p = range(10)\nc = map i in range(5000) { p[if i % 1000 == 777 { i } else { 0 }] }",

@@ -297,8 +297,10 @@ static Term mapped(Maker *m, Type type, int depth) {
 static Term pairwise(Maker *m, Type type, int depth) {
   if (type.rank != 2 || type.dtype == BERTH_BOOL) return product(m, type, depth);
   Type row = vector_type(type.dtype, size_within(m, &type));
-  Term a = make_small(m, with_axis(row, 0, type.dims[0]), depth - 1),
-       b = make_small(m, with_axis(row, 0, type.dims[1]), depth - 1);
+  Term a = make_small(m, with_axis(row, 0, type.dims[0]), depth - 1);
+  m->maps++;
+  Term b = make_small(m, with_axis(row, 0, type.dims[1]), depth - 1);
+  m->maps--;
   const char *term =
       ONE_OF(m, "sum(p * q)", "sum(abs(p - q))", "max(p + q)", "sum(square(p - q))", "sum(p * q) - sum(p) * min(q)");
   return (Term){formatted("(map p in %s { map q in %s { %s } })", a.text, b.text, term), 64 * (double)row.dims[0]};

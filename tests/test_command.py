@@ -45,6 +45,14 @@ class Command(unittest.TestCase):
         self.assertEqual(run.stdout, "at 8\nat 6\ntwice: i32 = 12\nn: i32 = 6\n")
         self.assertEqual(self.berth("run", "counter.berth", "--fetch", "by").stdout, "at 1\nby: i32 = 1\n")
 
+    def test_training_resumes_from_a_save(self):
+        program = str(EXAMPLES / "nested_grad.berth")
+        self.berth("run", program, "--steps", "30", "--save", "kept")
+        resumed = self.berth("run", program, "--steps", "20", "--restore", "kept", "--save", "kept")
+        self.assertEqual(resumed.stdout, self.berth("run", program, "--steps", "50").stdout)
+        self.assertAlmostEqual(np.load("kept/a.adam.m_weight.npy"), 1 - 0.9**50)
+        self.assertIn("`n` was not saved", self.berth("run", "counter.berth", "--restore", "kept", status=1).stderr)
+
     def test_json_is_all_that_stdout_holds(self):
         run = self.berth("run", "counter.berth", "--json", "--log-placement")
         report = json.loads(run.stdout)

@@ -37,6 +37,25 @@ START_TEST(a_reference_program_is_one_launch_and_its_inputs_stay) {
 }
 END_TEST
 
+START_TEST(nested_grad_stays_on_the_gpu) {
+  Trial trial;
+  expect_like_the_cpu(example("nested_grad"), ON_GPU, 1e-12, &trial);
+  expect_ok(berth_run(trial.session), "run");
+  ck_assert_double_le(trial_stat(&trial, BERTH_STAT_LAUNCHES), 3);
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 0);
+  ck_assert(!strstr(trial_show(&trial, "plan"), "kernel 0 on CPU"));
+  expect_words(berth_result_device(trial.session, 1), "GPU:0");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(gradients_are_as_on_the_cpu) {
+  Trial trial;
+  expect_like_the_cpu(formatted(GRADIENT_OF, DIFFERENTIATED[_i]), ON_GPU, 1e-11, &trial);
+  trial_close(&trial);
+}
+END_TEST
+
 START_TEST(any_pairwise_body_is_tiled_at_odd_sizes) {
   Trial trial;
   expect_like_the_cpu(formatted("%sc = %s\noutput c", PAIRS, PAIRWISE[_i]), ON_GPU, 4e-6, &trial);
@@ -229,6 +248,8 @@ static bool has_gpu(void) {
 void add_tests(TCase *tests) {
   if (!has_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
   tcase_add_loop_test(tests, a_reference_program_is_one_launch_and_its_inputs_stay, 0, LENGTH(REFERENCES));
+  tcase_add_test(tests, nested_grad_stays_on_the_gpu);
+  tcase_add_loop_test(tests, gradients_are_as_on_the_cpu, 0, LENGTH(DIFFERENTIATED));
   tcase_add_loop_test(tests, any_pairwise_body_is_tiled_at_odd_sizes, 0, LENGTH(PAIRWISE));
   tcase_add_loop_test(tests, float_results_repeat_unless_added_at_a_computed_index, 0, LENGTH(FLOAT_WORK));
   tcase_add_loop_test(tests, a_fault_comes_back_as_on_the_cpu, 0, LENGTH(FAULTS));

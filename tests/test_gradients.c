@@ -1,5 +1,6 @@
 /* Gradients agree with central differences and with closed forms, and are refused where there is none. */
 #include "ops/op.h"
+#include "tests/programs.h"
 #include "tests/random_program.h"
 
 #include <math.h>
@@ -16,9 +17,11 @@ static void expect_near(double got, double want, double tolerance, const char *c
   ck_assert_msg(fabs(got - want) <= tolerance * (1 + fabs(want)), "%.12g, not %.12g, in %.2000s", got, want, context);
 }
 
-/* The program has the input `t`, and the outputs `loss`, `slope` and `curve`. */
-static void expect_differences(const char *program, const char *options, const char *context) {
-  static const char *const NAMES[] = {"loss", "slope", "curve"}, *const POINTS[] = {"-1e-8", "0", "1e-8"};
+/* The program has the input `t`, and the outputs `loss`, `slope` and `curve`. Returns false if the differences on
+ * the two sides of 0 disagree, as they do at a jump or in a chaotic loop, so that they cannot judge. */
+static bool judge_by_differences(const char *program, const char *options, const char *context) {
+  static const char *const NAMES[] = {"loss", "slope", "curve"}, *const POINTS[] = {"-2.98023223876953125e-8", "0",
+                                                                                    "2.98023223876953125e-8"};
   double found[3][3];
   Trial trial;
   trial_open(&trial, program, options);
@@ -27,11 +30,22 @@ static void expect_differences(const char *program, const char *options, const c
     expect_ok(berth_run_read_only(trial.session), context);
     for (int i = 0; i < 3; i++) found[i][at] = number_of(&trial, NAMES[i]);
   }
-  /* The step is short so as to cross no kink, and the difference loses about eight digits of the value to it. */
-  for (int i = 0; i < 2; i++)
-    expect_near(found[i + 1][1], (found[i][2] - found[i][0]) / 2e-8, 1e-5 + 1e-7 * fabs(found[i][1]),
-                formatted("`%s` of %s", NAMES[i + 1], context));
+  /* The step is short so as to cross no kink, and a power of two so that the operands move by exactly that. */
+  int judged = 0;
+  for (; judged < 2; judged++) {
+    const double *y = found[judged];
+    double left = (y[1] - y[0]) / 0x1p-25, right = (y[2] - y[1]) / 0x1p-25;
+    double doubt = fabs(left - right) / (1 + MIN(fabs(left), fabs(right))), tolerance = 1e-5 + 1e-7 * fabs(y[1]);
+    if (doubt > 1e-3) break;
+    expect_near(found[judged + 1][1], (left + right) / 2, tolerance,
+                formatted("`%s` of %s", NAMES[judged + 1], context));
+  }
   trial_close(&trial);
+  return judged == 2;
+}
+
+static void expect_differences(const char *program, const char *options, const char *context) {
+  ck_assert_msg(judge_by_differences(program, options, context), "%s is not smooth", context);
 }
 
 /* Every operand moves with `t` in a direction of its own, so one slope tests all their gradients. */
@@ -91,7 +105,11 @@ START_TEST(ops_and_control_flow_agree_with_differences) {
 END_TEST
 
 START_TEST(random_programs_agree_with_differences) {
-  expect_differences(smooth_program(_i), "interpret", formatted("seed %d", _i));
+  Seeds range = seeds(200);
+  int unjudged = 0;
+  for (int seed = range.first; seed < range.end; seed++)
+    unjudged += !judge_by_differences(smooth_program(seed), "interpret", formatted("seed %d", seed));
+  ck_assert_int_le(unjudged, 1 + (range.end - range.first) / 10);
 }
 END_TEST
 
@@ -274,6 +292,19 @@ START_TEST(a_gradient_prefers_its_forward_device_and_gives_way) {
 }
 END_TEST
 
+START_TEST(the_examples_learn) {
+  Trial trial;
+  trial_run(&trial, example("rnn"), "");
+  ck_assert_double_lt(number_of(&trial, "accuracy"), 0.7);
+  for (int step = 1; step < 400; step++) expect_ok(berth_run(trial.session), "rnn");
+  ck_assert_double_eq(number_of(&trial, "accuracy"), 1);
+  trial_close(&trial);
+  trial_run(&trial, example("fit_solver"), "");
+  expect_near(number_of(&trial, "rate"), 1.7, 1e-4, "the solver");
+  trial_close(&trial);
+}
+END_TEST
+
 static const char TRAINING[] = "var w = uniform([5], 1)\nvar steps = 0\nsteps += 1\n"
                                "adam(sum(sin(w * normal([5], steps))), w, lr=0.1)\noutput w, steps";
 
@@ -355,13 +386,13 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, gathers_and_pairs_store_nothing_large, 0, 3);
   tcase_add_loop_test(tests, edge_cases_are_exact, 0, LENGTH(EXACT));
   tcase_add_loop_test(tests, what_has_no_gradient_is_refused, 0, LENGTH(REFUSED));
+  tcase_add_test(tests, the_examples_learn);
   tcase_add_test(tests, adam_is_algorithm_1);
   tcase_add_test(tests, a_training_run_is_one_kernel);
   tcase_add_test(tests, a_gradient_prefers_its_forward_device_and_gives_way);
   tcase_add_test(tests, resumed_training_gives_the_same_bits);
   tcase_add_test(tests, a_save_that_is_cut_off_leaves_a_whole_one);
   tcase_add_loop_test(tests, a_restore_that_fails_changes_nothing, 0, 2);
-  tcase_add_loop_test(named_case("differences"), random_programs_agree_with_differences, seeds(100).first,
-                      seeds(100).end);
+  tcase_add_test(named_case("differences"), random_programs_agree_with_differences);
   tcase_add_loop_test(named_case("compiled"), random_gradients_compile_and_print, seeds(10).first, seeds(10).end);
 }

@@ -54,6 +54,8 @@ START_TEST(the_programs_of_the_device_suite_compile) {
   for (int i = 0; i < LENGTH(PAIRWISE); i++)
     expect_compiles(formatted("%sc = %s\noutput c", PAIRS, PAIRWISE[i]), "auto", true);
   for (int i = 0; i < LENGTH(FLOAT_WORK); i++) expect_compiles(formatted("%s\noutput c", FLOAT_WORK[i]), "auto", true);
+  for (int i = 0; i < LENGTH(DIFFERENTIATED); i++)
+    expect_compiles(formatted(GRADIENT_OF, DIFFERENTIATED[i]), "auto", true);
   for (int i = 0; i < LENGTH(FAULTS); i++)
     expect_compiles(formatted("input zero: i64 = 0\n%s\noutput c", FAULTS[i][0]), i % 2 ? "auto" : "team", true);
 }

@@ -69,6 +69,7 @@ ELEMENTWISE = [
     *((f"{op}(x)", NUMBERS, f"np.{op}(x)") for op in ["abs", "sign", "square"]),
     *((f"{op}(x)", FLOATS, f"wide(np.{op})(x)") for op in ["sqrt", "exp", "log", "tanh", "sin", "cos", "floor"]),
     ("sigmoid(x)", FLOATS, "wide(lambda x: 1 / (1 + np.exp(-x)))(x)"),
+    ("mul_or_zero(x, y)", FLOATS, "np.where((x == 0) | (y == 0), x.dtype.type(0), x * y)"),
     ("relu(x)", NUMBERS, "np.maximum(x, x.dtype.type(0))"),
     ("isnan(x)", FLOATS, "np.isnan(x)"),
     *((f"{op}(x, y)", ALL, f"np.{op}(x, y)") for op in ["maximum", "minimum"]),

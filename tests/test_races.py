@@ -29,6 +29,8 @@ PROGRAMS = {
         "var c = fill([37], 0.0)\nmap row in a { c += floor(softmax(row * 99) + 0.3) }",
         "c = map i in at { _, x = while (t = 0, x = a[i]; t < i % 3) { t + 1, set(x[t], sum(x))[::-1] }; x }",
         "c = map x in a { map y in x { while (v = y; v > 2) { v - 2 } } }",
+        "c = grad(sum(map i in at { sum(square(a[i])) }), a)",
+        "c = grad(sum(map i in at[:3] { _, x = while (t = 0, x = a[i]; t < i) { t + 1, x + a[t] }; x * x }), a)",
     ],
     "host": [LOOP],
 }

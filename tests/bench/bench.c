@@ -4,6 +4,7 @@
 #include "runtime/berth.h"
 #include "runtime/pool.h"
 #include "tests/bench/baselines.h"
+#include "tests/bench/timing.h"
 
 #include <cblas.h>
 #include <ftw.h>
@@ -15,10 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROUNDS = 9, MOST_INPUTS = 5 };
-/* Each side runs at least this long in a round, and then waits for its threads to stop polling. */
-#define ROUND_SECONDS 0.12
-#define SETTLE_MICROSECONDS 150000
+enum { MOST_INPUTS = 5 };
 
 typedef struct Row Row;
 
@@ -37,12 +35,6 @@ struct Row {
   int64_t n, m, d; /* for the pairwise programs, which are fed at these sizes */
   const char *inputs[MOST_INPUTS];
 };
-
-static void check(berth_error *error) {
-  if (!error) return;
-  fprintf(stderr, "%s\n", berth_error_text(error));
-  exit(EXIT_FAILURE);
-}
 
 static const float *input(const Contest *c, int index) { return berth_tensor_data(c->inputs[index]); }
 
@@ -78,15 +70,6 @@ static const Row ROWS[] = {
      {"data", "flat1", "flat2", "held1", "held2"}},
 };
 
-static berth_session *open_program(const Row *row) {
-  berth_graph *g = berth_graph_new();
-  berth_session *session;
-  berth_graph_load(g, row->file);
-  check(berth_session_open(g, NULL, &session));
-  berth_graph_free(g);
-  return session;
-}
-
 static berth_tensor *random_rows(int64_t rows, int64_t d) {
   berth_tensor *tensor;
   check(berth_tensor_new(BERTH_F32, BERTH_SHAPE(rows, d), NULL, 0, &tensor));
@@ -101,15 +84,8 @@ static void make_inputs(Contest *c) {
     c->inputs[1] = random_rows(c->row->m, c->row->d);
     return;
   }
-  int count = 0;
-  while (count < MOST_INPUTS && c->row->inputs[count]) count++;
-  berth_session *session = open_program(c->row);
-  check(berth_select(session, count, c->row->inputs));
-  check(berth_run_read_only(session));
-  for (int i = 0; i < count; i++) {
-    check(berth_fetch(session, c->row->inputs[i], &c->inputs[i]));
-    berth_tensor_retain(c->inputs[i]);
-  }
+  berth_session *session = open_program(c->row->file, "", NULL, NULL);
+  for (int i = 0; i < MOST_INPUTS && c->row->inputs[i]; i++) c->inputs[i] = computed(session, c->row->inputs[i]);
   berth_session_close(session);
   for (int which = 0; which < 2 && c->row->rival == agents; which++) {
     memcpy(c->policies[which].first, input(c, 1 + 2 * which), sizeof c->policies[which].first);
@@ -122,32 +98,13 @@ static void make_inputs(Contest *c) {
 static double start(Contest *c) {
   berth_session_close(c->session);
   double began = seconds_now();
-  c->session = open_program(c->row);
+  c->session = open_program(c->row->file, "", NULL, NULL);
   for (int i = 0; i < MOST_INPUTS && c->inputs[i]; i++) check(berth_feed(c->session, c->row->inputs[i], c->inputs[i]));
   check(berth_run(c->session));
   return seconds_now() - began - berth_session_stat(c->session, BERTH_STAT_RUN_SECONDS);
 }
 
-static void berth(Contest *c) { check(berth_run(c->session)); }
-
-static double best_of_round(Contest *c, void (*side)(Contest *)) {
-  double best = INFINITY;
-  for (double end = seconds_now() + ROUND_SECONDS, began; (began = seconds_now()) < end;) {
-    side(c);
-    best = fmin(best, seconds_now() - began);
-  }
-  usleep(SETTLE_MICROSECONDS);
-  return best;
-}
-
-static int by_size(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *times) {
-  qsort(times, ROUNDS, sizeof *times, by_size);
-  return times[ROUNDS / 2];
-}
+static void run_rival(void *contest) { ((Contest *)contest)->row->rival(contest); }
 
 /* An agent whose two best scores differ by a rounding error may go another way, so one in fifty of those may differ. */
 static bool agrees(const Contest *c, const berth_tensor *result) {
@@ -160,7 +117,7 @@ static bool agrees(const Contest *c, const berth_tensor *result) {
 static bool contest(const Row *row) {
   Contest c = {.row = row};
   make_inputs(&c);
-  double first = start(&c), cached = start(&c), ours[ROUNDS], theirs[ROUNDS];
+  double first = start(&c), cached = start(&c);
   berth_tensor *result;
   check(berth_fetch(c.session, row->output, &result));
   struct rusage usage;
@@ -168,14 +125,12 @@ static bool contest(const Row *row) {
   double extra = 1024 * (double)usage.ru_maxrss - (double)berth_tensor_bytes(result);
   for (int i = 0; i < MOST_INPUTS; i++) extra -= (double)berth_tensor_bytes(c.inputs[i]);
   if (!(c.answer = calloc(1, berth_tensor_bytes(result)))) return false;
-  for (int round = 0; round < ROUNDS; round++) {
-    ours[round] = best_of_round(&c, berth);
-    theirs[round] = best_of_round(&c, row->rival);
-  }
+  Side sides[] = {{run_session, c.session, 0}, {run_rival, &c, 0}};
+  take_turns(sides, 2);
   bool right = agrees(&c, result);
   printf("| %s | %.2f ms | %s | %.2f ms | %.2fx | %.1fx | %.0f ms | %.1f ms | %.0f MB |%s\n", row->name,
-         1e3 * median(ours), row->rival_name, 1e3 * median(theirs), median(ours) / median(theirs), row->target,
-         1e3 * first, 1e3 * cached, extra / 1e6, right ? "" : " WRONG RESULT");
+         1e3 * sides[0].seconds, row->rival_name, 1e3 * sides[1].seconds, sides[0].seconds / sides[1].seconds,
+         row->target, 1e3 * first, 1e3 * cached, extra / 1e6, right ? "" : " WRONG RESULT");
   free(c.answer);
   return right;
 }

@@ -11,5 +11,7 @@ baselines = static_library('baselines', 'baselines.c',
   include_directories: root,
   dependencies: openmp,
 )
-bench = executable('bench', 'bench.c', link_with: baselines, dependencies: [internals, openblas, openmp])
-benchmark('reference programs', bench, workdir: meson.project_source_root(), timeout: 900, verbose: true)
+foreach name : ['bench', 'gradients']
+  program = executable(name, name + '.c', 'timing.c', link_with: baselines, dependencies: [internals, openblas, openmp])
+  benchmark(name, program, workdir: meson.project_source_root(), timeout: 900, verbose: true)
+endforeach
