@@ -25,22 +25,30 @@ subdir('placer')
 subdir('executor')
 subdir('frontend')
 
-libberth = both_libraries('berth', sources,
+# The command and the tests link this one, which also has the functions that the installed libraries hide.
+whole = static_library('berth_internal', sources,
   c_args: ['-DBERTH_NO_MACROS', '-DBERTH_VERSION="@0@"'.format(meson.project_version())],
   include_directories: root,
   dependencies: libraries + drivers,
   gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  install: true,
+  pic: true,
 )
-install_headers('runtime/berth.h')
-import('pkgconfig').generate(libberth, description: 'A dataflow graph runtime for nested maps, loops and reductions')
-berth_dep = declare_dependency(link_with: libberth.get_shared_lib(), include_directories: include_directories('runtime'))
+internals = declare_dependency(link_with: whole, include_directories: root, dependencies: libraries)
+command = executable('berth', command_sources, dependencies: internals, install: true)
+
+libberth = shared_library('berth', link_whole: whole, dependencies: libraries, version: meson.project_version(), install: true)
+berth_dep = declare_dependency(link_with: libberth, include_directories: include_directories('runtime'))
 meson.override_dependency('berth', berth_dep)
 
-# The static library also gives the tests the functions that the shared one hides.
-internals = declare_dependency(link_with: libberth.get_static_lib(), include_directories: root, dependencies: libraries)
-command = executable('berth', command_sources, dependencies: internals, install: true)
+# An archive hides nothing, so the static library is one object, in which all but the API is made local.
+joined = custom_target(input: whole, output: 'joined.o', command: [find_program('ld'), '-r', '--whole-archive', '@INPUT@', '-o', '@OUTPUT@'])
+hidden = custom_target(input: joined, output: 'berth.o', command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+static_library('berth', hidden, install: true)
+
+install_headers('runtime/berth.h')
+install_man('docs/berth.1')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc/berth', strip_directory: true, exclude_files: 'berth.1')
+import('pkgconfig').generate(libberth, description: 'A dataflow graph runtime for nested maps, loops and reductions')
 
 if not meson.is_subproject()
   subdir('examples')

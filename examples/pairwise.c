@@ -1,5 +1,4 @@
-/* Every row of a against every row of b, written as two nested maps.
- * It prints: [[1.0, 2.0, 3.0], [3.0, 4.0, 7.0]] */
+/* The dot product of every pair of rows. It prints: 5 11 11 25 */
 #include <berth.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,28 +12,22 @@ static void check(berth_error *error) {
 int main(void) {
   berth_graph *g = berth_graph_new();
   berth_value a = berth_input(g, "a", BERTH_F32, BERTH_SHAPE(BERTH_ANY, 2));
-  berth_value b = berth_input(g, "b", BERTH_F32, BERTH_SHAPE(BERTH_ANY, 2));
   berth_value x = berth_map_begin(g, a);
-  berth_value y = berth_map_begin(g, b);
+  berth_value y = berth_map_begin(g, a);
   berth_value row = berth_map_end(g, berth_sum(g, berth_mul(g, x, y)));
   berth_output(g, "c", berth_map_end(g, row));
 
-  float a_rows[] = {1, 2, 3, 4}, b_rows[] = {1, 0, 0, 1, 1, 1};
+  float rows[] = {1, 2, 3, 4};
   berth_session *session;
-  berth_tensor *left, *right, *c;
+  berth_tensor *input, *c;
   check(berth_session_open(g, NULL, &session));
-  check(berth_tensor_new(BERTH_F32, BERTH_SHAPE(2, 2), a_rows, sizeof a_rows, &left));
-  check(berth_tensor_new(BERTH_F32, BERTH_SHAPE(3, 2), b_rows, sizeof b_rows, &right));
-  check(berth_feed(session, "a", left));
-  check(berth_feed(session, "b", right));
+  check(berth_tensor_wrap(BERTH_F32, BERTH_SHAPE(2, 2), rows, sizeof rows, NULL, NULL, &input));
+  check(berth_feed(session, "a", input));
   check(berth_run(session));
   check(berth_fetch(session, "c", &c));
+  for (int i = 0; i < 4; i++) printf("%g\n", ((float *)berth_tensor_data(c))[i]);
 
-  char *text = berth_tensor_format(c);
-  puts(text);
-  berth_free(text);
-  berth_tensor_release(left);
-  berth_tensor_release(right);
+  berth_tensor_release(input);
   berth_session_close(session);
   berth_graph_free(g);
 }

@@ -65,6 +65,7 @@ static double pass_work(ExprPool *x, Exprs roots, const Expr *index, int width, 
     if (part->kind == X_LOAD) work += access_work(part->args[0], slot, lanes, !index || x_extent(index) >= width);
     if (part->kind == X_OP) work += op_cost(part->op) * (op_is_lanewise(part) ? each : 1);
     if (part->kind == X_QUOTIENT || part->kind == X_CHECK) work += 2 * each;
+    if (part->kind == X_FORMULA) work += op_cost(OP_CUSTOM) * each;
     if (part->kind == X_RANDOM) work += RANDOM_COST * each;
     if (part->kind == X_REDUCE && !x_uses(part, slot)) work += reduction_work(x, part, vector_bytes, &in_vectors);
     if (part->kind == X_REDUCE && x_uses(part, slot))
@@ -132,6 +133,8 @@ static double block_work(Scheduler *s, Block block) {
 static double estimate(Scheduler *s, const Stmt *stmt) {
   Expr *best;
   if (stmt->kind == STMT_NEST) return nest_work(s, stmt, &best);
+  if (stmt->kind == STMT_CALL)
+    return (double)MAX(1, MAX(stmt->buffers.at[0]->count, LAST(stmt->buffers)->count)) * op_cost(OP_CUSTOM);
   if (stmt->kind == STMT_SORT) return (double)stmt->trips * op_cost(OP_ARGSORT);
   double first = block_work(s, stmt->blocks[0]), second = block_work(s, stmt->blocks[1]);
   if (stmt->kind == STMT_IF || stmt->kind == STMT_PRINT) return 1 + MAX(first, second);

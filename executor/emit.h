@@ -51,6 +51,8 @@ const char *literal(Emitter *e, Dtype dtype, Scalar number);
 /* A bool vector with lanes as wide as the dtype's, and the reverse. */
 const char *mask_for(Emitter *e, const char *mask, Dtype dtype);
 const char *mask_from(Emitter *e, const char *mask, Dtype dtype);
+/* Fills in the source text of an op; elementwise.def explains the marks. */
+const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector);
 const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector);
 const char *random_text(Emitter *e, int word, const char *const *args);
 /* Returns true the first time that it sees a name. */

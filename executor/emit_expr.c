@@ -154,6 +154,7 @@ static const char *scalar_text(Emitter *e, Expr *x) {
   const char *args[LENGTH(x->args)] = {0};
   for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
   if (x->kind == X_AFTER) return args[1];
+  if (x->kind == X_FORMULA) return fill_in(e, e->p->formulas[x->number.i], x->dtype, args, false);
   return x->kind == X_RANDOM ? random_text(e, (int)x->number.i, args) : op_text(e, x, args, false);
 }
 

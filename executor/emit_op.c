@@ -102,8 +102,7 @@ static const char *maths_function(Emitter *e, const char *function, Dtype dtype,
   return name;
 }
 
-/* Fills in the source text of an op; elementwise.def explains the marks. */
-static const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector) {
+const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector) {
   Text out = {.arena = e->arena};
   while (*text) {
     int plain = (int)strcspn(text, "$@");

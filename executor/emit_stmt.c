@@ -85,6 +85,21 @@ static bool looks_for_stop(Stmt *stmt) {
          stmt_traits(stmt) & (CAN_FAIL | CAN_HANG);
 }
 
+static bool has_barrier(Emitter *e, Stmt *stmt) {
+  if (!e->gpu || e->solo || stmt->solo) return false;
+  for (int i = 0; i < LENGTH(stmt->blocks); i++)
+    FOR_EACH(Stmt, inner, stmt->blocks[i])
+      if (has_barrier(e, inner)) return true;
+  return stmt->kind == STMT_BARRIER || (looks_for_stop(stmt) && e->kernel->can_fail);
+}
+
+/* A loop with barriers that may make no trip is a branch around them, and PoCL's time to compile doubles with each of
+ * those. So such a loop has a barrier before its test, in place of the one that ends a trip, and one after it. */
+static bool waits_first(Emitter *e, Stmt *loop) {
+  if (loop->kind != STMT_WHILE && loop->kind != STMT_FOR) return false;
+  return (e->guard || loop->kind == STMT_WHILE || !x_is_const(loop->end)) && has_barrier(e, loop);
+}
+
 static const char *guard_prefix(Emitter *e) { return e->guard ? arena_format(e->arena, "%s && ", e->guard) : ""; }
 
 static const char *condition_text(Emitter *e, const Stmt *stmt) {
@@ -93,16 +108,23 @@ static const char *condition_text(Emitter *e, const Stmt *stmt) {
 
 static void emit_trip_start(Emitter *e, Stmt *loop) {
   if (looks_for_stop(loop)) emit_stop(e);
-  if (loop->trips != UNKNOWN_TRIPS || e->gpu) return;
-  text_line(&e->out, "if (UNLIKELY((budget -= %.0f) < 0)) budget = worker->busy(worker);",
-            MIN(1 + loop->work / GUESSED_TRIPS, (double)PARALLEL_WORK));
+  if (!is_long_loop(loop) || e->gpu) return;
+  text_line(&e->out, "if (UNLIKELY((budget -= %.0f) < 0) && !(budget = worker->busy(worker))) return;",
+            MIN(1 + loop->work / (double)(loop->trips == UNKNOWN_TRIPS ? GUESSED_TRIPS : loop->trips),
+                (double)PARALLEL_WORK));
 }
 
-static void emit_for_heading(Emitter *e, const Stmt *loop) {
+static void emit_for_heading(Emitter *e, Stmt *loop) {
   EmitScope scope = scope_begin(e);
   const char *begin = emit_value(e, loop->begin), *end = emit_value(e, loop->end),
              *counter = buffer_name(e, loop->counter);
   scope_end(e, scope);
+  if (waits_first(e, loop)) {
+    text_line(&e->out, "for (%1$s = %2$s;; %1$s += %3$d) {", counter, begin, loop->step);
+    text_line(&e->out, "BARRIER();");
+    text_line(&e->out, "if (!(%s%s < %s)) break;", guard_prefix(e), counter, end);
+    return;
+  }
   /* A thread with at most one item needs no loop, and the compiler can then keep its addresses from trip to trip. */
   if (loop->generated && loop->step >= loop->trips && loop->step > 1)
     text_line(&e->out, "if ((%s = %s) < %s) {", counter, begin, end);
@@ -114,15 +136,21 @@ static void emit_for_heading(Emitter *e, const Stmt *loop) {
 
 static void emit_control(Emitter *e, Stmt *stmt) {
   const char *condition = stmt->condition ? condition_text(e, stmt) : NULL;
+  Block blocks[] = {stmt->blocks[0], stmt->blocks[1]}, *last = &blocks[stmt->kind == STMT_WHILE];
+  bool waits = waits_first(e, stmt);
+  if (waits && last->count && LAST(*last)->kind == STMT_BARRIER) last->count--;
   if (stmt->kind == STMT_IF) text_line(&e->out, "if (%s) {", condition);
-  if (stmt->kind == STMT_WHILE) text_line(&e->out, "while (%s) {", e->guard ? e->guard : "1");
+  if (stmt->kind == STMT_WHILE) text_line(&e->out, "while (1) {");
+  if (stmt->kind == STMT_WHILE && waits) text_line(&e->out, "BARRIER();");
+  if (stmt->kind == STMT_WHILE && e->guard) text_line(&e->out, "if (!%s) break;", e->guard);
   if (stmt->kind == STMT_FOR) emit_for_heading(e, stmt);
   if (stmt->kind != STMT_IF) emit_trip_start(e, stmt);
-  emit_block(e, stmt->blocks[0]);
+  emit_block(e, blocks[0]);
   if (stmt->kind == STMT_WHILE) text_line(&e->out, "if (!%s) break;", condition);
-  if (stmt->kind == STMT_IF && stmt->blocks[1].count) text_line(&e->out, "} else {");
-  emit_block(e, stmt->blocks[1]);
+  if (stmt->kind == STMT_IF && blocks[1].count) text_line(&e->out, "} else {");
+  emit_block(e, blocks[1]);
   text_line(&e->out, "}");
+  if (waits) text_line(&e->out, "BARRIER();");
 }
 
 static void emit_print(Emitter *e, const Stmt *stmt) {
@@ -134,6 +162,14 @@ static void emit_print(Emitter *e, const Stmt *stmt) {
       text_add(&values, "%s, ", buffer_name(e, buffer));
   emit_stop(e);
   text_line(&e->out, "worker->print(worker, %d, (const void *[]){%s0});", stmt->site, text_string(&values));
+}
+
+static void emit_call(Emitter *e, const Stmt *stmt) {
+  Text values = {.arena = e->arena};
+  FOR_EACH(Buffer, buffer, stmt->buffers) text_add(&values, "%s, ", pointer_to(e, buffer));
+  emit_stop(e);
+  text_line(&e->out, "if (!worker->call(worker, key, %d, %s, (void *[]){%s})) return;", stmt->site,
+            emit_value(e, stmt->begin), values.chars);
 }
 
 static void emit_sort(Emitter *e, const Stmt *stmt) {
@@ -154,6 +190,8 @@ static void emit_statement(Emitter *e, Stmt *stmt) {
     text_line(&e->out, "BARRIER();");
   else if (stmt->kind == STMT_PRINT)
     emit_print(e, stmt);
+  else if (stmt->kind == STMT_CALL)
+    emit_call(e, stmt);
   else if (stmt->kind == STMT_SORT)
     emit_sort(e, stmt);
   else
@@ -162,17 +200,8 @@ static void emit_statement(Emitter *e, Stmt *stmt) {
   scope_end(e, scope);
 }
 
-static bool has_barrier(Emitter *e, Stmt *stmt) {
-  if (!e->gpu || e->solo || stmt->solo) return false;
-  for (int i = 0; i < LENGTH(stmt->blocks); i++)
-    FOR_EACH(Stmt, inner, stmt->blocks[i])
-      if (has_barrier(e, inner)) return true;
-  return stmt->kind == STMT_BARRIER || (looks_for_stop(stmt) && e->kernel->can_fail);
-}
-
 /* PoCL gets barriers inside branches wrong. So a branch that holds one is flattened: every thread passes all its
- * barriers, and each stretch between them is guarded by itself. A guarded loop is still a branch around its
- * barriers, so one more follows it, where the two ways meet. */
+ * barriers, and each stretch between them is guarded by itself.  */
 void emit_guarded(Emitter *e, Block block, const char *guard) {
   bool open = false;
   FOR_EACH(Stmt, stmt, block) {
@@ -182,7 +211,7 @@ void emit_guarded(Emitter *e, Block block, const char *guard) {
     e->guard = waits ? guard : NULL;
     if (!waits || stmt->kind != STMT_IF) {
       emit_statement(e, stmt);
-      if (waits && guard && stmt->kind != STMT_BARRIER) text_line(&e->out, "BARRIER();");
+
       continue;
     }
     const char *arms[] = {fresh_variable(e, "then"), fresh_variable(e, "otherwise")};

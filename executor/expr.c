@@ -56,11 +56,8 @@ static void find_range(Expr *x) {
 }
 
 static void derive(Expr *x) {
-  static const unsigned OWN[] = {[X_REDUCE] = HAS_REDUCE,
-                                 [X_CHECK] = HAS_CHECK,
-                                 [X_RANDOM] = HAS_SLOW_OP,
-                                 [X_QUOTIENT] = HAS_QUOTIENT,
-                                 [X_VARIABLE] = 0};
+  static const unsigned OWN[] = {[X_REDUCE] = HAS_REDUCE,   [X_CHECK] = HAS_CHECK,       [X_RANDOM] = HAS_SLOW_OP,
+                                 [X_FORMULA] = HAS_SLOW_OP, [X_QUOTIENT] = HAS_QUOTIENT, [X_VARIABLE] = 0};
   x->has = OWN[x->kind] | (x->kind == X_OP && op_cost(x->op) >= SLOW_COST ? HAS_SLOW_OP : 0);
   x->free = x->kind == X_INDEX || x->kind == X_VARIABLE ? slot_bit(x->slot) : 0;
   x->reads = x->buffer ? (uint64_t)1 << x->buffer->id % 64 : 0;

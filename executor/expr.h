@@ -26,6 +26,7 @@ typedef enum {
   X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
   X_AFTER,    /* args[1], once args[0] has been checked */
   X_RANDOM,   /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
+  X_FORMULA,  /* the expression of the user's op `number`, on the args */
   X_VARIABLE  /* a variable of the generated code, such as an accumulator */
 } ExprKind;
 

@@ -266,7 +266,8 @@ void count_readers(Lowering *l, const Region *region) {
 
 bool wants_on_host(const Lowering *l, const Node *node, int position) {
   const Value *value = node->args.at[position];
-  bool is_there = value->node && (value->node->op == OP_CONST || value->node->op == OP_INPUT);
+  bool is_there = value->node && (value->node->op == OP_CONST ||
+                                  (value->node->op == OP_INPUT && input_device(l->p->graph, value->node) == HOST));
   return l->placement && position < MAX_RANK && host_operands(l->placement, node) >> position & 1 && !is_there &&
          !is_shape_operand(node, position);
 }
@@ -278,7 +279,7 @@ static void bring_to_host(Lowering *l, const Node *node) {
     Stmt *copy = stmt_new(l->p, STMT_COPY, node, HOST);
     PUSH(l->arena, copy->buffers, in_buffer(l, node->args.at[i]));
     copy->why = arena_format(l->arena, "the kernel of `%%s` keeps `%s` in host memory",
-                             op_operand_name(l->arena, node->shown, i));
+                             operand_name(l->arena, node_operand_names(node), i));
     emit_stmt(l, copy);
   }
 }

@@ -45,7 +45,7 @@ static bool changes_little(const Node *node) {
 }
 
 static bool decide_inline(Lowering *l, const Node *node) {
-  if (node->traits & EFFECTS || node->op == OP_ARGSORT) return false;
+  if (node->traits & EFFECTS || node->op == OP_ARGSORT || (node->op == OP_CUSTOM && node->traits)) return false;
   EACH(i, node->args)
     if (wants_on_host(l, node, i)) return false;
   if (node->op == OP_SET || node->op == OP_ADD_TO) return update_can_inline(node) && !changes_little(node);

@@ -1,5 +1,6 @@
 /* Lowering of ops: the expression for one element of a result, from those of the operands. */
 #include "executor/lower.h"
+#include "ops/custom.h"
 #include "ops/shape.h"
 
 #include <math.h>
@@ -313,13 +314,31 @@ static void print(Lowering *l) {
   emit_stmt(l, stmt);
 }
 
+static Expr *custom(Lowering *l) {
+  const Node *node = l->node;
+  if (custom_of(node)->source) {
+    Expr formula = {X_FORMULA, .dtype = RESULT->dtype, .number.i = custom_of(node)->number};
+    EACH(i, node->args) formula.args[i] = operand(l, ARG(i));
+    l->p->formulas[formula.number.i] = custom_of(node)->source;
+    return x_intern(l->x, formula);
+  }
+  Stmt *call = stmt_new(l->p, STMT_CALL, node, l->device);
+  FOR_EACH(Value, arg, node->args) PUSH(l->arena, call->buffers, in_buffer(l, arg));
+  PUSH(l->arena, call->buffers, temporary(l, "called", RESULT->dtype, type_count(RESULT)));
+  call->site = l->p->sites.count;
+  call->begin = l->lane ? l->lane : x_int(l->x, NO_LANE);
+  PUSH(l->arena, l->p->sites, (Site){node, .kind = FAULT_CUSTOM});
+  emit_stmt(l, call);
+  return whole_load(l, LAST(call->buffers), RESULT);
+}
+
 static Expr *external(Lowering *l, BufferRole role, const char *purpose) {
   Buffer *buffer = buffer_new(l->p, purpose, RESULT->dtype, type_count(RESULT), l->node);
   buffer->role = role;
   buffer->slot = l->node->attributes.slot;
   buffer->data = l->node->data;
   if (role == BUFFER_VARIABLE) l->variables[buffer->slot] = buffer;
-  if (role == BUFFER_VARIABLE) buffer->device = l->device;
+  buffer->device = role == BUFFER_VARIABLE ? l->device : input_device(l->p->graph, l->node);
   /* A variable whose last state is kept gets all of that state at the end, so until then its buffer is free to use. */
   if (role == BUFFER_VARIABLE && l->p->graph->variables.at[buffer->slot].state) buffer->owner = l->frame->id;
   return whole_load(l, buffer, RESULT);
@@ -332,6 +351,7 @@ Expr *lower_op(Lowering *l, const Node *node) {
   case OP_CONST: return external(l, BUFFER_CONSTANT, "constant");
   case OP_INPUT: return external(l, BUFFER_INPUT, "in");
   case OP_VAR: return node->args.count ? operand(l, ARG(0)) : external(l, BUFFER_VARIABLE, "var");
+  case OP_CUSTOM: return custom(l);
   case OP_SET:
   case OP_ADD_TO: return update(l);
   default: break;

@@ -59,8 +59,12 @@ static void print_block(PlanPrinter *pp, Block block) {
   FOR_EACH(Stmt, stmt, block) {
     if (stmt->kind == STMT_NEST) {
       print_nest(pp, stmt);
-    } else if (stmt->kind == STMT_PRINT || stmt->kind == STMT_SORT) {
-      text_line(&pp->out, "%s %s", stmt->kind == STMT_PRINT ? "print" : "sort", label(pp, stmt->node));
+    } else if (stmt->kind == STMT_PRINT || stmt->kind == STMT_SORT || stmt->kind == STMT_CALL) {
+      text_line(&pp->out, "%s %s",
+                stmt->kind == STMT_PRINT  ? "print"
+                : stmt->kind == STMT_SORT ? "sort"
+                                          : "call",
+                label(pp, stmt->node));
     } else if (stmt->kind == STMT_BARRIER) {
       text_line(&pp->out, "barrier");
     } else if (stmt->kind == STMT_COPY) {

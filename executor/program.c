@@ -1,5 +1,7 @@
 #include "executor/program.h"
 
+#define LONG_WORK 1e7
+
 Buffer *buffer_new(Program *p, const char *purpose, Dtype dtype, int64_t count, const Node *node) {
   Buffer *buffer = NEW(p->arena, Buffer);
   *buffer = (Buffer){.id = p->buffers.count, .dtype = dtype, .count = count, .purpose = purpose, .node = node};
@@ -133,7 +135,9 @@ static void touch_own(Stmt *stmt, void *touching) {
   if (stmt->condition) t->touch(stmt->condition, false, t->context);
   if (stmt->counter) t->touch(stmt->counter, true, t->context);
   if (stmt->kind != STMT_FOR)
-    EACH(i, stmt->buffers) t->touch(stmt->buffers.at[i], stmt->kind == STMT_SORT && i, t->context);
+    EACH(i, stmt->buffers)
+      t->touch(stmt->buffers.at[i],
+               stmt->kind == STMT_SORT ? i : stmt->kind == STMT_CALL && i == stmt->buffers.count - 1, t->context);
 }
 
 void stmt_touches(Program *p, Stmt *stmt, bool deep, TouchFn touch, void *context) {
@@ -144,9 +148,13 @@ void stmt_touches(Program *p, Stmt *stmt, bool deep, TouchFn touch, void *contex
     touch_own(stmt, &touching);
 }
 
+bool is_long_loop(const Stmt *stmt) {
+  return stmt->trips == UNKNOWN_TRIPS || (stmt->kind == STMT_FOR && !stmt->generated && stmt->work >= LONG_WORK);
+}
+
 static void add_traits(Stmt *stmt, void *context) {
   unsigned *traits = context;
-  if (stmt->kind == STMT_PRINT) *traits |= PRINTS;
+  if (stmt->kind == STMT_PRINT || stmt->kind == STMT_CALL) *traits |= stmt->node->traits;
   if (stmt->trips == UNKNOWN_TRIPS) *traits |= CAN_HANG;
   EACH(i, stmt->stores)
     if ((stmt->stores.at[i].value->has | stmt->stores.at[i].address->has) & HAS_CHECK) *traits |= CAN_FAIL;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "executor/expr.h"
+#include "ops/custom.h"
 #include "ops/evaluate.h"
 #include "runtime/device.h"
 
@@ -69,6 +70,7 @@ typedef enum {
   STMT_IF,      /* blocks[0] if `condition`, else blocks[1] */
   STMT_PRINT,   /* the node's line, from `buffers` */
   STMT_SORT,    /* argsort of the `trips` keys at `begin` in buffers[0], into buffers[1], with buffers[2] to spare */
+  STMT_CALL,    /* a user's function, from `buffers` into the last of them, in the lane `begin` */
   STMT_BARRIER, /* the threads of a GPU team wait for each other */
   STMT_LAUNCH,  /* kernels that do not depend on each other */
   STMT_COPY     /* buffers[0], from the device `source` to `device` */
@@ -108,7 +110,7 @@ struct Stmt {
   bool in_loop, in_branch;
   const char *why; /* the reason that the host drives it; for a copy, a format for the name of the node that needs it */
   const Node *blocker; /* the node that `why` names */
-  int site;            /* of a print */
+  int site;            /* of a print or a call */
 };
 
 enum { UNKNOWN_TRIPS = -1 };
@@ -151,6 +153,7 @@ typedef struct {
   Block body;
   Buffers buffers;
   VEC(Site) sites;
+  const char *formulas[MOST_CUSTOM_OPS]; /* by user's op */
   VEC(Kernel *) kernels;
   Buffers outputs;                     /* a variable's buffer stands for its value at the end of the run */
   int64_t memory_bytes, scratch_bytes; /* on each device, and for each CPU thread */
@@ -184,5 +187,7 @@ void stmt_walk(Stmt *stmt, void (*visit)(Stmt *, void *), void *context);
 typedef void (*TouchFn)(Buffer *buffer, bool writes, void *context);
 /* Reports the buffers that the statement itself touches, or with `deep` those of all inside it too. */
 void stmt_touches(Program *p, Stmt *stmt, bool deep, TouchFn touch, void *context);
+/* A loop that is long enough to look for a cancellation on its way. */
+bool is_long_loop(const Stmt *stmt);
 /* The traits of graph.h, for the statement and all inside it. */
 unsigned stmt_traits(Stmt *stmt);

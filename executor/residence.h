@@ -5,13 +5,15 @@
 
 typedef struct {
   int64_t launches, interpreted, copies, copied_bytes, pool_wakes, work_bytes;
-  double gpu_seconds;
+  double seconds, gpu_seconds;
 } RunStats;
 
 typedef struct {
   const Devices *devices;
   DeviceSet current;
   GpuMemory *memory; /* by device */
+  Tensor *lender;    /* NULL, or a tensor that holds its memory on one GPU: */
+  int lent_on;
 } Residence;
 
 /* Each starts out current on the host, and gives its memory back when the arena is freed. */

@@ -4,6 +4,8 @@
 
 /* A counted loop on a GPU waits for nothing, so it looks for a fault only now and then. */
 enum { TRIPS_BETWEEN_CHECKS = 1024 };
+/* A `stop` that comes before every task. */
+enum { CANCELLED = -2 };
 
 static bool comes_before(const Failure *a, const Failure *b) {
   return a->key != b->key ? a->key < b->key : a->site != b->site ? a->site < b->site : a->position < b->position;
@@ -16,6 +18,12 @@ void note_failure(Runner *r, Failure failure) {
     atomic_store(&r->stop, MIN(failure.key, atomic_load(&r->stop)));
   }
   pthread_mutex_unlock(&r->lock);
+}
+
+bool notice_cancel(Runner *r) {
+  if (!r->cancellable || !atomic_load_explicit(r->data->cancelled, memory_order_relaxed)) return false;
+  atomic_store(&r->stop, CANCELLED);
+  return true;
 }
 
 Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where) {
@@ -62,14 +70,22 @@ static void note_write(Buffer *buffer, bool writes, void *exposure) {
   if (buffer->count) PUSH(x->r->p->arena, x->pending, buffer);
 }
 
-/* Only a variable that is written before or during something that can fail needs a copy to go back to. */
+static void note_long_loop(Stmt *stmt, void *found) { *(bool *)found |= is_long_loop(stmt); }
+
+/* Only a variable that is written before or during something that can fail, or be cancelled, needs a copy to go back
+ * to. */
 static void plan_backups(Runner *r) {
   Program *p = r->p;
   Exposure exposure = {r, {0}};
+  int seen = 0;
   r->written = NEW_ARRAY(p->arena, bool, p->buffers.count);
   FOR_EACH(Stmt, stmt, p->body) {
     stmt_touches(p, stmt, true, note_write, &exposure);
-    if (!r->options.rollback || !(stmt_traits(stmt) & (CAN_FAIL | PRINTS))) continue;
+    bool can_stop = stmt_traits(stmt) & (CAN_FAIL | PRINTS);
+    stmt_walk(stmt, note_long_loop, &can_stop);
+    seen++;
+    if (!r->options.rollback || can_stop || !exposure.pending.count) r->undoable = seen;
+    if (!r->options.rollback || !can_stop) continue;
     FOR_EACH(Buffer, variable, exposure.pending) {
       Backup backup = {.variable = variable};
       if (variable->device == HOST)
@@ -138,7 +154,7 @@ static void run_counted(Runner *r, const Stmt *loop) {
 
 static void run_block(Runner *r, Block block) {
   FOR_EACH(Stmt, stmt, block) {
-    if (stopped(r)) return;
+    if (stopped(r) || notice_cancel(r)) return;
     switch (stmt->kind) {
     case STMT_LAUNCH: launch(r, stmt); break;
     case STMT_COPY: copy(r, stmt); break;
@@ -159,6 +175,8 @@ static void bind_tensors(Runner *r) {
     Tensor **result = &data->outputs[i];
     if (*result && (buffer->role == BUFFER_VARIABLE || tensor_is_shared(*result))) tensor_replace(result, NULL);
     if (buffer->role == BUFFER_VARIABLE) continue;
+    tensor_replace(&r->residences[buffer->id]->lender, NULL);
+    if (data->destinations[i]) tensor_replace(result, berth_tensor_retain(data->destinations[i]));
     if (!*result) *result = tensor_new(&r->trap, &value->type, value->node->where);
     r->memory[buffer->id] = (*result)->data;
   }
@@ -185,12 +203,18 @@ static berth_error *copy_backup(Runner *r, const Backup *backup, bool restoring)
 }
 
 static void run(Runner *r) {
+  r->cancellable = true;
+  if (notice_cancel(r)) fail_with(&r->trap, error_cancelled());
   bind_tensors(r);
   EACH(i, r->backups) fail_if(&r->trap, copy_backup(r, &r->backups.at[i], false));
   r->backed_up = true;
-  run_block(r, r->p->body);
+  Block body = r->p->body;
+  run_block(r, (Block){body.at, r->undoable, 0});
+  r->cancellable = false;
+  if (r->undoable < body.count) run_block(r, (Block){body.at + r->undoable, body.count - r->undoable, 0});
   gpus_finish(r);
   if (!stopped(r)) return;
+  if (atomic_load(&r->stop) == CANCELLED) fail_with(&r->trap, error_cancelled());
   fail_if(&r->trap, trap_take(&r->print_trap));
   const Site *site = &r->p->sites.at[r->failure.site];
   fail_with(&r->trap, fault_error(site->node, (Fault){site->kind, r->failure.value, site->axis}, r->failure.lane));
@@ -222,9 +246,4 @@ berth_error *runner_run(Runner *r, const RunData *data, RunStats *stats) {
   return conclude(r, trap_take(&r->trap));
 }
 
-berth_error *runner_fetch(Runner *r, int output, Tensor *tensor, RunStats *stats) {
-  if (CAUGHT(&r->trap)) return trap_take(&r->trap);
-  residence_bring(&r->trap, r->residences[r->p->outputs.at[output]->id], HOST, tensor->data, type_bytes(&tensor->type),
-                  NOWHERE, stats);
-  return NULL;
-}
+Residence *runner_result(const Runner *r, int output) { return r->residences[r->p->outputs.at[output]->id]; }

@@ -24,5 +24,5 @@ typedef struct Runner Runner;
 Runner *runner_new(Program *p, const RunnerOptions *options);
 /* After the first run, it allocates only for results and variables that the caller still holds. */
 berth_error *runner_run(Runner *runner, const RunData *data, RunStats *stats);
-/* Brings a result of the last run to the host, if it is not there. */
-berth_error *runner_fetch(Runner *runner, int output, Tensor *tensor, RunStats *stats);
+/* Where a result of the last run is. */
+Residence *runner_result(const Runner *runner, int output);

@@ -32,7 +32,14 @@ static void on_print(Worker *worker, int site, const void *const *values) {
 
 static i64 on_busy(Worker *worker) {
   if (!((Thread *)worker)->number) pool_wake(runner_of(worker)->options.pool);
-  return INT64_MAX;
+  return notice_cancel(runner_of(worker)) ? 0 : PARALLEL_WORK;
+}
+
+static int on_call(Worker *worker, i64 key, int site, i64 lane, void *const *values) {
+  const Node *node = runner_of(worker)->p->sites.at[site].node;
+  Fault fault = custom_fault(custom_compute(node, (const void *const *)values, values[node->args.count]));
+  if (fault.kind) on_fault(worker, key, site, fault.value, 0, lane);
+  return !fault.kind;
 }
 
 static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare) {
@@ -52,6 +59,7 @@ void cpu_prepare(Runner *r) {
                      .busy = on_busy,
                      .fault = on_fault,
                      .print = on_print,
+                     .call = on_call,
                      .sort = on_sort};
     r->threads[i] = (Thread){worker, r, i};
   }
@@ -79,6 +87,7 @@ static int64_t claims_of(const Runner *r, const Kernel *kernel) {
 static void run_claim(void *runner, int thread, int64_t claim) {
   Runner *r = runner;
   int at = 0;
+  if (notice_cancel(r)) return;
   while (claim >= claims_of(r, r->launch->kernels.at[at])) claim -= claims_of(r, r->launch->kernels.at[at++]);
   const Kernel *kernel = r->launch->kernels.at[at];
   int64_t grain = r->grains[kernel->number];

@@ -35,6 +35,7 @@ struct Runner {
   bool *written;          /* by buffer: a variable that the plan changes */
   Buffers external;       /* the inputs and variables */
   VEC(Backup) backups;
+  int undoable; /* the statements of the body that come before any write with no backup */
 
   const KernelFn *cpu_kernels;
   int64_t *grains; /* by kernel: the tasks in one claim */
@@ -50,12 +51,14 @@ struct Runner {
   pthread_mutex_t lock;
   Failure failure;
   _Atomic i64 stop;
-  bool backed_up;
+  bool backed_up, cancellable;
   Trap trap, print_trap;
   Text line;
 };
 
 static inline bool stopped(Runner *r) { return atomic_load(&r->stop) != INT64_MAX; }
+/* Stops the run if it has been cancelled and can still be undone. */
+bool notice_cancel(Runner *r);
 void note_failure(Runner *r, Failure failure);
 /* Memory on the host until the plan is freed. */
 Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where);

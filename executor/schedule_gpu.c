@@ -6,7 +6,8 @@ enum {
   ENOUGH_BLOCKS = 512,
   SHORTEST_SHARED_REDUCTION = 64, /* terms worth a block's threads */
   LARGEST_PRIVATE = 16,           /* elements of an array that a thread keeps to itself */
-  MOST_THREAD_WORK = 100          /* of one nest in a lane that one thread runs */
+  MOST_THREAD_WORK = 100,         /* of one nest in a lane that one thread runs */
+  CHECKPOINT_FACTOR = 64          /* for both, where a gradient clears or copies its checkpoints */
 };
 
 static bool reads_along(Scheduler *s, Expr *reduce) {
@@ -84,7 +85,9 @@ static void check_fit(Stmt *stmt, void *fitting) {
   if (stmt->kind != STMT_NEST) return;
   const Buffer *buffer = stmt->stores.at[0].buffer;
   bool local = buffer->id >= f->lanes->first_local && buffer->id < f->lanes->end_local;
-  f->fits &= !(local && buffer->count > LARGEST_PRIVATE) && (f->s->forced || stmt_work(f->s, stmt) <= MOST_THREAD_WORK);
+  int factor = stmt->node->derived && !(stmt->stores.at[0].value->has & HAS_REDUCE) ? CHECKPOINT_FACTOR : 1;
+  f->fits &= !(local && buffer->count > (int64_t)factor * LARGEST_PRIVATE) &&
+             (f->s->forced || stmt_work(f->s, stmt) <= factor * MOST_THREAD_WORK);
 }
 
 bool lanes_fit_threads(Scheduler *s, Stmt *lanes) {

@@ -1,5 +1,6 @@
 #include "ops/evaluate.h"
 
+#include "ops/custom.h"
 #include "ops/shape.h"
 
 #include <inttypes.h>
@@ -57,7 +58,25 @@ static Scalar apply(Call *c, const Scalar *x) {
   return c->fault.kind ? x[0] : op_apply(op, dtype, x[0], x[1]);
 }
 
+/* Operands of the result's own size need no index. */
+static bool elementwise_alike(const Call *c) {
+  const Node *node = c->node;
+  Dtype dtype = arg_type(c, 0)->dtype;
+  if (node->op >= OP_WHERE || dtype != c->type->dtype || !is_float(dtype)) return false;
+  EACH(arg, node->args)
+    if (type_count(arg_type(c, arg)) != c->count) return false;
+  double (*function)(double, double) = OPS[node->op].on_floats;
+  const void *a = c->args[0], *b = c->args[node->args.count - 1];
+  for (int64_t i = 0; i < c->count; i++)
+    if (dtype == BERTH_F32)
+      ((float *)c->out)[i] = (float)function(((const float *)a)[i], ((const float *)b)[i]);
+    else
+      ((double *)c->out)[i] = function(((const double *)a)[i], ((const double *)b)[i]);
+  return true;
+}
+
 static void elementwise(Call *c) {
+  if (elementwise_alike(c)) return;
   Index index = {0};
   for (int64_t i = 0; i < c->count && !c->fault.kind; i++, advance(&index, c->type)) {
     Scalar x[3] = {0};
@@ -256,6 +275,7 @@ Fault evaluate(Trap *trap, const Node *node, const void *const *args, void *out)
   case OP_UNIFORM:
   case OP_NORMAL: random_numbers(&c); break;
   case OP_MATMUL: matmul(&c); break;
+  case OP_CUSTOM: return custom_fault(custom_compute(node, args, out));
   case OP_ARGSORT: argsort(trap, &c); break;
   default: (op_is(node->op, IS_REDUCTION) ? reduction : elementwise)(&c);
   }
@@ -280,6 +300,7 @@ static const char *describe(Arena *arena, const Node *node, Fault fault) {
     return arena_format(arena, "an integer cannot be raised to the negative power %" PRId64, fault.value);
   case FAULT_EMPTY:
     return arena_format(arena, "%s over an empty axis of %s has no value", OPS[node->op].name, type_string(arena, x));
+  case FAULT_CUSTOM: return arena_format(arena, "%s failed: %s", node_op_name(node), (Complaint){fault.value}.text);
   case FAULT_TRIPS:
     return arena_format(arena, "the loop passed the limit of %" PRId64 " trips that max-trips sets", fault.value);
   default: return arena_format(arena, "assert failed: %s", node->texts.at[0]);

@@ -4,7 +4,16 @@
 
 #include "ops/graph.h"
 
-typedef enum { FAULT_NONE, FAULT_INDEX, FAULT_DIVISION, FAULT_POWER, FAULT_EMPTY, FAULT_ASSERT, FAULT_TRIPS } FaultKind;
+typedef enum {
+  FAULT_NONE,
+  FAULT_INDEX,
+  FAULT_DIVISION,
+  FAULT_POWER,
+  FAULT_EMPTY,
+  FAULT_ASSERT,
+  FAULT_TRIPS,
+  FAULT_CUSTOM
+} FaultKind;
 
 typedef struct {
   FaultKind kind;
@@ -13,6 +22,15 @@ typedef struct {
 } Fault;
 
 enum { NO_LANE = -1 };
+
+/* The value of a fault in a user's op. */
+typedef union {
+  int64_t value;
+  const char *text;
+} Complaint;
+static inline Fault custom_fault(const char *text) {
+  return (Fault){text ? FAULT_CUSTOM : FAULT_NONE, (Complaint){.text = text}.value, 0};
+}
 
 /* Computes a node that has one result and no body. For set and add_to, `out` starts as a copy of the first operand. */
 Fault evaluate(Trap *trap, const Node *node, const void *const *args, void *out);

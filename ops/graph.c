@@ -1,5 +1,6 @@
 #include "ops/graph.h"
 
+#include "ops/custom.h"
 #include "ops/shape.h"
 #include "ops/simplify.h"
 
@@ -107,7 +108,7 @@ static void summarise_bodies(Graph *g, Node *node) {
 static void summarise(Graph *g, Node *node) {
   node->traits = own_traits(node);
   summarise_bodies(g, node);
-  bool is_static = !op_is(node->op, IS_CONTROL) && node->op != OP_GRAD,
+  bool is_static = !op_is(node->op, IS_CONTROL) && node->op != OP_GRAD && node->op != OP_CUSTOM,
        varies = node->op == OP_INPUT || node->op == OP_VAR;
   FOR_EACH(Value, arg, node->args) {
     is_static &= arg->is_static;
@@ -192,12 +193,22 @@ bool is_shape_operand(const Node *node, int position) {
 }
 
 Dtype node_dtype(const Node *node) {
-  bool by_operand = op_is(node->op, GIVES_BOOL | IS_REDUCTION) || node->op == OP_ARGSORT || node->op == OP_CAST;
+  bool by_operand = op_is(node->op, GIVES_BOOL | IS_REDUCTION) || node->op == OP_ARGSORT || node->op == OP_CAST ||
+                    (node->op == OP_CUSTOM && node->args.count);
   if (!by_operand && node->results.count) return node->results.at[0]->type.dtype;
   return node->args.count ? node->args.at[0]->type.dtype : BERTH_BOOL;
 }
 
+unsigned node_dtypes(const Node *node) { return custom_of(node) ? custom_of(node)->is.dtypes : OPS[node->op].dtypes; }
+
+int node_operands(const Node *node) { return custom_of(node) ? custom_of(node)->is.operands : OPS[node->op].operands; }
+
+const char *node_operand_names(const Node *node) {
+  return custom_of(node) ? custom_operand_names(custom_of(node)) : OPS[node->shown].operand_names;
+}
+
 const char *node_op_name(const Node *node) {
+  if (custom_of(node)) return custom_of(node)->is.name;
   return !is_update(node) ? OPS[node->shown].name : node->op == OP_SET ? "assign" : "assign_add";
 }
 

@@ -82,7 +82,7 @@ struct Node {
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
   Region *region, *bodies[2];
-  const void *data;   /* a constant's elements; for an integer scalar input, its likely value */
+  const void *data;   /* a constant's elements; for an integer scalar input, its likely value; a user's op */
   Value *literals[2]; /* of an `if` whose arms both gave literals */
   /* Print has an entry per item, NULL for the next operand. Assert has its message. */
   Strings texts;
@@ -106,6 +106,7 @@ typedef struct {
   Node *node; /* its operand, if it has one, is the default; NULL if pruned */
   Type declared;
   const char *dim_names[MAX_RANK];
+  int device; /* where its value is before a run */
 } Input;
 
 typedef struct {
@@ -178,6 +179,11 @@ static inline int body_count(const Node *node) { return !!node->bodies[0] + !!no
 static inline bool is_update(const Node *node) {
   return (node->op == OP_SET || node->op == OP_ADD_TO) && is_state(node->args.at[0]);
 }
+static inline const CustomOp *custom_of(const Node *node) { return node->op == OP_CUSTOM ? node->data : NULL; }
+/* From the op table, or from a user's op. */
+unsigned node_dtypes(const Node *node);
+int node_operands(const Node *node);
+const char *node_operand_names(const Node *node);
 /* Whether the operand only gives a shape, so that no kernel reads it. */
 bool is_shape_operand(const Node *node, int position);
 /* The dtype that the node's kernel is chosen by. */

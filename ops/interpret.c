@@ -187,6 +187,7 @@ static Tensor *existing_result(const Interpreter *in, const Node *node) {
 }
 
 static void run_region(Interpreter *in, const Region *region) {
+  if (atomic_load(in->data->cancelled)) fail_with(&in->trap, error_cancelled());
   FOR_EACH(Node, node, region->nodes) {
     Tensor *existing = existing_result(in, node);
     if (existing)

@@ -6,9 +6,11 @@
 
 /* What a run of a graph with fixed shapes reads and writes, whether it is interpreted or compiled. */
 typedef struct {
-  Tensor **inputs;    /* one per input of the graph */
-  Tensor **variables; /* updated only by a run that succeeds */
-  Tensor **outputs;   /* replaced or refilled */
+  Tensor **inputs;             /* one per input of the graph */
+  Tensor **variables;          /* updated only by a run that succeeds */
+  Tensor **outputs;            /* replaced or refilled */
+  Tensor *const *destinations; /* by output: where the caller wants it, or NULL. The interpreter does not use them. */
+  const atomic_bool *cancelled;
   berth_log_fn log;
   void *log_user;
 } RunData;

@@ -60,7 +60,8 @@ void need_value(Liveness *live, Value *value) {
 }
 
 static void mark_effect(Node *node, void *live) {
-  if (node->op == OP_PRINT || node->op == OP_ASSERT) mark_node(live, node);
+  if (!node->bodies[0] && node->traits & EFFECTS) mark_node(live, node);
+  if (node->op == OP_CUSTOM && node->traits & EFFECTS) mark(live, node->results.at[0]);
 }
 
 void need_effects(Liveness *live) {

@@ -1,5 +1,7 @@
 sources += files(
   'build.c',
+  'custom.c',
+  'custom_expression.c',
   'evaluate.c',
   'expand.c',
   'gradient/activity.c',

@@ -1,5 +1,6 @@
 #include "ops/op.h"
 
+#include "ops/custom.h"
 #include "ops/shape.h"
 
 #include <math.h>
@@ -80,6 +81,7 @@ const Op OPS[OP_COUNT] = {
 
   [OP_GRAD] = {"grad", ANY_COUNT, FLOATS, NOT_CALLABLE | NEEDS_NO_KERNEL, .operand_names = ""},
   [OP_STOP_GRADIENT] = {"stop_gradient", 1, ALL_DTYPES, IS_VIEW | NEEDS_NO_KERNEL, "x", .infer = infer_same},
+  [OP_CUSTOM] = {"a user's op", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE | NEEDS_NO_KERNEL, "", .cost = 20, .infer = infer_custom},
   [OP_CONST] = {"const", 0, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},
   [OP_INPUT] = {"input", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},
   [OP_VAR] = {"var", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, .operand_names = ""},
@@ -109,15 +111,15 @@ static const char *next_word(const char *words) {
   return words + strspn(words, " ");
 }
 
-int op_operand_position(OpCode op, const char *name) {
+int operand_position(const char *names, const char *name) {
   int position = 0;
-  for (const char *word = OPS[op].operand_names; *word; word = next_word(word), position++)
+  for (const char *word = names; *word; word = next_word(word), position++)
     if (strcspn(word, " ") == strlen(name) && !strncmp(word, name, strlen(name))) return position;
   return -1;
 }
 
-const char *op_operand_name(Arena *arena, OpCode op, int position) {
-  const char *word = OPS[op].operand_names;
+const char *operand_name(Arena *arena, const char *names, int position) {
+  const char *word = names;
   for (int i = 0; i < position; i++) word = next_word(word);
   return arena_format(arena, "%.*s", (int)strcspn(word, " "), word);
 }

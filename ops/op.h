@@ -5,6 +5,7 @@
 
 typedef struct Graph Graph;
 typedef struct Node Node;
+typedef struct CustomOp CustomOp;
 
 /* clang-format off */
 typedef enum {
@@ -15,7 +16,7 @@ typedef enum {
   OP_SUM, OP_PROD, OP_MAX, OP_MIN, OP_ARGMAX, OP_ARGMIN, OP_ANY, OP_ALL, OP_MEAN, OP_LOGSUMEXP,
   OP_RESHAPE, OP_TRANSPOSE, OP_BROADCAST, OP_CONCAT, OP_STACK, OP_LEN, OP_INDEX,
   OP_FILL, OP_RANGE, OP_LINSPACE, OP_UNIFORM, OP_NORMAL,
-  OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO, OP_GRAD, OP_STOP_GRADIENT,
+  OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO, OP_GRAD, OP_STOP_GRADIENT, OP_CUSTOM,
   OP_CONST, OP_INPUT, OP_VAR, OP_READ, OP_PRINT, OP_ASSERT,
   OP_MAP, OP_SCAN, OP_REDUCE, OP_WHILE, OP_IF,
   OP_COUNT
@@ -34,7 +35,7 @@ enum {
   WRAPS = 1 << 8,              /* integer overflow is possible, and wraps */
   LANEWISE = 1 << 9,           /* the source text is for scalars only */
   LANEWISE_INTEGERS = 1 << 10, /* the same, for its integer text */
-  NEEDS_NO_KERNEL = 1 << 11,   /* gone by the time that a graph is placed */
+  NEEDS_NO_KERNEL = 1 << 11,   /* gone by the time that a graph is placed, or with kernels under another name */
 };
 
 enum { ANY_COUNT = -1 };
@@ -63,9 +64,9 @@ static inline bool op_is(OpCode op, unsigned flags) { return OPS[op].flags & fla
 static inline bool op_is_elementwise(OpCode op) { return op <= OP_CAST; }
 static inline int op_cost(OpCode op) { return MAX(OPS[op].cost, 1); }
 bool op_find(const char *name, OpCode *op);
-/* The position of the operand with this name, or -1. */
-int op_operand_position(OpCode op, const char *name);
-const char *op_operand_name(Arena *arena, OpCode op, int position);
+/* The position of a name among an op's `operand_names`, or -1; and the name at a position, or "". */
+int operand_position(const char *names, const char *name);
+const char *operand_name(Arena *arena, const char *names, int position);
 
 /* An op of elementwise.def on operands of one dtype. An integer divisor must not be zero. */
 Scalar op_apply(OpCode op, Dtype dtype, Scalar a, Scalar b);

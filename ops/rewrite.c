@@ -1,6 +1,7 @@
 #include "ops/rewrite.h"
 
 #include "ops/build.h"
+#include "ops/custom.h"
 #include "ops/shape.h"
 
 Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify) {
@@ -84,6 +85,21 @@ static void rewrite_body(Rewriter *r, const Node *node, Node *copy, int which) {
   rewriter_stand_at(r, node);
 }
 
+/* The function of an elementwise op is promised operands of one shape. */
+static void prepare_custom(Graph *g, Node *node) {
+  const berth_op_definition *op = &custom_of(node)->is;
+  if (op->has_effects && node->derived)
+    graph_fail(
+        g,
+        "a gradient would have to run %s again, but it has effects: call it outside the body, and pass its result in",
+        op->name);
+  if (op->shape) return;
+  Type type = infer_custom(g, node);
+  EACH(i, node->args)
+    if (!type_equal(&node->args.at[i]->type, &type))
+      node->args.at[i] = ADD(g, OP_BROADCAST, node->args.at[i], add_shape(g, &type));
+}
+
 static Node *rewrite_plain(Rewriter *r, const Node *node) {
   Graph *g = r->to;
   Node *copy = rewriter_copy(r, node);
@@ -94,6 +110,7 @@ static Node *rewrite_plain(Rewriter *r, const Node *node) {
       copy->attributes.carries--;
   }
   if (node->op == OP_CONST) result_new(g, copy, node->results.at[0]->type);
+  if (node->op == OP_CUSTOM) prepare_custom(g, copy);
   if (node->derived && node->op == OP_SCAN && !copy->attributes.carries) copy->op = copy->shown = OP_MAP;
   if (is_loop(node) && node->op != OP_WHILE) infer_length(g, copy);
   for (int i = 0; i < body_count(node); i++) rewrite_body(r, node, copy, i);

@@ -1,9 +1,11 @@
 #include "ops/shape.h"
 
+#include "ops/custom.h"
+
 #include <inttypes.h>
 
 #define TYPE(value) type_string(g->arena, &(value)->type)
-#define NAME (OPS[node->op].name)
+#define NAME (custom_of(node) ? node_op_name(node) : OPS[node->op].name)
 
 bool known_integer(const Value *value, int64_t at, int64_t *number) {
   const Node *node = value->node;
@@ -15,7 +17,7 @@ bool known_integer(const Value *value, int64_t at, int64_t *number) {
 }
 
 static void require_dtype(Graph *g, const Node *node, Dtype dtype) {
-  unsigned accepted = OPS[node->op].dtypes;
+  unsigned accepted = node_dtypes(node);
   if (accepted >> dtype & 1) return;
   const char *given = berth_dtype_name(dtype);
   if (node->op == OP_DIV && is_integer(dtype))
@@ -392,6 +394,7 @@ unsigned own_traits(const Node *node) {
   case OP_ASSERT: return ASSERTS | CAN_FAIL;
   case OP_WHILE: return CAN_HANG;
   case OP_GRAD: return HAS_GRAD;
+  case OP_CUSTOM: return custom_traits(node);
   case OP_FLOORDIV:
   case OP_MOD:
   case OP_POW: return is_integer(node_dtype(node)) && !safe_second_operand(node) ? CAN_FAIL : 0;

@@ -31,7 +31,7 @@ static bool worth_folding(const Node *node) {
 }
 
 static void fold(Graph *g, Node *node) {
-  if (!OPS[node->op].infer || op_is(node->op, IS_COMPOSITE)) return;
+  if (!OPS[node->op].infer || op_is(node->op, IS_COMPOSITE) || node->op == OP_CUSTOM) return;
   const void *data = NULL;
   if (node->op == OP_LEN) {
     data = &node->args.at[0]->type.dims[node->attributes.axes[0]];
@@ -83,7 +83,7 @@ static void hoist(Node *node) {
 
 /* Writes what makes two nodes equal, and returns its size in bytes, or 0 if the node is never merged. */
 static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
-  if (!(OPS[node->op].infer || node->op == OP_CONST) || is_update(node)) return 0;
+  if (!(OPS[node->op].infer || node->op == OP_CONST) || is_update(node) || node->traits & EFFECTS) return 0;
   const Type *type = &node->results.at[0]->type;
   size_t words = 0;
   key[words++] = node->op + OP_COUNT * (type->dtype + DTYPE_COUNT * type->rank);

@@ -113,7 +113,12 @@ static Value *fix_input(Rewriter *r, const Node *node) {
   Value *value = fallback && f->request->purpose == FOR_SETUP
                      ? fallback
                      : rewrite_source(r, node, type, f->request->purpose == FOR_TEXT);
-  const void *likely = fed ? fed->data : fallback && is_constant(fallback) ? fallback->node->data : NULL;
+  int device = f->request->purpose == FOR_RUN ? f->request->input_devices[node->attributes.slot] : 0;
+  r->to->inputs.at[node->attributes.slot].device = device;
+  const void *likely = device                              ? NULL
+                       : fed                               ? fed->data
+                       : fallback && is_constant(fallback) ? fallback->node->data
+                                                           : NULL;
   if (likely && value != fallback && node->results.at[0]->is_static)
     value->node->data = arena_copy(r->to->lasting, likely, type_bytes(&type));
   return node->results.at[0]->shapes ? fix_size_input(f, r->to, input, fed, fallback) : value;

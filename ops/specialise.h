@@ -14,6 +14,7 @@ typedef struct {
   Outputs outputs;
   /* The tensors at hand, by input and by variable; NULL where there is none. */
   Tensor *const *inputs, *const *variables;
+  const int *input_devices; /* where each input's bytes are. Those on a GPU are not read. */
   bool read_only;
   bool assume;   /* an input with no value and no default is not an error */
   bool simplify; /* fold, merge and hoist */

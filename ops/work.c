@@ -14,7 +14,7 @@ double estimated_count(const Type *type) {
 
 double node_work(const Node *node) {
   if (!OPS[node->op].infer || op_is(node->op, IS_VIEW) || node->op == OP_LEN) return 0;
-  const Type *first = &node->args.at[0]->type;
+  const Type *first = &(node->args.count ? node->args : node->results).at[0]->type;
   if (node->op == OP_SET || node->op == OP_ADD_TO) {
     Type part = node_access(NULL, node).part;
     return estimated_count(&part);

@@ -19,7 +19,8 @@ static void add_reader(Tracer *t, const Value *read, int reader) {
   Problem *problem = &t->placement->problem;
   const Value *value = origin(t, read);
   const Node *maker = value->node ? value->node : value->owner->node;
-  int item = maker->op == OP_INPUT ? NO_ITEM : t->placement->item_of[maker->id];
+  int item =
+      maker->op == OP_INPUT && input_device(t->graph, maker) == HOST ? NO_ITEM : t->placement->item_of[maker->id];
   if (item == reader || (item == NO_ITEM && maker->op != OP_INPUT)) return;
   if (!t->flow_of[value->id]) {
     Flow flow = {item,

@@ -11,6 +11,27 @@ KernelTable kernels_built_in(void) {
   return table;
 }
 
+void kernels_add_customs(KernelTable *table, const CustomOps *customs) {
+  table->customs = customs;
+  for (int count = custom_count(customs); table->custom_count < count; table->custom_count++) {
+    const CustomOp *op = customs->at[table->custom_count];
+    table->of[OP_COUNT + op->number][DEVICE_CPU].dtypes = op->is.dtypes;
+    table->of[OP_COUNT + op->number][DEVICE_GPU].dtypes = op->source ? op->is.dtypes : 0;
+  }
+}
+
+typedef struct {
+  const char *name, *operands;
+  bool host_only, listed;
+} Row;
+
+static Row row_at(const KernelTable *table, int row) {
+  if (row < OP_COUNT)
+    return (Row){OPS[row].name, OPS[row].operand_names, op_is(row, HOST_ONLY), !op_is(row, NEEDS_NO_KERNEL)};
+  const CustomOp *op = table->customs->at[row - OP_COUNT];
+  return (Row){op->is.name, custom_operand_names(op), !op->source, true};
+}
+
 typedef struct {
   Arena *arena;
   const char *line, *rest;
@@ -28,20 +49,24 @@ static const char *next_word(Words *words) {
   return length ? arena_format(words->arena, "%.*s", length, words->rest - length) : NULL;
 }
 
-static OpCode read_op(const Words *words, const char *name) {
-  OpCode op;
-  if (op_find(name, &op) && op_is(op, NEEDS_NO_KERNEL))
-    TABLE_ERROR(words, "%s has no kernel, because it becomes other ops before a graph is placed", name);
-  if (op_find(name, &op)) return op;
+static int read_op(const Words *words, const KernelTable *table, const char *name) {
   Guess guess = {.typed = name};
-  for (int i = 0; i < OP_COUNT; i++) guess_offer(&guess, OPS[i].name);
+  for (int op = 0; op < OP_COUNT + table->custom_count; op++) {
+    Row row = row_at(table, op);
+    if (row.listed) guess_offer(&guess, row.name);
+    if (strcmp(row.name, name) != 0) continue;
+    if (!row.listed)
+      TABLE_ERROR(words, "%s has no kernel, because it becomes other ops before a graph is placed", name);
+    return op;
+  }
   TABLE_ERROR(words, "there is no op `%s`%s", name, guess_hint(words->arena, &guess));
 }
 
 static void read_line(Words *words, KernelTable *table) {
   const char *word = next_word(words);
   if (!word) return;
-  OpCode op = read_op(words, word);
+  int op = read_op(words, table, word);
+  Row row = row_at(table, op);
   word = next_word(words);
   if (!word || (strcasecmp(word, "cpu") != 0 && strcasecmp(word, "gpu") != 0))
     TABLE_ERROR(words, "expected `cpu` or `gpu` after the op");
@@ -51,16 +76,16 @@ static void read_line(Words *words, KernelTable *table) {
   bool none = (word = next_word(words)) && !strcmp(word, "none");
   if (none) word = next_word(words);
   for (; !none && word && dtype_find(word, &dtype); word = next_word(words)) kernel.dtypes |= 1U << dtype;
-  if (kernel.dtypes && kind == DEVICE_GPU && op_is(op, HOST_ONLY))
-    TABLE_ERROR(words, "%s runs only on the host, so it cannot be given a GPU kernel", OPS[op].name);
+  if (kernel.dtypes && kind == DEVICE_GPU && row.host_only)
+    TABLE_ERROR(words, "%s runs only on the host, so it cannot be given a GPU kernel", row.name);
   if ((!none && !kernel.dtypes) || (word && strcmp(word, "host") != 0))
     TABLE_ERROR(words,
                 "expected dtypes (f32 f64 i32 i64 bool) or `none`, then perhaps `host` and the names of arguments");
   while (word && (word = next_word(words))) {
-    int position = op_operand_position(op, word);
+    int position = operand_position(row.operands, word);
     if (position < 0)
-      TABLE_ERROR(words, "%s has no argument `%s`; its arguments are: %s", OPS[op].name, word,
-                  *OPS[op].operand_names ? OPS[op].operand_names : "none with a name");
+      TABLE_ERROR(words, "%s has no argument `%s`; its arguments are: %s", row.name, word,
+                  *row.operands ? row.operands : "none with a name");
     kernel.host_operands |= 1U << position;
   }
   table->of[op][kind] = kernel;
@@ -75,14 +100,15 @@ void kernels_read(Arena *arena, KernelTable *table, const char *path) {
 const char *kernels_string(Arena *arena, const KernelTable *table) {
   Text text = {.arena = arena};
   text_line(&text, "%-10s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
-  for (int op = 0; op < OP_COUNT; op++)
-    for (int kind = 0; kind < DEVICE_KINDS && !op_is(op, NEEDS_NO_KERNEL); kind++) {
+  for (int op = 0; op < OP_COUNT + table->custom_count; op++)
+    for (int kind = 0; kind < DEVICE_KINDS && row_at(table, op).listed; kind++) {
+      Row row = row_at(table, op);
       const KernelEntry *kernel = &table->of[op][kind];
-      text_add(&text, "%-10s %-7s %-*s", OPS[op].name, kind == DEVICE_CPU ? "cpu" : "gpu",
-               kernel->host_operands ? 21 : 0, dtypes_string(arena, kernel->dtypes, " "));
+      text_add(&text, "%-10s %-7s %-*s", row.name, kind == DEVICE_CPU ? "cpu" : "gpu", kernel->host_operands ? 21 : 0,
+               dtypes_string(arena, kernel->dtypes, " "));
       if (kernel->host_operands) text_add(&text, " host");
       for (int i = 0; kernel->host_operands >> i; i++)
-        if (kernel->host_operands >> i & 1) text_add(&text, " %s", op_operand_name(arena, op, i));
+        if (kernel->host_operands >> i & 1) text_add(&text, " %s", operand_name(arena, row.operands, i));
       text_add(&text, "\n");
     }
   return text.chars;

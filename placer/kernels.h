@@ -1,7 +1,7 @@
 /* The kernel table: which dtypes each op has a kernel for on each kind of device. */
 #pragma once
 
-#include "ops/op.h"
+#include "ops/custom.h"
 #include "runtime/device.h"
 
 typedef struct {
@@ -9,11 +9,20 @@ typedef struct {
   unsigned host_operands; /* bit i: the kernel wants operand i in host memory */
 } KernelEntry;
 
+/* Users' ops have the rows after the built-in ones. */
 typedef struct {
-  KernelEntry of[OP_COUNT][DEVICE_KINDS];
+  KernelEntry of[OP_COUNT + MOST_CUSTOM_OPS][DEVICE_KINDS];
+  const CustomOps *customs;
+  int custom_count;
 } KernelTable;
 
+static inline const KernelEntry *kernel_of(const KernelTable *table, const Node *node, DeviceKind kind) {
+  return &table->of[custom_of(node) ? OP_COUNT + custom_of(node)->number : (int)node->shown][kind];
+}
+
 KernelTable kernels_built_in(void);
+/* Adds rows for the ops that it does not have yet. */
+void kernels_add_customs(KernelTable *table, const CustomOps *customs);
 /* Replaces the lines that the file gives. */
 void kernels_read(Arena *arena, KernelTable *table, const char *path);
 /* Writes the table in the form that kernels_read takes. */

@@ -61,7 +61,7 @@ static void find_kernels(Poser *p, const Node *node, Item *item) {
   item->dtype = berth_dtype_name(dtype);
   EACH(i, p->rules->devices->all) {
     const Device *device = &p->rules->devices->all.at[i];
-    unsigned dtypes = p->rules->kernels->of[node->shown][device->kind].dtypes & device->dtypes;
+    unsigned dtypes = kernel_of(p->rules->kernels, node, device->kind)->dtypes & device->dtypes;
     unsigned lacking = dtypes_used(node) & ~device->dtypes;
     if (!p->offered[dtypes]) p->offered[dtypes] = dtypes_string(p->arena, dtypes, ", ");
     item->offered[device->kind] = dtypes ? p->offered[dtypes] : NULL;
@@ -87,6 +87,11 @@ static void add_item(Node *node, void *poser) {
   item.prominence = item.follows || node->op == OP_VAR ? 0 : node->bodies[0] && !node->region->node ? 2 : 1;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = node_nanoseconds(node, kind);
   find_kernels(p, node, &item);
+  if (input_device(p->specialised->graph, node) != HOST) {
+    item.runs_on = only_device(input_device(p->specialised->graph, node));
+    item.wish = NULL;
+    item.is_resident = true;
+  }
   placement->item_of[node->id] = placement->nodes.count;
   PUSH(p->arena, placement->nodes, node);
   PUSH_MOVING(p->arena, placement->problem.items, item);

@@ -25,6 +25,10 @@ void trace_flows(Arena *arena, const Graph *graph, Placement *placement);
 /* Reports a device name that does not parse. */
 void add_bad_name(Arena *arena, Solution *solution, const char *text, const char *problem, Location where);
 
+static inline int input_device(const Graph *graph, const Node *node) {
+  return node->op == OP_INPUT ? graph->inputs.at[node->attributes.slot].device : HOST;
+}
+
 static inline int node_device(const Placement *placement, const Node *node) {
   int item = placement->item_of[node->id];
   return item == NO_ITEM ? NO_DEVICE : placement->solution.devices[item];
@@ -34,6 +38,6 @@ static inline int node_device(const Placement *placement, const Node *node) {
 static inline unsigned host_operands(const Placement *placement, const Node *node) {
   int device = node_device(placement, node);
   return device > HOST
-             ? placement->kernels->of[node->shown][placement->problem.devices->all.at[device].kind].host_operands
+             ? kernel_of(placement->kernels, node, placement->problem.devices->all.at[device].kind)->host_operands
              : 0;
 }

@@ -72,6 +72,7 @@ static const char *cost_reason(const Groups *groups, const Group *group) {
 static const char *own_reason(const Groups *groups, const Group *group, int *item) {
   DeviceSet every = every_device(groups->problem->devices);
   *item = group->items.at[0];
+  if (item_at(groups, *item)->is_resident) return "its tensor is there";
   if (group->preference) return group->preference;
   if (group->candidates & (group->candidates - 1)) {
     EACH(i, group->items)

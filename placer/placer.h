@@ -23,7 +23,7 @@ typedef struct {
   const char *dtype;                 /* that its kernel is chosen by */
   const char *offered[DEVICE_KINDS]; /* the dtypes that the op takes on each kind of device; NULL if none */
   bool follows;                      /* it computes nothing, so the default request does not apply to it */
-  bool is_input;
+  bool is_input, is_resident;        /* the second if it was fed a tensor on a GPU */
   /* Part of a gradient or an optimiser. It asks for nothing, but where it can, it meets `preferred` and goes with
    * `leader`, unless those are NULL and NO_ITEM. */
   bool derived;

@@ -75,6 +75,10 @@ void *arena_adopt(Arena *arena, void *object, void (*release)(void *)) {
   return object;
 }
 
+static void free_error(void *error) { berth_error_free(error); }
+
+berth_error *arena_adopt_error(Arena *arena, berth_error *error) { return arena_adopt(arena, error, free_error); }
+
 void arena_free(Arena *arena) {
   for (Cleanup *cleanup = arena->cleanups, *next; cleanup; cleanup = next) {
     next = cleanup->next;

@@ -25,6 +25,7 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((return
 void *arena_copy(Arena *arena, const void *data, size_t bytes);
 /* Calls release(object) when the arena is freed, or at once if this cannot be recorded. Returns the object. */
 void *arena_adopt(Arena *arena, void *object, void (*release)(void *));
+berth_error *arena_adopt_error(Arena *arena, berth_error *error);
 /* An arena for memory that is freed early, or at the latest with its parent. */
 Arena *arena_child(Arena *parent);
 /* Gives back a block that nothing refers to any more, if it is large enough to be worth it. */

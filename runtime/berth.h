@@ -7,7 +7,10 @@
  * berth_session_open reports it.
  *
  * Ownership. Strings and arrays passed in are copied. A result is "owned" when the caller must free or release it,
- * and "borrowed" when it lasts as long as the object it came from. Every free, close and release accepts NULL. */
+ * and "borrowed" when it lasts as long as the object it came from. Every free, close and release accepts NULL.
+ *
+ * Threads. Any number may share a context, a tensor that none of them changes, and a graph once a session has opened
+ * it. Every other object is for one thread at a time, apart from berth_cancel. */
 #ifndef BERTH_H
 #define BERTH_H
 
@@ -49,9 +52,11 @@ typedef enum {
   BERTH_ERROR_PLACEMENT, /* no device can run a node */
   BERTH_ERROR_RUN,       /* an index out of range, a division by zero, a failed assert */
   BERTH_ERROR_SYSTEM,    /* the compiler, a driver or a thread failed */
-  BERTH_ERROR_MEMORY
+  BERTH_ERROR_MEMORY,
+  BERTH_ERROR_CANCELLED /* by berth_cancel */
 } berth_error_kind;
 
+/* 0 for NULL. */
 berth_error_kind berth_error_code(const berth_error *error);
 /* What is wrong, without the place. Borrowed. */
 const char *berth_error_message(const berth_error *error);
@@ -76,6 +81,11 @@ const char *berth_dtype_name(berth_dtype dtype);
 /* Makes an owned tensor from a copy of `data`, whose size in bytes must fit the shape. NULL data gives zeros. */
 berth_error *berth_tensor_new(berth_dtype dtype, int rank, const int64_t *dims, const void *data, size_t bytes,
                               berth_tensor **tensor);
+/* Makes an owned tensor on the caller's own buffer, with no copy. The buffer must be aligned for its dtype, and last
+ * until `release(user)` is called, after the last reference is gone. `release` may be NULL, and is not called on an
+ * error. */
+berth_error *berth_tensor_wrap(berth_dtype dtype, int rank, const int64_t *dims, void *data, size_t bytes,
+                               void (*release)(void *user), void *user, berth_tensor **tensor);
 /* Makes an owned tensor from a literal such as "3" or "[[1, 2], [3, 4]]". */
 berth_error *berth_tensor_parse(const char *text, berth_dtype dtype, berth_tensor **tensor);
 /* Makes an owned copy with another dtype. Floats may round; any other change of value is an error. */
@@ -87,17 +97,38 @@ berth_error *berth_tensor_save(const berth_tensor *tensor, const char *path);
 /* The elements as owned text, shortened in the middle when there are more than 1,000. NULL if memory runs out. */
 char *berth_tensor_format(const berth_tensor *tensor);
 
+/* What a tensor holds. The rank of NULL is -1. */
 berth_dtype berth_tensor_dtype(const berth_tensor *tensor);
 int berth_tensor_rank(const berth_tensor *tensor);
 const int64_t *berth_tensor_dims(const berth_tensor *tensor); /* borrowed */
 int64_t berth_tensor_count(const berth_tensor *tensor);
 size_t berth_tensor_bytes(const berth_tensor *tensor);
-/* The elements. Borrowed. After changing those of a tensor that was fed, feed it again. */
+/* The full name of the device where its bytes are. Borrowed. */
+const char *berth_tensor_device(const berth_tensor *tensor);
+/* The elements, or NULL if they are on a GPU. Borrowed. After changing those of a tensor that was fed, feed it again.
+ */
 void *berth_tensor_data(const berth_tensor *tensor);
 
 /* Adds a reference, which the caller owns, and returns the tensor. */
 berth_tensor *berth_tensor_retain(berth_tensor *tensor);
 void berth_tensor_release(berth_tensor *tensor);
+
+/* ---- Contexts: users' ops, and GPU memory that graphs and eager ops share ---- */
+
+typedef struct berth_context berth_context;
+
+/* An owned context with no ops of its own. */
+berth_error *berth_context_new(berth_context **context);
+/* What was made in a context keeps it alive, so this may come first. */
+void berth_context_free(berth_context *context);
+
+/* DLPack, with no copy, for the host and CUDA. All work on the bytes must be finished on both sides of an exchange. */
+struct DLManagedTensor;
+/* Gives a DLPack tensor that holds a reference. Whoever consumes it calls its deleter. */
+berth_error *berth_tensor_to_dlpack(berth_tensor *tensor, struct DLManagedTensor **managed);
+/* Makes an owned tensor from a dense, row-major one, and takes it over unless there is an error. One on the host needs
+ * no context. */
+berth_error *berth_tensor_from_dlpack(berth_context *context, struct DLManagedTensor *managed, berth_tensor **tensor);
 
 /* ---- Graphs ---- */
 
@@ -110,6 +141,8 @@ typedef struct {
 
 /* An owned, empty graph. NULL if memory runs out, which every other function takes as that error. */
 berth_graph *berth_graph_new(void);
+/* The same, for a graph that may use the context's ops and its tensors on GPUs. */
+berth_graph *berth_graph_new_in(berth_context *context);
 /* Sessions keep their graph alive, so this may come before they close. */
 void berth_graph_free(berth_graph *g);
 /* The graph's first error, or NULL. Borrowed. */
@@ -119,6 +152,7 @@ const char *berth_graph_warning(const berth_graph *g, int index);
 
 /* Adds a program in the text language to the graph. `name` is the file name that messages show. */
 void berth_graph_parse(berth_graph *g, const char *name, const char *text);
+/* The same, from a file. */
 void berth_graph_load(berth_graph *g, const char *path);
 
 /* Sets the source place of the nodes built next, and returns `g`. The macros at the end of this file call it. */
@@ -126,6 +160,7 @@ berth_graph *berth_at(berth_graph *g, const char *file, int line, int column);
 
 /* The top-level value, input or variable with this name; no value if there is none. */
 berth_value berth_find(const berth_graph *g, const char *name);
+/* No value, and the test for it. */
 berth_value berth_none(void);
 int berth_is_none(berth_value value);
 /* What the builder knows of a value. A size that depends on the inputs is BERTH_ANY. The rank of no value is -1. */
@@ -165,6 +200,7 @@ berth_value berth_op(berth_graph *g, const char *op, int count, const berth_valu
 /* The same for the ops that take axes: the reductions, "concat", "transpose" and "len". */
 berth_value berth_op_along(berth_graph *g, const char *op, int count, const berth_value *args, int axis_count,
                            const int64_t *axes);
+/* `x` with another dtype. A float becomes an integer by truncating and saturating. */
 berth_value berth_cast(berth_graph *g, berth_value x, berth_dtype dtype);
 
 /* One subscript. Make it with berth_pick or berth_slice. */
@@ -179,6 +215,7 @@ berth_subscript berth_pick(berth_value index);
 /* start:stop:step, where berth_none() leaves a part out. */
 berth_subscript berth_slice(berth_value start, berth_value stop, berth_value step);
 
+/* x[at], by NumPy's rules. */
 berth_value berth_index(berth_graph *g, berth_value x, int count, const berth_subscript *at);
 /* All of `x`, with the part at the subscripts replaced by `value`, or with `value` added to it. */
 berth_value berth_set(berth_graph *g, berth_value x, int count, const berth_subscript *at, berth_value value);
@@ -188,12 +225,14 @@ berth_value berth_add_to(berth_graph *g, berth_value x, int count, const berth_s
 
 /* State that lasts from run to run. Using the handle as an operand reads the variable at that point. */
 berth_value berth_variable(berth_graph *g, const char *name, berth_value first);
+/* The variable's value at this point. */
 berth_value berth_read(berth_graph *g, berth_value variable);
 /* variable[at] := value, and variable[at] += value. With no subscripts they update all of it. */
 void berth_assign(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value);
 void berth_assign_add(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value);
 /* Prints one line. Item i is texts[i] where `texts` and that entry are not NULL, and values[i] otherwise. */
 void berth_print(berth_graph *g, int count, const berth_value *values, const char *const *texts);
+/* Fails the run with the message unless the bool scalar holds. */
 void berth_assert(berth_graph *g, berth_value condition, const char *message);
 
 /* -- Gradients -- */
@@ -228,6 +267,7 @@ void berth_scan_begin(berth_graph *g, int carry_count, const berth_value *firsts
                       int tensor_count, const berth_value *tensors, berth_value *elements);
 void berth_scan_end(berth_graph *g, int count, const berth_value *values, berth_value *results);
 
+/* A left fold over the first axis. Begin gives the running total and the element, and end takes the next total. */
 void berth_reduce_begin(berth_graph *g, berth_value first, berth_value tensor, berth_value *total,
                         berth_value *element);
 berth_value berth_reduce_end(berth_graph *g, berth_value next);
@@ -239,19 +279,63 @@ void berth_if_end(berth_graph *g, int count, const berth_value *values, berth_va
 
 /* -- Placement requests for the nodes built until the matching end -- */
 
+/* Asks for a device, such as "/gpu:0". */
 void berth_device_begin(berth_graph *g, const char *device);
 void berth_device_end(berth_graph *g);
+/* The nodes must share a device with a value. */
 void berth_colocate_begin(berth_graph *g, berth_value with);
 void berth_colocate_end(berth_graph *g);
+
+/* ---- Users' ops ---- */
+
+#define BERTH_MAX_RANK 8
+typedef struct {
+  berth_dtype dtype;
+  int rank;
+  int64_t dims[BERTH_MAX_RANK];
+} berth_type;
+
+/* One dtype as a set. Join sets with `|`. */
+#define BERTH_DTYPE(dtype) (1U << (dtype))
+
+/* An op with one result. Start from all zeros; later releases may add fields at the end. Where a function gives a
+ * string, NULL means success, and anything else is a complaint that must outlast the call, such as a literal. */
+typedef struct {
+  size_t size; /* sizeof(berth_op_definition) */
+  const char *name;
+  int operands;    /* up to 8, called a, b, c and so on */
+  unsigned dtypes; /* of the first operand; 0 means all, or with an expression both floats */
+  /* Sets the result's type, which starts as that of the first operand. While a graph is being built a size may be
+   * BERTH_ANY, and the rule runs again when all are known. NULL makes the op elementwise: its operands are of one
+   * dtype, and are broadcast to the result's shape. */
+  const char *(*shape)(void *user, const berth_type *operands, berth_type *result);
+  /* Fills in the result, on the CPU. The tensors are borrowed for the call only. Unless the op has effects, it may be
+   * called from several threads at once, more than once for one value, or not at all. */
+  const char *(*compute)(void *user, const berth_tensor *const *operands, berth_tensor *result);
+  /* Optional, for an elementwise op on up to three floats: the same value as a C expression, such as "a * erf(b)". It
+   * is fused into kernels, and gives the op one on every device. */
+  const char *expression;
+  /* Optional: builds in `g` the gradient for each operand, of that operand's type, from the result's. One that is left
+   * as no value is zero. It is called when a plan is made, on a graph that is borrowed for the call. */
+  void (*gradient)(void *user, berth_graph *g, const berth_value *operands, berth_value result, berth_value of_result,
+                   berth_value *of_operands);
+  int has_effects; /* it runs once each time that the program reaches it, in order, even if its result is unused */
+  void *user;      /* must last as long as the context */
+} berth_op_definition;
+
+/* Adds an op, which berth_op, the text language, kernel tables and eager mode then know by its name. The definition is
+ * copied. */
+berth_error *berth_register_op(berth_context *context, const berth_op_definition *op);
 
 /* ---- Options ---- */
 
 typedef struct berth_options berth_options;
 
 typedef enum {
-  BERTH_LOG_PRINT,    /* a line from the graph's `print` */
-  BERTH_LOG_WARNING,  /* pruned work, a missing compiler, a request that soft placement overrode */
-  BERTH_LOG_PLACEMENT /* a line of the placement log */
+  BERTH_LOG_PRINT,     /* a line from the graph's `print` */
+  BERTH_LOG_WARNING,   /* pruned work, a missing compiler, a request that soft placement overrode */
+  BERTH_LOG_PLACEMENT, /* a line of the placement log */
+  BERTH_LOG_COPY       /* an eager op's copy, under the copy policy "warn" */
 } berth_log_kind;
 
 /* Receives one line with no line end. Calls for one session never overlap, but may come from any thread. */
@@ -262,7 +346,7 @@ berth_options *berth_options_new(void);
 void berth_options_free(berth_options *options);
 /* Sets an option by name, such as ("threads", "4") or ("soft", "true"). The manual lists them. */
 berth_error *berth_options_set(berth_options *options, const char *name, const char *value);
-/* With no callback, prints go to stdout, the placement log goes to stderr, and warnings are dropped. */
+/* With no callback, prints go to stdout, the placement log and copies to stderr, and warnings are dropped. */
 void berth_options_set_log(berth_options *options, berth_log_fn log, void *user);
 
 /* ---- Sessions. One thread at a time may use a session; sessions on one graph are independent. ---- */
@@ -278,13 +362,22 @@ berth_error *berth_feed(berth_session *session, const char *name, berth_tensor *
 /* Makes later runs compute these top-level names in place of the outputs. A count of 0 restores the outputs. */
 berth_error *berth_select(berth_session *session, int count, const char *const *names);
 
+/* Runs the graph once. The first run at each set of shapes plans and compiles. */
 berth_error *berth_run(berth_session *session);
 /* A run that discards its updates. */
 berth_error *berth_run_read_only(berth_session *session);
 
+/* Makes the run in progress, or else the next, fail with BERTH_ERROR_CANCELLED and leave the variables as they were. A
+ * run that is past the point of undoing finishes. Any thread may call this, and so may a signal handler. */
+void berth_cancel(berth_session *session);
 /* A result of the last run, which is copied to the host now if it is on a GPU. Borrowed until the next run, unless the
  * caller retains it. */
 berth_error *berth_fetch(berth_session *session, const char *name, berth_tensor **tensor);
+/* An owned reference to a result, which stays on its GPU if the graph has a context. */
+berth_error *berth_fetch_resident(berth_session *session, const char *name, berth_tensor **tensor);
+/* Makes every later run write a result into this tensor on the host, which the session shares. It must have the
+ * result's type and overlap no input. A run that fails may leave it half written. NULL undoes this. */
+berth_error *berth_fetch_into(berth_session *session, const char *name, berth_tensor *tensor);
 /* The index-th result's name, and the full name of the device that computed it. NULL past the last. Borrowed. */
 const char *berth_result_name(const berth_session *session, int index);
 const char *berth_result_device(const berth_session *session, int index);
@@ -316,7 +409,49 @@ typedef enum {
   BERTH_STAT_COMPILE_SECONDS
 } berth_stat;
 
+/* 0 for a statistic that this release does not know. */
 double berth_session_stat(const berth_session *session, berth_stat stat);
+
+/* ---- Eager mode: one op at a time, at once. Operands are borrowed, and each result is owned. ---- */
+
+typedef struct berth_eager berth_eager;
+#define BERTH_TENSORS(...) BERTH_LIST(berth_tensor_pointer, __VA_ARGS__)
+typedef berth_tensor *berth_tensor_pointer;
+
+/* An owned runner of eager ops. With a NULL context it makes one of its own. `options` is copied, and may be NULL. */
+berth_error *berth_eager_open(berth_context *context, const berth_options *options, berth_eager **eager);
+/* Its tensors outlast it. */
+void berth_eager_close(berth_eager *eager);
+/* Borrowed. */
+berth_context *berth_eager_context(const berth_eager *eager);
+/* Ops run on this device until the matching end. Outside any scope, they follow their first operand on a GPU. */
+berth_error *berth_eager_device_begin(berth_eager *eager, const char *device);
+berth_error *berth_eager_device_end(berth_eager *eager);
+/* As berth_op, berth_op_along and berth_cast. The option "copy-policy" decides about an operand in the wrong place. */
+berth_error *berth_eager_op(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
+                            berth_tensor **result);
+berth_error *berth_eager_op_along(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
+                                  int axis_count, const int64_t *axes, berth_tensor **result);
+berth_error *berth_eager_cast(berth_eager *eager, berth_tensor *x, berth_dtype dtype, berth_tensor **result);
+
+/* An integer tensor, or where that is NULL a slice, any part of which may be BERTH_OMIT. */
+typedef struct {
+  berth_tensor *index;
+  int64_t start, stop, step;
+} berth_eager_subscript;
+#define BERTH_OMIT INT64_MIN
+/* As berth_index, berth_set and berth_add_to. */
+berth_error *berth_eager_index(berth_eager *eager, berth_tensor *x, int count, const berth_eager_subscript *at,
+                               berth_tensor **result);
+berth_error *berth_eager_set(berth_eager *eager, berth_tensor *x, int count, const berth_eager_subscript *at,
+                             berth_tensor *value, berth_tensor **result);
+berth_error *berth_eager_add_to(berth_eager *eager, berth_tensor *x, int count, const berth_eager_subscript *at,
+                                berth_tensor *value, berth_tensor **result);
+/* A copy on a device. Every policy allows it. */
+berth_error *berth_eager_copy(berth_eager *eager, const berth_tensor *tensor, const char *device,
+                              berth_tensor **result);
+/* The total since it was opened. */
+double berth_eager_stat(const berth_eager *eager, berth_stat stat);
 
 /* ---- Explanations. None of these runs the graph, and a size that is not known is taken to be 1,000. ---- */
 
@@ -324,6 +459,7 @@ typedef struct berth_report berth_report;
 
 /* Prunes and places. A graph that cannot be placed still gives an owned report, which is then not ok. */
 berth_error *berth_explain(berth_session *session, berth_report **report);
+/* Whether every node was placed. */
 int berth_report_ok(const berth_report *report);
 /* Where each node goes and why; the placement errors, or ""; and all of it as one JSON object. Borrowed;
  * NULL if memory runs out. */
@@ -344,6 +480,8 @@ berth_error *berth_show(berth_session *session, const char *stage, char **text);
 /* The kernel table, and the devices, as owned text. `options` may be NULL. */
 berth_error *berth_list_ops(const berth_options *options, char **text);
 berth_error *berth_list_devices(const berth_options *options, char **text);
+/* The kernel table with a context's ops in it. */
+berth_error *berth_list_ops_in(const berth_context *context, const berth_options *options, char **text);
 
 #pragma GCC visibility pop
 

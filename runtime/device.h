@@ -10,7 +10,9 @@ typedef enum { DEVICE_CPU, DEVICE_GPU, DEVICE_KINDS } DeviceKind;
 enum { HOST = 0, MAX_DEVICES = 64 };
 typedef uint64_t DeviceSet;
 
-typedef struct {
+#define HOST_NAME "/job:localhost/replica:0/task:0/device:CPU:0"
+
+typedef struct Device {
   DeviceName name;
   const char *full_name, *short_name;
   DeviceKind kind;
@@ -39,3 +41,10 @@ static inline DeviceSet every_device(const Devices *devices) {
 }
 static inline DeviceSet only_device(int device) { return (DeviceSet)1 << device; }
 static inline const char *kind_name(DeviceKind kind) { return kind == DEVICE_CPU ? "CPU" : "GPU"; }
+
+/* -- Tensors on GPUs (gpu_tensor.c) -- */
+
+static inline GpuMemory tensor_memory(const Tensor *tensor) { return (GpuMemory){tensor->handle, tensor->capacity}; }
+/* The caller sets `finish`, which gives the memory back. */
+berth_error *gpu_tensor_new(const Type *type, const Device *device, GpuMemory memory, Tensor **tensor);
+berth_error *gpu_tensor_move(const Tensor *tensor, void *host, bool to_host);

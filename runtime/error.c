@@ -94,6 +94,8 @@ berth_error *error_new(berth_error_kind kind, Location where, const char *format
   return error;
 }
 
+berth_error *error_cancelled(void) { return error_new(BERTH_ERROR_CANCELLED, NOWHERE, "the run was cancelled"); }
+
 berth_error *error_copy(const berth_error *error) {
   Source source = {.name = error->file};
   return error_with_text(error->kind, (Location){&source, error->line, error->column}, error->message, error->text);

@@ -46,6 +46,7 @@ berth_error *error_vnew(berth_error_kind kind, Location where, const char *forma
 berth_error *error_with_text(berth_error_kind kind, Location where, const char *message, const char *text);
 berth_error *error_copy(const berth_error *error);
 berth_error *error_out_of_memory(void);
+berth_error *error_cancelled(void);
 /* The error for a NULL argument of a public function. */
 #define NULL_ARGUMENT() error_new(BERTH_ERROR_USAGE, NOWHERE, "%s was given NULL", __func__)
 

@@ -15,6 +15,7 @@ static void stop_gpu(void *object) {
   Gpu *gpu = object;
   release_cached(gpu);
   gpu->driver->stop(gpu);
+  pthread_mutex_destroy(&gpu->lock);
 }
 
 static const char *find_with(Arena *arena, bool cuda, bool any, Gpus *gpus) {
@@ -29,7 +30,11 @@ static const char *find_with(Arena *arena, bool cuda, bool any, Gpus *gpus) {
     return cuda ? "this build was made without the CUDA toolkit's headers"
                 : "this build was made without OpenCL's headers";
   const char *problem = driver->find(arena, any, gpus);
-  FOR_EACH(Gpu, gpu, *gpus) arena_adopt(arena, gpu, stop_gpu);
+  FOR_EACH(Gpu, gpu, *gpus) {
+    gpu->is_cuda = cuda;
+    pthread_mutex_init(&gpu->lock, NULL);
+    arena_adopt(arena, gpu, stop_gpu);
+  }
   return problem;
 }
 
@@ -63,7 +68,14 @@ Gpus gpus_find(Arena *arena, Strings *notes) {
 }
 
 berth_error *gpu_start(Gpu *gpu) {
-  berth_error *error = gpu->started ? NULL : gpu->driver->start(gpu);
+  berth_error *error = NULL;
+  if (gpu->started) return NULL;
+  if (gpu->parent) {
+    pthread_mutex_lock(&gpu->parent->lock);
+    error = gpu_start(gpu->parent);
+    pthread_mutex_unlock(&gpu->parent->lock);
+  }
+  if (!error) error = gpu->driver->start(gpu);
   gpu->started = !error;
   return error;
 }
@@ -74,7 +86,7 @@ static GpuMemory take_cached(Gpu *gpu, int at) {
   return block;
 }
 
-berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory) {
+static berth_error *allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory) {
   bytes = (size_t)round_up((int64_t)MAX(bytes, 1), SMALLEST_BLOCK);
   for (int i = 0; i < gpu->cached_count; i++)
     if (gpu->cached[i].bytes >= bytes && gpu->cached[i].bytes <= bytes + bytes / 4)
@@ -92,10 +104,22 @@ berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *mem
       gpu->description, bytes);
 }
 
+berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory) {
+  if (gpu->parent) gpu = gpu->parent;
+  pthread_mutex_lock(&gpu->lock);
+  berth_error *error = gpu_start(gpu);
+  if (!error) error = allocate(gpu, bytes, where, memory);
+  pthread_mutex_unlock(&gpu->lock);
+  return error;
+}
+
 void gpu_release(Gpu *gpu, GpuMemory *memory) {
   if (!memory->handle) return;
+  if (gpu->parent) gpu = gpu->parent;
+  pthread_mutex_lock(&gpu->lock);
   if (gpu->cached_count == MOST_CACHED_BLOCKS) gpu->driver->release(gpu, take_cached(gpu, 0));
   gpu->cached[gpu->cached_count++] = *memory;
+  pthread_mutex_unlock(&gpu->lock);
   *memory = (GpuMemory){0};
 }
 

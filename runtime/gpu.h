@@ -5,6 +5,8 @@
 #include "runtime/cache.h"
 #include "runtime/tensor.h"
 
+#include <pthread.h>
+
 typedef struct Gpu Gpu;
 
 /* A block of a GPU's memory. All zeros is none. */
@@ -54,7 +56,11 @@ struct Gpu {
   const char *description;
   unsigned dtypes;
   bool emulated; /* it is really a CPU or a simulator */
-  bool started;
+  bool is_cuda, started;
+  /* Each session has its own record, and so its own queue of work. Those of one context take their memory from its
+   * record, their parent, which is locked for each use. */
+  Gpu *parent;
+  pthread_mutex_t lock;
   GpuMemory cached[MOST_CACHED_BLOCKS]; /* released blocks, oldest first */
   int cached_count;
 };

@@ -6,6 +6,7 @@ sources += files(
   'device_name.c',
   'error.c',
   'gpu.c',
+  'gpu_tensor.c',
   'npy.c',
   'pool.c',
   'sort.c',
@@ -37,4 +38,8 @@ if with_opencl
   sources += files('opencl.c')
   drivers += declare_dependency(compile_args: '-DBERTH_WITH_OPENCL')
 endif
-summary({'CUDA': with_cuda, 'OpenCL': with_opencl}, section: 'GPU drivers', bool_yn: true)
+with_dlpack = cc.has_header('dlpack/dlpack.h', required: get_option('dlpack'))
+if with_dlpack
+  drivers += declare_dependency(compile_args: '-DBERTH_WITH_DLPACK')
+endif
+summary({'CUDA': with_cuda, 'OpenCL': with_opencl, 'DLPack': with_dlpack}, section: 'Features', bool_yn: true)

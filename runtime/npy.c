@@ -150,7 +150,7 @@ static Text format_header(Arena *arena, const Type *type) {
 
 static void save(Arena *arena, void *argument) {
   const Npy *npy = argument;
-  const Tensor *tensor = npy->tensor;
+  const Tensor *tensor = tensor_readable(arena, npy->tensor);
   Text header = format_header(arena, &tensor->type);
   const char *draft = arena_format(arena, "%s.%ld.part", npy->path, (long)gettid());
   FILE *file = fopen(draft, "wbe");

@@ -54,6 +54,7 @@ static berth_error *check(const OpenCl *cl, cl_int code, const char *call) {
 static berth_error *start(Gpu *gpu) {
   OpenCl *cl = (OpenCl *)gpu;
   cl_int code = CL_SUCCESS;
+  if (gpu->parent) cl->context = ((OpenCl *)gpu->parent)->context;
   if (!cl->context) cl->context = cl->api->clCreateContext(NULL, 1, &cl->device, NULL, NULL, &code);
   if (code) return check(cl, code, "clCreateContext");
   cl->queue = cl->api->clCreateCommandQueue(cl->context, cl->device, CL_QUEUE_PROFILING_ENABLE, &code);
@@ -73,7 +74,7 @@ static void stop(Gpu *gpu) {
   if (cl->queue) cl->api->clFinish(cl->queue);
   mark(gpu);
   if (cl->queue) cl->api->clReleaseCommandQueue(cl->queue);
-  if (cl->context) cl->api->clReleaseContext(cl->context);
+  if (cl->context && !gpu->parent) cl->api->clReleaseContext(cl->context);
 }
 
 static berth_error *allocate(Gpu *gpu, GpuMemory *memory) {

@@ -140,14 +140,18 @@ char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype) {
 berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor) {
   size_t header = (size_t)round_up(sizeof(Tensor), TENSOR_ALIGNMENT), bytes = header + type_bytes(type);
   bool huge = bytes >= 2 * (size_t)HUGE_PAGE;
-  void *memory;
-  if (posix_memalign(&memory, huge ? HUGE_PAGE : TENSOR_ALIGNMENT, bytes))
+  /* A tensor shorter than a cache line gains nothing from starting on one, and malloc is far quicker. */
+  void *memory = bytes < header + TENSOR_ALIGNMENT ? malloc(bytes) : NULL;
+  if (!memory &&
+      (bytes < header + TENSOR_ALIGNMENT || posix_memalign(&memory, huge ? HUGE_PAGE : TENSOR_ALIGNMENT, bytes)))
     return error_new(BERTH_ERROR_MEMORY, where, "out of memory: a tensor needs %zu bytes", type_bytes(type));
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-  *tensor = memory;
-  atomic_init(&(*tensor)->references, 1);
-  (*tensor)->type = *type;
-  (*tensor)->data = (char *)memory + header;
+  Tensor *made = *tensor = memory;
+  atomic_init(&made->references, 1);
+  made->type = *type;
+  made->data = (char *)memory + header;
+  made->finish = NULL;
+  made->device = NULL;
   return NULL;
 }
 
@@ -172,17 +176,39 @@ void tensor_replace(Tensor **slot, Tensor *tensor) {
   *slot = tensor;
 }
 
+static berth_error *check_buffer(const Type *type, size_t bytes) {
+  if (bytes == type_bytes(type)) return NULL;
+  return error_new(BERTH_ERROR_USAGE, NOWHERE, "%" PRId64 " elements of %s take %zu bytes, but the buffer has %zu",
+                   type_count(type), berth_dtype_name(type->dtype), type_bytes(type), bytes);
+}
+
+static void finish_wrapped(Tensor *tensor) {
+  if (tensor->release) tensor->release(tensor->user);
+}
+
+berth_error *berth_tensor_wrap(berth_dtype dtype, int rank, const int64_t *dims, void *data, size_t bytes,
+                               void (*release)(void *user), void *user, berth_tensor **tensor) {
+  if (tensor) *tensor = NULL;
+  if (!tensor || (bytes && !data)) return NULL_ARGUMENT();
+  Type type = {0};
+  berth_error *error = type_from(dtype, rank, dims, false, NOWHERE, &type);
+  if (error || (error = check_buffer(&type, bytes))) return error;
+  if ((uintptr_t)data % (size_t)dtype_size(dtype))
+    return error_new(BERTH_ERROR_USAGE, NOWHERE, "a buffer of %s must start at a multiple of %d bytes",
+                     berth_dtype_name(dtype), dtype_size(dtype));
+  if (!(*tensor = malloc(sizeof(Tensor)))) return error_out_of_memory();
+  **tensor = (Tensor){1, type, data ? data : *tensor + 1, finish_wrapped, release, .user = user};
+  return NULL;
+}
+
 berth_error *berth_tensor_new(berth_dtype dtype, int rank, const int64_t *dims, const void *data, size_t bytes,
                               berth_tensor **tensor) {
   if (!tensor) return NULL_ARGUMENT();
   *tensor = NULL;
   Type type = {0};
   berth_error *error = type_from(dtype, rank, dims, false, NOWHERE, &type);
-  if (error) return error;
-  if (data && bytes != type_bytes(&type))
-    return error_new(BERTH_ERROR_USAGE, NOWHERE, "%" PRId64 " elements of %s take %zu bytes, but the buffer has %zu",
-                     type_count(&type), berth_dtype_name(dtype), type_bytes(&type), bytes);
-  if ((error = tensor_try_new(&type, NOWHERE, tensor))) return error;
+  if (error || (data && (error = check_buffer(&type, bytes))) || (error = tensor_try_new(&type, NOWHERE, tensor)))
+    return error;
   if (!data)
     memset((*tensor)->data, 0, type_bytes(&type));
   else if (dtype != BERTH_BOOL)
@@ -199,8 +225,7 @@ static bool converts(Scalar x, Dtype from, Dtype to) {
   return before == after;
 }
 
-berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, berth_tensor **tensor) {
-  if (!from || !tensor) return NULL_ARGUMENT();
+static berth_error *convert(const Tensor *from, Dtype dtype, Tensor **tensor) {
   berth_error *error = berth_tensor_new(dtype, from->type.rank, from->type.dims, NULL, 0, tensor);
   for (int64_t i = 0, count = type_count(&from->type); !error && i < count; i++) {
     Scalar x = scalar_load(from->data, from->type.dtype, i);
@@ -212,6 +237,17 @@ berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, b
                       berth_dtype_name(dtype));
     tensor_replace(tensor, NULL);
   }
+  return error;
+}
+
+berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, berth_tensor **tensor) {
+  if (!from || !tensor) return NULL_ARGUMENT();
+  if (!from->device) return convert(from, dtype, tensor);
+  Tensor *host;
+  berth_error *error = tensor_on_host(from, &host);
+  *tensor = NULL;
+  if (!error) error = convert(host, dtype, tensor);
+  berth_tensor_release(host);
   return error;
 }
 
@@ -228,5 +264,7 @@ berth_tensor *berth_tensor_retain(berth_tensor *tensor) {
 }
 
 void berth_tensor_release(berth_tensor *tensor) {
-  if (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) free(tensor);
+  if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1) return;
+  if (tensor->finish) tensor->finish(tensor);
+  free(tensor);
 }

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-enum { MAX_RANK = 8, DTYPE_COUNT = 5, TENSOR_ALIGNMENT = 64 };
+enum { MAX_RANK = BERTH_MAX_RANK, DTYPE_COUNT = 5, TENSOR_ALIGNMENT = 64 };
 /* Products of sizes stay below this, so index arithmetic cannot overflow. */
 #define MAX_ELEMENTS ((int64_t)1 << 48)
 
@@ -30,11 +30,7 @@ bool dtype_find(const char *name, Dtype *dtype);
 const char *dtypes_string(Arena *arena, unsigned dtypes, const char *separator);
 
 /* A dimension is BERTH_ANY until shapes are fixed. */
-typedef struct {
-  Dtype dtype;
-  int rank;
-  int64_t dims[MAX_RANK];
-} Type;
+typedef berth_type Type;
 
 static inline Type scalar_type(Dtype dtype) { return (Type){.dtype = dtype}; }
 static inline Type vector_type(Dtype dtype, int64_t length) { return (Type){dtype, 1, {length}}; }
@@ -69,7 +65,15 @@ char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype);
 struct berth_tensor {
   atomic_int references;
   Type type;
-  void *data;
+  void *data; /* NULL on a GPU */
+  /* If its bytes are not part of its own allocation: */
+  void (*finish)(struct berth_tensor *);
+  void (*release)(void *user); /* the caller's */
+  void *user, *owner;
+  /* On a GPU: */
+  const struct Device *device;
+  uint64_t handle;
+  size_t capacity;
 };
 typedef struct berth_tensor Tensor;
 
@@ -79,7 +83,14 @@ Tensor *tensor_new(Trap *trap, const Type *type, Location where);
 Tensor *tensor_copy(Trap *trap, const Tensor *tensor);
 /* Gives the caller's reference to the arena, and returns the tensor. */
 Tensor *arena_adopt_tensor(Arena *arena, Tensor *tensor);
-static inline bool tensor_is_shared(const Tensor *tensor) { return atomic_load(&tensor->references) > 1; }
+/* Whether someone else may see its bytes. */
+static inline bool tensor_is_shared(const Tensor *tensor) {
+  return atomic_load(&tensor->references) > 1 || tensor->finish;
+}
+/* A new reference to the tensor if it is on the host, and otherwise a copy that is. */
+berth_error *tensor_on_host(const Tensor *tensor, Tensor **copy);
+/* The same, until the arena is freed. */
+const Tensor *tensor_readable(Arena *arena, const Tensor *tensor);
 /* Releases what the slot held, and gives it the caller's reference. */
 void tensor_replace(Tensor **slot, Tensor *tensor);
 

@@ -61,7 +61,7 @@ typedef struct {
 static void format_tensor(Arena *arena, void *argument) {
   Formatting *job = argument;
   Text text = {.arena = arena};
-  elements_format(&text, &job->tensor->type, job->tensor->data, LAYOUT_ROWS);
+  elements_format(&text, &job->tensor->type, tensor_readable(arena, job->tensor)->data, LAYOUT_ROWS);
   job->text = strdup(text_string(&text));
 }
 

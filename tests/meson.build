@@ -1,4 +1,6 @@
-subdir('bench')
+if get_option('tests').allowed()
+  subdir('bench')
+endif
 
 check = dependency('check', required: get_option('tests'), include_type: 'system')
 if not check.found()
@@ -11,13 +13,14 @@ settings = {'workdir': meson.project_source_root(), 'timeout': 900}
 cache = 'BERTH_CACHE=' + meson.current_build_dir() / 'cache'
 on_cpu = [cache, 'BERTH_GPU=none']
 counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign'
-suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals]}
+suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals] + drivers}
 
 # The suite `threads` is what runs under ThreadSanitizer. The suite `gpu` needs a driver or its compiler.
 foreach name, suite : {
   'random': 'plain',
   'executor': 'threads',
   'api': 'threads',
+  'embedding': 'threads',
   'runtime': 'threads',
   'language': 'plain',
   'gradients': 'plain',
@@ -58,6 +61,11 @@ endif
 foreach name : ['ops', 'cases', 'command', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
+# These two load or link the library from programs that a sanitizer has not been built into.
+if get_option('b_sanitize') == 'none'
+  test('dlpack', python, args: [files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)
+  test('package', python, args: [files('test_package.py'), command], suite: 'plain', env: on_cpu, priority: 1, kwargs: settings)
+endif
 test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)
 
 foreach driver : ['cuda', 'opencl']
@@ -67,4 +75,5 @@ foreach driver : ['cuda', 'opencl']
     )
   endforeach
 endforeach
+test('copy policies', python, args: [files('on_gpu.py'), files('test_policies.py'), command], depends: examples, suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
 test('races', python, args: [files('test_races.py'), command], suite: 'gpu', kwargs: settings)

@@ -50,10 +50,8 @@ static void record(void *user, berth_log_kind kind, const char *line) {
   *log = longer;
 }
 
-berth_error *trial_try(Trial *trial, berth_graph *g, const char *options) {
-  *trial = (Trial){NULL, strdup(""), strdup(""), strdup("")};
+static berth_options *options_from(const char *options) {
   berth_options *settings = berth_options_new();
-  berth_options_set_log(settings, record, trial);
   char *rest = NULL, *list;
   ck_assert(asprintf(&list, "verify=true %s", options) >= 0);
   for (char *word = strtok_r(list, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
@@ -61,10 +59,31 @@ berth_error *trial_try(Trial *trial, berth_graph *g, const char *options) {
     if (value) *value++ = '\0';
     expect_ok(berth_options_set(settings, word, value ? value : "true"), options);
   }
+  free(list);
+  return settings;
+}
+
+berth_error *trial_try(Trial *trial, berth_graph *g, const char *options) {
+  *trial = (Trial){NULL, strdup(""), strdup(""), strdup("")};
+  berth_options *settings = options_from(options);
+  berth_options_set_log(settings, record, trial);
   berth_error *error = berth_session_open(g, settings, &trial->session);
   berth_options_free(settings);
-  free(list);
   return error;
+}
+
+berth_eager *eager_open(berth_context *context, const char *options) {
+  berth_options *settings = options_from(options);
+  berth_eager *e;
+  expect_ok(berth_eager_open(context, settings, &e), options);
+  berth_options_free(settings);
+  return e;
+}
+
+Tensor *tensor_of(const char *literal, berth_dtype dtype) {
+  Tensor *tensor = NULL;
+  expect_ok(berth_tensor_parse(literal, dtype, &tensor), literal);
+  return arena_adopt_tensor(&arena, tensor);
 }
 
 berth_error *trial_try_text(Trial *trial, const char *program, const char *options) {
@@ -114,10 +133,7 @@ const char *trial_show(const Trial *trial, const char *stage) {
 }
 
 void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const char *literal) {
-  berth_tensor *tensor = NULL;
-  expect_ok(berth_tensor_parse(literal, dtype, &tensor), literal);
-  expect_ok(berth_feed(trial->session, name, tensor), name);
-  berth_tensor_release(tensor);
+  expect_ok(berth_feed(trial->session, name, tensor_of(literal, dtype)), name);
 }
 
 static void expect_equal(const Tensor *want, const Tensor *got, double tolerance, const char *context) {
@@ -136,10 +152,7 @@ static void expect_equal(const Tensor *want, const Tensor *got, double tolerance
 }
 
 void expect_tensor(const Tensor *tensor, const char *literal) {
-  berth_tensor *want = NULL;
-  expect_ok(berth_tensor_parse(literal, tensor->type.dtype, &want), literal);
-  expect_equal(want, tensor, 0, literal);
-  berth_tensor_release(want);
+  expect_equal(tensor_of(literal, tensor->type.dtype), tensor_readable(&arena, tensor), 0, literal);
 }
 
 void expect_result(const Trial *trial, const char *name, const char *literal) {

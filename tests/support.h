@@ -28,6 +28,10 @@ void trial_close(Trial *trial);
 /* The error of opening or running the program, or NULL. */
 berth_error *program_error(const char *program, const char *options);
 
+berth_eager *eager_open(berth_context *context, const char *options);
+/* It lasts until the test ends. */
+Tensor *tensor_of(const char *literal, berth_dtype dtype);
+
 const Tensor *trial_result(const Trial *trial, const char *name);
 double trial_stat(const Trial *trial, berth_stat stat);
 const char *trial_show(const Trial *trial, const char *stage);

@@ -50,7 +50,7 @@ class Command(unittest.TestCase):
         self.berth("run", program, "--steps", "30", "--save", "kept")
         resumed = self.berth("run", program, "--steps", "20", "--restore", "kept", "--save", "kept")
         self.assertEqual(resumed.stdout, self.berth("run", program, "--steps", "50").stdout)
-        self.assertAlmostEqual(np.load("kept/a.adam.m_weight.npy"), 1 - 0.9**50)
+        self.assertAlmostEqual(np.load("kept/a_adam_m_weight.npy"), 1 - 0.9**50)
         self.assertIn("`n` was not saved", self.berth("run", "counter.berth", "--restore", "kept", status=1).stderr)
 
     def test_json_is_all_that_stdout_holds(self):

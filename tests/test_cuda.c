@@ -2,6 +2,10 @@
 #include "tests/cuda_double.h"
 #include "tests/support.h"
 
+#ifdef BERTH_WITH_DLPACK
+#include <dlpack/dlpack.h>
+#endif
+
 /* Scalars of each size, a variable with a backup, a host op, and two GPUs. */
 static const char PROGRAM[] =
     "input x: f32[5] = [1, 2, 3, 4, 5]\ninput i: i32 = 1\ninput flag: bool = true\ninput scale: f64 = 2\n"
@@ -27,6 +31,30 @@ START_TEST(a_session_keeps_the_rules_and_leaves_nothing) {
   ck_assert_int_eq(double_live_objects(), 0);
 }
 END_TEST
+
+#ifdef BERTH_WITH_DLPACK
+START_TEST(dlpack_lends_memory_on_a_gpu) {
+  berth_eager *e = eager_open(NULL, "");
+  berth_tensor *x, *back, *doubled;
+  DLManagedTensor *managed;
+  expect_ok(berth_eager_copy(e, tensor_of("[1, 2]", BERTH_F32), "/gpu:1", &x), "copy");
+  expect_ok(berth_tensor_to_dlpack(x, &managed), "out");
+  ck_assert(managed->dl_tensor.device.device_type == kDLCUDA && managed->dl_tensor.device.device_id == 1);
+  ck_assert((uintptr_t)managed->dl_tensor.data == x->handle);
+  berth_tensor_release(x);
+  expect_error(berth_tensor_from_dlpack(NULL, managed, &back), BERTH_ERROR_DATA, "context");
+  expect_ok(berth_tensor_from_dlpack(berth_eager_context(e), managed, &back), "in");
+  expect_ok(berth_eager_op(e, "add", BERTH_TENSORS(back, back), &doubled), "add");
+  expect_words(berth_tensor_device(doubled), "GPU:1");
+  ck_assert_double_eq(berth_eager_stat(e, BERTH_STAT_COPIES), 1);
+  berth_eager_close(e);
+  expect_tensor(back, "[1, 2]");
+  berth_tensor_release(doubled);
+  berth_tensor_release(back);
+  ck_assert_int_eq(double_live_objects(), 0);
+}
+END_TEST
+#endif
 
 START_TEST(each_call_may_fail) {
   int failures = 0;
@@ -76,6 +104,9 @@ START_TEST(the_list_of_devices_says_why_the_driver_was_not_used) {
 END_TEST
 
 void add_tests(TCase *tests) {
+#ifdef BERTH_WITH_DLPACK
+  tcase_add_test(tests, dlpack_lends_memory_on_a_gpu);
+#endif
   tcase_add_test(tests, a_session_keeps_the_rules_and_leaves_nothing);
   tcase_add_test(tests, each_call_may_fail);
   tcase_add_test(tests, a_full_gpu_is_named_and_cached_blocks_are_given_up_first);

@@ -1,4 +1,5 @@
 /* What every GPU driver must do. $BERTH_GPU picks the driver. */
+#include "tests/own_ops.h"
 #include "tests/programs.h"
 #include "tests/random_program.h"
 
@@ -53,6 +54,75 @@ START_TEST(gradients_are_as_on_the_cpu) {
   Trial trial;
   expect_like_the_cpu(formatted(GRADIENT_OF, DIFFERENTIATED[_i]), ON_GPU, 1e-11, &trial);
   trial_close(&trial);
+}
+END_TEST
+
+START_TEST(eager_tensors_pass_through_graphs_with_no_copy) {
+  OwnOps ops;
+  berth_context *context = own_context(&ops);
+  berth_eager *e = eager_open(context, "");
+  berth_tensor *host = tensor_of("[3, 6]", BERTH_F64), *x, *results[3], *sum;
+  expect_ok(berth_eager_copy(e, host, "gpu", &x), "copy");
+  ck_assert(!berth_tensor_data(x));
+  expect_error(berth_eager_op(e, "add", BERTH_TENSORS(x, host), &sum), BERTH_ERROR_PLACEMENT,
+               "add on GPU:0|`y` (f64[2], 16 B) from CPU:0 to GPU:0|berth_eager_copy");
+  expect_error(berth_eager_op(e, "argsort", BERTH_TENSORS(x), &sum), BERTH_ERROR_PLACEMENT,
+               "argsort on CPU:0|from GPU:0");
+
+  berth_graph *g = berth_graph_new_in(context);
+  berth_graph_parse(g, "test.berth", "input x: f64[2]\nvar v = f64(0)\nv += 1\nc = hyp(x, x * 4 / 3) + v\noutput c, v");
+  Trial trial;
+  expect_ok(trial_try(&trial, g, ON_GPU), "open");
+  expect_ok(berth_feed(trial.session, "x", x), "feed");
+  for (int i = 0; i < 2; i++) {
+    expect_ok(berth_run(trial.session), "run");
+    expect_ok(berth_fetch_resident(trial.session, "c", &results[i]), "c");
+  }
+  expect_ok(berth_fetch_resident(trial.session, "v", &results[2]), "v");
+  ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_COPIES), 0);
+  expect_result(&trial, "c", "[7, 12]");
+  expect_ok(berth_run(trial.session), "run");
+  trial_close(&trial);
+  berth_graph_free(g);
+  berth_context_free(context);
+
+  expect_ok(berth_eager_op(e, "add", 2, results, &sum), "add");
+  ck_assert_double_eq(berth_eager_stat(e, BERTH_STAT_COPIES), 1);
+  ck_assert_int_eq(ops.hyp_calls, 0);
+  berth_eager_close(e);
+  expect_words(berth_tensor_device(sum), "GPU:0");
+  expect_tensor(sum, "[13, 23]");
+  expect_tensor(results[2], "2");
+  for (int i = 0; i < 3; i++) berth_tensor_release(results[i]);
+  berth_tensor_release(sum);
+  berth_tensor_release(x);
+}
+END_TEST
+
+START_TEST(a_tensor_on_a_gpu_feeds_work_on_the_host) {
+  static const char *const MODES[] = {"", "interpret", "device=/gpu:0 soft"};
+  berth_eager *e = eager_open(NULL, "copy-policy=silent-for-int32");
+  berth_tensor *x, *n, *sum;
+  expect_ok(berth_eager_copy(e, tensor_of("[3, 1, 2]", BERTH_I32), "gpu", &x), "x");
+  expect_ok(berth_eager_copy(e, tensor_of("2", BERTH_I64), "gpu", &n), "n");
+  expect_ok(berth_eager_op(e, "add", BERTH_TENSORS(x, tensor_of("[1, 1, 1]", BERTH_I32)), &sum), "add");
+  ck_assert_double_eq(berth_eager_stat(e, BERTH_STAT_COPIES), 3);
+  for (int shared = 0; shared < 2; shared++) {
+    berth_graph *g = berth_graph_new_in(shared ? berth_eager_context(e) : NULL);
+    berth_graph_parse(g, "test.berth", "input x: i32[3]\ninput n: i64\nvar v = x * 2\nc = v[argsort(x)[:n]]\noutput c");
+    Trial trial;
+    expect_ok(trial_try(&trial, g, MODES[_i]), "open");
+    expect_ok(berth_feed(trial.session, "x", sum), "x");
+    expect_ok(berth_feed(trial.session, "n", n), "n");
+    expect_ok(berth_run(trial.session), "run");
+    expect_result(&trial, "c", "[4, 6]");
+    trial_close(&trial);
+    berth_graph_free(g);
+  }
+  berth_tensor_release(x);
+  berth_tensor_release(n);
+  berth_tensor_release(sum);
+  berth_eager_close(e);
 }
 END_TEST
 
@@ -248,6 +318,8 @@ static bool has_gpu(void) {
 void add_tests(TCase *tests) {
   if (!has_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
   tcase_add_loop_test(tests, a_reference_program_is_one_launch_and_its_inputs_stay, 0, LENGTH(REFERENCES));
+  tcase_add_test(named_case("eager"), eager_tensors_pass_through_graphs_with_no_copy);
+  tcase_add_loop_test(named_case("feeding"), a_tensor_on_a_gpu_feeds_work_on_the_host, 0, 3);
   tcase_add_test(tests, nested_grad_stays_on_the_gpu);
   tcase_add_loop_test(tests, gradients_are_as_on_the_cpu, 0, LENGTH(DIFFERENTIATED));
   tcase_add_loop_test(tests, any_pairwise_body_is_tiled_at_odd_sizes, 0, LENGTH(PAIRWISE));

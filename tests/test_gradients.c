@@ -93,6 +93,9 @@ static const char *const EXPRESSIONS[] = {
     "map x in v { _, z = while (i = 0, z = x; z < 9) { i + 1, z * (1 + big[i % 50, 0]) }; z }",
     "reduce (m = v; x in a) { maximum(m, x) } * reduce (p = s; x in v) { sin(p) * x + s }",
     "if true { h, hs = scan (h = v; x in a, w in a) { n = tanh(h * w + x); n, n * s }; hs + h } else { a }",
+    "scan (w = reshape(concat(big, big), -1); i in range(199)) { set(add_to(w[0], s)[i + 1], tanh(w[i] + w[i + 1])) }",
+    "if true { _, w = while (i = 0, w = reshape(big, -1); i != 1100) { i + 1, set(w[i % 100], sin(w[i * 7 % 100] + s) "
+    "/ 2) }; w } else { fill([100], s) }",
     "map x in a { grad(sum(sin(x * v)), v) * x }",
     "map x in a * s { grad(sum(x * x), s) }",
     "while (w = v; w[0] < 5) { w + 0.3 * grad(sum(square(a @ w)), w) / 9 }",
@@ -176,7 +179,8 @@ START_TEST(gathers_and_pairs_store_nothing_large) {
   static const char *const BODIES[] = {
       "map i in at { sum(square(p[i])) }",
       "map i in at { _, s = while (k = 0, s = 0.0; k < i % 3) { k + 1, s + sum(sin(p[i + k])) }; s }",
-      "map x in p[:500] { map y in p { sum(abs(x - y)) } }"};
+      "map x in p[:500] { map y in p { sum(abs(x - y)) } }",
+      "scan (w = p[:9000]; i in range(8999)) { set(w[i + 1], tanh(w[i] + w[i + 1])) }"};
   Trial trial;
   trial_run(&trial,
             formatted("input p: f32[n, d] = uniform([20000, 16], 1)\nat = range(10000) * 7 %% 19000\n"
@@ -204,6 +208,8 @@ static const char *const EXACT[][2] = {
     {"var v = [1.0, 2]; x = f32(1); y = map i in range(2) { v[i] := v[i] * 2; x * v[i] }; d = grad(sum(y), x)", "6"},
     {"var w = 4.0; sgd(w * w, w, lr=0.25); sgd(w * w, w, lr=0.25); d = w", "1"},
     {"var w = 8.0; while (i = 0; i < 3) { sgd(w * w, w, lr=0.25); i + 1 }; d = w", "1"},
+    {"var w = 3.0; def step(l, p) { p - grad(l, p) }; d = step(w * w, w)", "-3"},
+    {"var d = 4.0; def step(p) { sgd(p * p, p, lr=0.25) }; step(d)", "2"},
     {"input x: f32 = 3; var w = grad(x * x, x); d = w", "6"},
 };
 
@@ -383,7 +389,7 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, long_loops_need_no_bound);
   tcase_add_test(tests, a_long_scan_is_checkpointed);
   tcase_add_test(tests, long_f32_sums_for_captured_values_keep_their_digits);
-  tcase_add_loop_test(tests, gathers_and_pairs_store_nothing_large, 0, 3);
+  tcase_add_loop_test(tests, gathers_and_pairs_store_nothing_large, 0, 4);
   tcase_add_loop_test(tests, edge_cases_are_exact, 0, LENGTH(EXACT));
   tcase_add_loop_test(tests, what_has_no_gradient_is_refused, 0, LENGTH(REFUSED));
   tcase_add_test(tests, the_examples_learn);

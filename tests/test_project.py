@@ -62,9 +62,10 @@ class Project(unittest.TestCase):
         for page, code in blocks("c"):
             self.assertTrue(any(plain(code) in text for text in examples.values()), f"{page}:\n{code}")
         for path in examples:
-            shown = re.search(r"It prints: (.*?) \*/", examples[path])[1]
+            if not (shown := re.search(r"It prints: (.*?) \*/", examples[path])):
+                continue
             run = subprocess.run([BUILD / "examples" / path.stem], capture_output=True, text=True, check=True)
-            self.assertEqual(plain(run.stdout), shown)
+            self.assertEqual(plain(run.stdout), shown[1])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 /* What the functions that build a graph share. */
 #pragma once
 
-#include "ops/graph.h"
+#include "frontend/api/context.h"
 
 #include <pthread.h>
 
@@ -34,6 +34,7 @@ struct berth_graph {
   Trap trap;    /* its error is the one that sticks */
   Arena arena;
   Graph *graph;
+  berth_context *context; /* or NULL */
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */
   Strings names;    /* the keys of `named` */
@@ -75,6 +76,13 @@ OpenBlock *block_begin(berth_graph *g, const char *what, Node *node);
 OpenBlock *block_expect(berth_graph *g, const char *what);
 /* After an error the handles that a call gives back hold no value. They may share their array with its operands. */
 void clear_on_error(const berth_graph *g, int count, berth_value *handles);
+/* Sets the op of a node from its name, and checks the number of its operands. Then sets its axes. */
+void name_op(Arena *arena, const CustomOps *customs, const char *name, int count, Node *node);
+void set_axes(Arena *arena, Node *node, int count, const int64_t *axes);
+/* Offers the name of every op that berth_op takes. */
+void offer_op_names(Guess *guess, const CustomOps *customs);
+/* `fallback` may be NULL. */
+Value *add_input(berth_graph *g, const char *name, const Type *type, Value *fallback);
 /* Gives the variable's first state. */
 Value *add_variable(berth_graph *g, const char *name, Value *first);
 /* The newest state of the variable that a handle stands for. */
@@ -100,7 +108,8 @@ Value *literal_new(berth_graph *g, const Type *type, const void *data);
 Value *literal_meets(berth_graph *g, Value *value, Dtype dtype);
 /* Gives a literal the dtype that it takes when it meets none: i64 or f32. */
 Value *literal_settles(berth_graph *g, Value *value);
-/* Gives the literals among these values the dtype of the others. With only literals, the op decides. */
-void literals_meet(berth_graph *g, OpCode op, int count, Value **values);
+/* Gives the literals among these values the dtype of the others. With only literals, the dtypes that their reader takes
+ * decide. */
+void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values);
 /* The result of an operator or list whose operands are all literals, or NULL. */
 Value *literals_fold(berth_graph *g, Node *node);

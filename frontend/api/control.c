@@ -190,7 +190,7 @@ static void meet_arms(berth_graph *g, Node *node, int position) {
     literals[arm] = literal_of(node->bodies[arm], value);
     pair[arm] = literals[arm] ? literals[arm] : value;
   }
-  literals_meet(g, OP_IF, 2, pair);
+  literals_meet(g, ALL_DTYPES, 2, pair);
   for (int arm = 0; arm < 2; arm++) {
     Value **yield = &node->bodies[arm]->yields.at[position];
     if (literals[arm]) *yield = retype(g, node->bodies[arm], *yield, pair[arm]->type.dtype);

@@ -102,7 +102,7 @@ static int add_slot(Stepper *s, const char *name, bool scalar) {
   graph->scope = NULL;
   Value *first = scalar ? add_number(graph, s->dtype, 0) : zeros_like(graph, owner->results.at[0]);
   graph->scope = scope_beside(g, s->variable, NULL);
-  int slot = add_variable(g, arena_format(&g->arena, "%s.%s", s->stem, name), first)->variable;
+  int slot = add_variable(g, arena_format(&g->arena, "%s_%s", s->stem, name), first)->variable;
   graph->current = current;
   graph->scope = scope;
 
@@ -144,7 +144,7 @@ static Value *moving_mean(Stepper *s, const char *name, double beta, Value *x) {
 static Value *adam_direction(Stepper *s, const Optimiser *o, Value *gradient) {
   berth_graph *g = s->g;
   s->stem = unique_name(&g->arena, &g->optimised,
-                        arena_format(&g->arena, "%s.adam", g->graph->variables.at[s->variable].name));
+                        arena_format(&g->arena, "%s_adam", g->graph->variables.at[s->variable].name));
   Value *m = moving_mean(s, "m", o->beta1, gradient);
   Value *v = moving_mean(s, "v", o->beta2, compute(s, OP_SQUARE, gradient, NULL));
   Value *mean = compute(s, OP_DIV, m, moving_mean(s, "m_weight", o->beta1, NULL));
@@ -179,6 +179,10 @@ static void optimise(berth_graph *g, const Optimiser *o, berth_value loss, int c
     int variable = value_of(g, variables[i])->variable;
     Stepper s = {g, variable, scope_beside(g, variable, g->graph->scope), .dtype = gradients.at[i]->type.dtype,
                  .last = variable};
+    if (!given->literal && given->type.dtype != s.dtype)
+      graph_fail(g->graph, "the learning rate is %1$s, but %2$s is %3$s: cast it with %3$s(...)",
+                 berth_dtype_name(given->type.dtype), describe(g, value_of(g, variables[i])),
+                 berth_dtype_name(s.dtype));
     Value *direction = compute(&s, OP_STOP_GRADIENT, gradients.at[i], NULL);
     if (o->is_adam) direction = adam_direction(&s, o, direction);
     Value *step = compute(&s, OP_STOP_GRADIENT, literal_meets(g, given, s.dtype), NULL);

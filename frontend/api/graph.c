@@ -12,13 +12,16 @@ static void start(berth_graph *g) {
   if (!CAUGHT(&g->trap)) g->graph = graph_new(&g->arena);
 }
 
-berth_graph *berth_graph_new(void) {
+berth_graph *berth_graph_new(void) { return berth_graph_new_in(NULL); }
+
+berth_graph *berth_graph_new_in(berth_context *context) {
   berth_graph *g = calloc(1, sizeof *g);
   if (!g) return NULL;
   atomic_init(&g->references, 1);
   pthread_mutex_init(&g->freezing, NULL);
   g->tag = (uint32_t)((uintptr_t)g >> 4 ^ (uint64_t)(seconds_now() * 1e9)) | 1U << 31;
   g->arena.trap = &g->trap;
+  g->context = context_retain(context);
   start(g);
   return g;
 }
@@ -28,6 +31,7 @@ void berth_graph_free(berth_graph *g) {
   berth_error_free(g->trap.error);
   arena_free(&g->arena);
   pthread_mutex_destroy(&g->freezing);
+  berth_context_free(g->context);
   free(g);
 }
 
@@ -163,12 +167,11 @@ berth_value berth_name(berth_graph *g, const char *name, berth_value value) {
   return handle_of(g, named);
 }
 
-static berth_value add_input(berth_graph *g, const char *name, Dtype dtype, int rank, const int64_t *dims,
-                             Value *fallback) {
+Value *add_input(berth_graph *g, const char *name, const Type *type, Value *fallback) {
   Graph *graph = g->graph;
+  Dtype dtype = type->dtype;
   require_top_level(g, "an input");
-  Input input = {.node = node_new(graph, OP_INPUT)};
-  fail_if(&g->trap, type_from(dtype, rank, dims, true, graph->where, &input.declared));
+  Input input = {.node = node_new(graph, OP_INPUT), .declared = *type};
   input.node->attributes.slot = graph->inputs.count;
   if (fallback) PUSH(&g->arena, input.node->args, fallback = literal_meets(g, fallback, dtype));
   Value *value = result_new(graph, input.node, input.declared);
@@ -181,18 +184,25 @@ static berth_value add_input(berth_graph *g, const char *name, Dtype dtype, int 
                    ? ""
                    : arena_format(&g->arena, ": cast it with %s(...)", berth_dtype_name(dtype)));
   PUSH(&g->arena, graph->inputs, input);
-  return handle_of(g, value);
+  return value;
+}
+
+static berth_value declare_input(berth_graph *g, const char *name, Dtype dtype, int rank, const int64_t *dims,
+                                 Value *fallback) {
+  Type type = {0};
+  fail_if(&g->trap, type_from(dtype, rank, dims, true, g->graph->where, &type));
+  return handle_of(g, add_input(g, name, &type, fallback));
 }
 
 berth_value berth_input(berth_graph *g, const char *name, berth_dtype dtype, int rank, const int64_t *dims) {
   BUILDING(g, NO_VALUE);
-  return add_input(g, name, dtype, rank, dims, NULL);
+  return declare_input(g, name, dtype, rank, dims, NULL);
 }
 
 berth_value berth_input_or(berth_graph *g, const char *name, berth_dtype dtype, int rank, const int64_t *dims,
                            berth_value fallback) {
   BUILDING(g, NO_VALUE);
-  return add_input(g, name, dtype, rank, dims, operand_of(g, fallback));
+  return declare_input(g, name, dtype, rank, dims, operand_of(g, fallback));
 }
 
 berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const char *name) {
@@ -258,7 +268,8 @@ berth_value berth_constant(berth_graph *g, const berth_tensor *tensor) {
   BUILDING(g, NO_VALUE);
   if (!tensor) graph_fail(g->graph, "the tensor of a constant is NULL");
   return handle_of(
-      g, add_constant(g->graph, &tensor->type, arena_copy(&g->arena, tensor->data, type_bytes(&tensor->type))));
+      g, add_constant(g->graph, &tensor->type,
+                      arena_copy(&g->arena, tensor_readable(&g->arena, tensor)->data, type_bytes(&tensor->type))));
 }
 
 void berth_output(berth_graph *g, const char *name, berth_value value) {

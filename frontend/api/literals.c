@@ -61,14 +61,14 @@ Value *literal_settles(berth_graph *g, Value *value) {
   return typed_constant(g, value, is_float(value->type.dtype) ? BERTH_F32 : BERTH_I64, !g->frozen);
 }
 
-void literals_meet(berth_graph *g, OpCode op, int count, Value **values) {
-  Dtype dtype = OPS[op].dtypes == FLOATS ? BERTH_F32 : BERTH_I64;
+void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values) {
+  Dtype dtype = dtypes & ~(unsigned)FLOATS ? BERTH_I64 : BERTH_F32;
   for (int i = 0; i < count; i++)
     if (is_float(values[i]->type.dtype)) dtype = BERTH_F32;
   for (int i = count - 1; i >= 0; i--)
     if (!values[i]->literal) dtype = values[i]->type.dtype;
   /* A dtype that the op does not take is the error to report, not that a literal cannot become it. */
-  bool accepted = OPS[op].dtypes >> dtype & 1;
+  bool accepted = dtypes >> dtype & 1;
   for (int i = 0; i < count; i++)
     if (values[i]->literal) values[i] = typed_constant(g, values[i], dtype, accepted);
 }

@@ -3,36 +3,47 @@
 
 #include <inttypes.h>
 
-static OpCode callable_op(berth_graph *g, const char *name) {
-  OpCode op;
-  if (!name) graph_fail(g->graph, "the name of an op is NULL");
-  if (op_find(name, &op) && !op_is(op, NOT_CALLABLE)) return op;
-  Guess guess = {.typed = name};
+#define REFUSE(arena, where, ...) fail((arena)->trap, BERTH_ERROR_GRAPH, where, __VA_ARGS__)
+
+void offer_op_names(Guess *guess, const CustomOps *customs) {
   for (int i = 0; i < OP_COUNT; i++)
-    if (!op_is(i, NOT_CALLABLE)) guess_offer(&guess, OPS[i].name);
-  graph_fail(g->graph, "there is no op `%s`%s", name, guess_hint(&g->arena, &guess));
+    if (!op_is(i, NOT_CALLABLE)) guess_offer(guess, OPS[i].name);
+  for (int i = 0; i < custom_count(customs); i++) guess_offer(guess, customs->at[i]->is.name);
 }
 
-static void check_operand_count(berth_graph *g, OpCode op, int count) {
-  int wanted = OPS[op].operands;
-  if (wanted == ANY_COUNT && !count) graph_fail(g->graph, "%s needs at least one operand", OPS[op].name);
+static void check_operand_count(Arena *arena, const Node *node, int count) {
+  OpCode op = node->op;
+  int wanted = node_operands(node);
+  if (wanted == ANY_COUNT && count < 1) REFUSE(arena, node->where, "%s needs at least one operand", OPS[op].name);
   if (wanted == ANY_COUNT || count == wanted) return;
   const char *hint = "";
   if (op_is(op, TAKES_AXES) && count == 2)
     hint = op == OP_TRANSPOSE ? "; give the order as axes=" : "; give an axis as axis=";
   if ((op == OP_MAX || op == OP_MIN) && count == 2)
     hint = "; give an axis as axis=, or compare two values with maximum or minimum";
-  graph_fail(g->graph, "%s takes %d operand%s (%s), not %d%s", OPS[op].name, wanted, plural(wanted),
-             OPS[op].operand_names, count, hint);
+  REFUSE(arena, node->where, "%s takes %d operand%s (%s), not %d%s", node_op_name(node), wanted, plural(wanted),
+         node_operand_names(node), count, hint);
 }
 
-static void set_axes(berth_graph *g, Node *node, int count, const int64_t *axes) {
-  require_array(g, count, axes);
-  if (count && !op_is(node->op, TAKES_AXES)) graph_fail(g->graph, "%s takes no axis", OPS[node->op].name);
-  if (count > MAX_RANK) graph_fail(g->graph, "a tensor has at most %d axes", MAX_RANK);
+void name_op(Arena *arena, const CustomOps *customs, const char *name, int count, Node *node) {
+  if (!name) REFUSE(arena, node->where, "the name of an op is NULL");
+  if (!op_find(name, &node->op) || op_is(node->op, NOT_CALLABLE)) {
+    Guess guess = {.typed = name};
+    node->op = OP_CUSTOM;
+    if (!(node->data = custom_find(customs, name))) offer_op_names(&guess, customs);
+    if (!node->data) REFUSE(arena, node->where, "there is no op `%s`%s", name, guess_hint(arena, &guess));
+    node->attributes.slot = custom_of(node)->number;
+  }
+  node->shown = node->op;
+  check_operand_count(arena, node, count);
+}
+
+void set_axes(Arena *arena, Node *node, int count, const int64_t *axes) {
+  if (count && !op_is(node->op, TAKES_AXES)) REFUSE(arena, node->where, "%s takes no axis", node_op_name(node));
+  if (count < 0 || count > MAX_RANK) REFUSE(arena, node->where, "a tensor has at most %d axes", MAX_RANK);
   for (int i = 0; i < count; i++) {
     if (axes[i] < -MAX_RANK || axes[i] >= MAX_RANK)
-      graph_fail(g->graph, "%s: there is no axis %" PRId64, OPS[node->op].name, axes[i]);
+      REFUSE(arena, node->where, "%s: there is no axis %" PRId64, OPS[node->op].name, axes[i]);
     node->attributes.axes[node->attributes.axis_count++] = (int8_t)axes[i];
   }
 }
@@ -41,16 +52,18 @@ static void set_axes(berth_graph *g, Node *node, int count, const int64_t *axes)
 static void type_operands(berth_graph *g, Node *node) {
   int first = node->op == OP_WHERE, end = node->args.count;
   if (OPS[node->op].shape_operands) end = node->op == OP_LINSPACE ? 2 : 0;
-  literals_meet(g, node->op, end - first, node->args.at + first);
+  if (custom_of(node) && custom_of(node)->is.shape) end = MIN(end, 1);
+  if (end) literals_meet(g, node_dtypes(node), end - first, node->args.at + first);
   EACH(i, node->args) node->args.at[i] = literal_settles(g, node->args.at[i]);
 }
 
 static Value *apply(berth_graph *g, const char *name, int count, const berth_value *args, int axis_count,
                     const int64_t *axes) {
-  Node *node = node_new(g->graph, callable_op(g, name));
+  Node *node = node_new(g->graph, OP_CUSTOM);
   require_array(g, count, args);
-  check_operand_count(g, node->op, count);
-  set_axes(g, node, axis_count, axes);
+  require_array(g, axis_count, axes);
+  name_op(&g->arena, context_ops(g->context), name, count, node);
+  set_axes(&g->arena, node, axis_count, axes);
   for (int i = 0; i < count; i++) PUSH(&g->arena, node->args, operand_of(g, args[i]));
   Value *folded = literals_fold(g, node);
   if (folded) return folded;
@@ -114,7 +127,7 @@ static Value *change(berth_graph *g, OpCode op, Value *x, int count, const berth
   Node *node = node_new(g->graph, op);
   PUSH(&g->arena, node->args, x);
   PUSH(&g->arena, node->args, operand_of(g, value));
-  literals_meet(g, op, 2, node->args.at);
+  literals_meet(g, OPS[op].dtypes, 2, node->args.at);
   add_subscripts(g, node, count, at);
   return graph_add(g->graph, node)->results.at[0];
 }

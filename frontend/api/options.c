@@ -1,5 +1,6 @@
 #include "frontend/api/options.h"
 
+#include "frontend/api/context.h"
 #include "runtime/pool.h"
 
 #include <errno.h>
@@ -14,7 +15,7 @@ struct berth_options {
   Arena arena;
 };
 
-typedef enum { SWITCH, NUMBER, STRING, SCHEDULE } OptionKind;
+typedef enum { SWITCH, NUMBER, STRING, SCHEDULE, POLICY } OptionKind;
 
 static const struct {
   const char *name;
@@ -39,6 +40,7 @@ static const struct {
     {"optimize", SWITCH, AT(optimize), 0},
     {"verify", SWITCH, AT(verify), 0},
     {"schedule", SCHEDULE, AT(schedule), 0},
+    {"copy-policy", POLICY, AT(copy_policy), 0},
     {"vector-bytes", NUMBER, AT(vector_bytes), 64},
 #undef AT
 };
@@ -94,7 +96,8 @@ static int read_choice(berth_options *options, const char *name, const char *val
 
 static void set_option(berth_options *options, const char *name, const char *value) {
   static const char *const TRUTHS[] = {"false", "true", "0", "1", NULL}, *const SCHEDULES[] = {"auto", "flat", "tile",
-                                                                                               "team", "host", NULL};
+                                                                                               "team", "host", NULL},
+                           *const POLICIES[] = {"explicit", "warn", "silent", "silent-for-int32", NULL};
   Guess guess = {.typed = name};
   bool found = false;
   if (!strcmp(name, "devices")) devices_pretend(&options->arena, value);
@@ -107,6 +110,9 @@ static void set_option(berth_options *options, const char *name, const char *val
     case SWITCH: *(bool *)field = read_choice(options, name, value, TRUTHS, "true or false") % 2; break;
     case NUMBER: *(int64_t *)field = read_number(options, name, value, OPTIONS[i].most); break;
     case STRING: *(const char **)field = arena_string(&options->arena, value); break;
+    case POLICY:
+      *(CopyPolicy *)field = read_choice(options, name, value, POLICIES, "explicit, warn, silent or silent-for-int32");
+      break;
     case SCHEDULE:
       *(ForcedSchedule *)field = read_choice(options, name, value, SCHEDULES, "auto, flat, tile, team or host");
       break;
@@ -139,8 +145,9 @@ Devices settings_devices(Arena *arena, const Settings *settings) {
   return settings->devices ? devices_pretend(arena, settings->devices) : devices_find(arena);
 }
 
-KernelTable settings_kernels(Arena *arena, const Settings *settings) {
+KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs) {
   KernelTable table = kernels_built_in();
+  kernels_add_customs(&table, customs);
   if (settings->kernels) kernels_read(arena, &table, settings->kernels);
   return table;
 }
@@ -148,14 +155,15 @@ KernelTable settings_kernels(Arena *arena, const Settings *settings) {
 typedef struct {
   const berth_options *options;
   char **text;
+  const CustomOps *customs;
 } Listing;
 
 static void list_ops(Arena *arena, void *argument) {
   const Listing *job = argument;
   Settings settings = settings_from(arena, job->options);
-  KernelTable table = settings_kernels(arena, &settings);
+  KernelTable table = settings_kernels(arena, &settings, job->customs);
   Devices devices = settings_devices(arena, &settings);
-  for (int op = 0; op < OP_COUNT && devices.all.count > 1; op++)
+  for (int op = 0; op < LENGTH(table.of) && devices.all.count > 1; op++)
     table.of[op][devices.all.at[1].kind].dtypes &= devices.all.at[1].dtypes;
   *job->text = owned_string(arena->trap, kernels_string(arena, &table));
 }
@@ -175,10 +183,14 @@ static void list_devices(Arena *arena, void *argument) {
   *job->text = owned_string(arena->trap, text.chars);
 }
 
+berth_error *berth_list_ops_in(const berth_context *context, const berth_options *options, char **text) {
+  return text ? with_arena(list_ops, &(Listing){options, text, context_ops(context)}) : NULL_ARGUMENT();
+}
+
 berth_error *berth_list_ops(const berth_options *options, char **text) {
-  return text ? with_arena(list_ops, &(Listing){options, text}) : NULL_ARGUMENT();
+  return berth_list_ops_in(NULL, options, text);
 }
 
 berth_error *berth_list_devices(const berth_options *options, char **text) {
-  return text ? with_arena(list_devices, &(Listing){options, text}) : NULL_ARGUMENT();
+  return text ? with_arena(list_devices, &(Listing){options, text, NULL}) : NULL_ARGUMENT();
 }

@@ -4,10 +4,13 @@
 #include "executor/schedule.h"
 #include "placer/kernels.h"
 
+typedef enum { COPY_EXPLICIT, COPY_WARN, COPY_SILENT, COPY_SILENT_FOR_INT32 } CopyPolicy;
+
 typedef struct {
   int64_t threads, max_trips, vector_bytes; /* 0 leaves the choice to Berth */
   bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel, no_loop_copies;
   ForcedSchedule schedule;
+  CopyPolicy copy_policy;
   const char *device, *devices, *kernels; /* or NULL */
   berth_log_fn log;
   void *log_user;
@@ -16,4 +19,4 @@ typedef struct {
 /* A copy that lives in the arena. NULL gives the defaults. */
 Settings settings_from(Arena *arena, const berth_options *options);
 Devices settings_devices(Arena *arena, const Settings *settings);
-KernelTable settings_kernels(Arena *arena, const Settings *settings);
+KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs);

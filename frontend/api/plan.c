@@ -13,8 +13,9 @@ enum {
 };
 
 Request session_request(const Session *s, Purpose purpose) {
-  return (Request){purpose, s->selection.count ? s->selection : s->graph->outputs, s->inputs, s->variables,
-                   .simplify = s->settings.optimize};
+  return (Request){purpose,          s->selection.count ? s->selection : s->graph->outputs,
+                   s->inputs,        s->variables,
+                   s->input_devices, .simplify = s->settings.optimize};
 }
 
 Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {
@@ -104,6 +105,7 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
   plan->specialised = session_specialise(s, arena, request);
   Graph *graph = plan->specialised.graph;
   plan->results = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
+  plan->destinations = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
   Program *program = request->purpose == FOR_RUN ? place_plan(s, plan, request) : NULL;
   if (!should_compile(s, plan, request)) {
     plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
@@ -132,6 +134,7 @@ static Key key_of(Arena *arena, const Graph *graph, const Request *request) {
   PUSH(arena, key, 2 * (int64_t)request->purpose + request->read_only);
   EACH(i, graph->inputs)
     add_tensor_key(arena, &key, request->inputs[i], graph->inputs.at[i].node->results.at[0]->shapes);
+  EACH(i, graph->inputs) PUSH(arena, key, request->input_devices[i]);
   EACH(i, graph->variables) add_tensor_key(arena, &key, request->variables[i], false);
   EACH(i, request->outputs) {
     PUSH(arena, key, request->outputs.at[i].value->id);
@@ -189,6 +192,13 @@ static void count_node(Node *node, void *count) {
   *(int64_t *)count += node->args.count || node->bodies[0] || node->op == OP_PRINT;
 }
 
+void inputs_to_host(Session *s, RunStats *stats) {
+  EACH(i, s->graph->inputs)
+    if (s->input_devices[i] != HOST)
+      residence_bring(&s->trap, &s->input_homes[i], HOST, s->inputs[i]->data, type_bytes(&s->inputs[i]->type), NOWHERE,
+                      stats);
+}
+
 void variable_to_host(Session *s, int slot, RunStats *stats) {
   const Tensor *tensor = s->variables[slot];
   if (tensor)
@@ -196,9 +206,11 @@ void variable_to_host(Session *s, int slot, RunStats *stats) {
 }
 
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats) {
-  RunData data = {s->inputs, s->variables, plan->results, s->settings.log, s->settings.log_user};
+  RunData data = {s->inputs,     s->variables,    plan->results,       plan->destinations,
+                  &s->cancelled, s->settings.log, s->settings.log_user};
   *stats = (RunStats){0};
   if (plan->runner) return runner_run(plan->runner, &data, stats);
+  inputs_to_host(s, stats);
   region_walk(plan->specialised.graph->top, count_node, &stats->interpreted);
   EACH(i, s->graph->variables) {
     variable_to_host(s, i, stats);

@@ -6,15 +6,30 @@
 
 static void free_pool(void *pool) { pool_free(pool); }
 
-static berth_error *start(Session *s, const berth_options *options) {
+static void find_resources(Session *s, const berth_options *options) {
+  Arena *arena = &s->arena;
+  s->settings = settings_from(arena, options);
+  s->kernels = settings_kernels(arena, &s->settings, context_ops(s->builder->context));
+  s->devices = settings_devices(arena, &s->settings);
+  context_share_gpus(s->builder->context, &s->devices);
+  s->compiler = compiler_find(arena);
+  s->pool = arena_adopt(arena, pool_new((int)s->settings.threads), free_pool);
+}
+
+static berth_error *start(Session *s, const berth_options *options, const Session *like) {
   IN_SESSION(s);
   Arena *arena = &s->arena;
   s->scratch = arena_child(arena);
-  s->settings = settings_from(arena, options);
-  s->kernels = settings_kernels(arena, &s->settings);
-  s->devices = settings_devices(arena, &s->settings);
-  s->compiler = compiler_find(arena);
-  s->pool = arena_adopt(arena, pool_new((int)s->settings.threads), free_pool);
+  if (like) {
+    s->settings = like->settings;
+    s->kernels = like->kernels;
+    s->devices = like->devices;
+    s->compiler = like->compiler;
+    s->pool = like->pool;
+  } else {
+    find_resources(s, options);
+  }
+  s->input_devices = NEW_ARRAY(arena, int, s->graph->inputs.count);
   s->input_homes = residences_new(arena, &s->devices, s->graph->inputs.count);
   s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
   s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
@@ -24,8 +39,7 @@ static berth_error *start(Session *s, const berth_options *options) {
   return NULL;
 }
 
-berth_error *berth_session_open(berth_graph *g, const berth_options *options, berth_session **session) {
-  if (!session) return NULL_ARGUMENT();
+static berth_error *open_session(berth_graph *g, const berth_options *options, const Session *like, Session **session) {
   *session = NULL;
   const berth_error *broken = builder_freeze(g);
   if (broken) return error_copy(broken);
@@ -35,7 +49,7 @@ berth_error *berth_session_open(berth_graph *g, const berth_options *options, be
   s->builder = g;
   s->graph = g->graph;
   s->arena.trap = &s->trap;
-  berth_error *error = start(s, options);
+  berth_error *error = start(s, options, like);
   if (error)
     berth_session_close(s);
   else
@@ -43,9 +57,18 @@ berth_error *berth_session_open(berth_graph *g, const berth_options *options, be
   return error;
 }
 
+berth_error *berth_session_open(berth_graph *g, const berth_options *options, berth_session **session) {
+  return session ? open_session(g, options, NULL, session) : NULL_ARGUMENT();
+}
+
+berth_error *session_open_like(berth_graph *g, const Session *like, Session **session) {
+  return open_session(g, NULL, like, session);
+}
+
 void berth_session_close(berth_session *s) {
   if (!s) return;
   plans_free(s->plans);
+  EACH(i, s->bound) berth_tensor_release(s->bound.at[i].tensor);
   for (int i = 0; s->inputs && i < s->graph->inputs.count; i++) berth_tensor_release(s->inputs[i]);
   for (int i = 0; s->variables && i < s->graph->variables.count; i++) berth_tensor_release(s->variables[i]);
   arena_free(&s->arena);
@@ -82,9 +105,19 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   const Tensor *old = s->inputs[slot];
   arena_free(s->scratch);
   if (tensor) check_feed(s->scratch, input, &tensor->type);
-  if (!tensor || !old || !type_equal(&old->type, &tensor->type) || input->node->results.at[0]->shapes) forget_plans(s);
-  tensor_replace(&s->inputs[slot], berth_tensor_retain(tensor));
-  s->input_homes[slot].current = only_device(HOST);
+  bool shapes = input->node->results.at[0]->shapes;
+  int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
+  /* A size is needed on the host, and the memory of another context is out of reach. */
+  if (device == NO_HOME || device >= s->devices.all.count || shapes || !s->devices.all.at[device].gpu) device = HOST;
+  bool same = tensor && old && type_equal(&old->type, &tensor->type) && device == s->input_devices[slot];
+  Tensor *host = NULL;
+  if (tensor && device == HOST) fail_if(&s->trap, tensor_on_host(tensor, &host));
+  if (device != HOST) host = same ? berth_tensor_retain(s->inputs[slot]) : tensor_new(&s->trap, &tensor->type, NOWHERE);
+  if (!same || shapes) forget_plans(s);
+  tensor_replace(&s->inputs[slot], host);
+  Residence *home = &s->input_homes[slot];
+  tensor_replace(&home->lender, device == HOST ? NULL : berth_tensor_retain(tensor));
+  home->current = only_device(home->lent_on = s->input_devices[slot] = device);
   s->fed[slot] = tensor;
   drop_derived_defaults(s);
 }
@@ -96,7 +129,7 @@ berth_error *berth_feed(berth_session *s, const char *name, berth_tensor *tensor
   return NULL;
 }
 
-static Output find_result(Session *s, const char *name) {
+Output session_result(Session *s, const char *name) {
   Guess guess = {.typed = name};
   EACH(i, s->graph->outputs)
     if (!strcmp(s->graph->outputs.at[i].name, name)) return s->graph->outputs.at[i];
@@ -113,7 +146,7 @@ static void select_results(Session *s, int count, const char *const *names) {
   arena_free(s->scratch);
   for (int i = 0; i < count; i++) {
     if (!names[i]) fail_with(&s->trap, NULL_ARGUMENT());
-    Output output = find_result(s, names[i]);
+    Output output = session_result(s, names[i]);
     bool repeated = false;
     EACH(j, chosen) repeated |= chosen.at[j].name == output.name;
     if (!repeated) PUSH(s->scratch, chosen, output);
@@ -144,6 +177,7 @@ static void run_setup(Session *s, const bool *needed) {
     PUSH(s->scratch, setup.outputs, (Output){node->name, (variable < 0 ? node->results : node->args).at[0]});
   }
   if (!setup.outputs.count) return;
+  inputs_to_host(s, &(RunStats){0});
   const Plan *plan = session_plan(s, s->scratch, &setup);
   fail_if(&s->trap, plan_run(s, plan, &(RunStats){0}));
   EACH(i, setup.outputs) {
@@ -177,15 +211,19 @@ static void prepare(Session *s, bool read_only) {
 static berth_error *try_run(Session *s, bool read_only) {
   IN_SESSION(s);
   if (!s->ready[read_only]) prepare(s, read_only);
+  const Plan *plan = s->ready[read_only];
+  if (s->bound.count) aim_results(s, plan);
   double start = seconds_now();
-  berth_error *error = plan_run(s, s->ready[read_only], &s->stats);
-  s->run_seconds = seconds_now() - start;
+  berth_error *error = plan_run(s, plan, &s->stats);
+  s->stats.seconds = seconds_now() - start;
+  if (!error && s->bound.count) deliver_results(s, plan);
   return error;
 }
 
 static berth_error *run(Session *s, bool read_only) {
   s->last = NULL;
   berth_error *error = try_run(s, read_only);
+  if (berth_error_code(error) == BERTH_ERROR_CANCELLED) atomic_store(&s->cancelled, false);
   if (!error) s->last = s->ready[read_only];
   /* A variable that had no value before a run that failed has none after it. */
   for (int i = 0; s->has_fresh && i < s->graph->variables.count; i++) {
@@ -200,41 +238,8 @@ static berth_error *run(Session *s, bool read_only) {
 berth_error *berth_run(berth_session *s) { return s ? run(s, false) : NULL_ARGUMENT(); }
 berth_error *berth_run_read_only(berth_session *s) { return s ? run(s, true) : NULL_ARGUMENT(); }
 
-static const Output *result_at(const Session *s, int index) {
-  const Outputs *outputs = s && s->last ? &s->last->specialised.graph->outputs : NULL;
-  return outputs && index >= 0 && index < outputs->count ? &outputs->at[index] : NULL;
-}
-
-const char *berth_result_name(const berth_session *s, int index) {
-  return result_at(s, index) ? result_at(s, index)->name : NULL;
-}
-
-const char *berth_result_device(const berth_session *s, int index) {
-  const Output *output = result_at(s, index);
-  if (!output) return NULL;
-  const Node *node = output->value->node;
-  int device = node_device(&s->last->placement, node->op == OP_READ && !node->label ? node->args.at[0]->node : node);
-  return s->devices.all.at[device == NO_DEVICE || !s->last->runner ? HOST : device].full_name;
-}
-
-static berth_error *bring_result(Session *s, int index) {
-  return s->last->runner ? runner_fetch(s->last->runner, index, s->last->results[index], &s->stats) : NULL;
-}
-
-berth_error *berth_fetch(berth_session *s, const char *name, berth_tensor **tensor) {
-  if (!s || !name || !tensor) return NULL_ARGUMENT();
-  *tensor = NULL;
-  if (!s->last)
-    return error_new(BERTH_ERROR_USAGE, NOWHERE,
-                     "cannot fetch `%s`: the last run did not succeed, or there has been none", name);
-  for (int i = 0; result_at(s, i); i++) {
-    if (strcmp(result_at(s, i)->name, name) != 0) continue;
-    berth_error *error = bring_result(s, i);
-    if (!error) *tensor = s->last->results[i];
-    return error;
-  }
-  return error_new(BERTH_ERROR_USAGE, NOWHERE,
-                   "the last run did not compute `%s`: declare it as an output, or select it", name);
+void berth_cancel(berth_session *s) {
+  if (s) atomic_store(&s->cancelled, true);
 }
 
 berth_error *berth_get_variable(berth_session *s, const char *name, berth_tensor **tensor) {
@@ -256,8 +261,7 @@ void check_variable(Session *s, int slot, const Tensor *tensor, const char *sour
   if (!type_compatible(declared, &tensor->type))
     fail(&s->trap, BERTH_ERROR_DATA, variable->node->where, "the variable `%s` is %s, but %s is %s", variable->name,
          type_string(s->scratch, declared), source, type_string(s->scratch, &tensor->type));
-  for (int i = 0; result_at(s, i); i++)
-    if (s->last->results[i] == s->variables[slot]) fail_if(&s->trap, bring_result(s, i));
+  keep_results_of(s, s->variables[slot]);
 }
 
 void replace_variable(Session *s, int slot, Tensor *tensor) {
@@ -272,7 +276,7 @@ static void set_variable(Session *s, const char *name, const Tensor *tensor) {
   int slot = require_slot(s, name, OP_VAR);
   arena_free(s->scratch);
   check_variable(s, slot, tensor, "its new value");
-  replace_variable(s, slot, arena_adopt_tensor(s->scratch, tensor_copy(&s->trap, tensor)));
+  replace_variable(s, slot, arena_adopt_tensor(s->scratch, tensor_copy(&s->trap, tensor_readable(s->scratch, tensor))));
   arena_free(s->scratch);
 }
 
@@ -283,19 +287,22 @@ berth_error *berth_set_variable(berth_session *s, const char *name, const berth_
   return NULL;
 }
 
-double berth_session_stat(const berth_session *s, berth_stat stat) {
-  if (!s) return 0;
+double stat_of(const RunStats *run, const CompileStats *compiles, berth_stat stat) {
   switch (stat) {
-  case BERTH_STAT_LAUNCHES: return (double)s->stats.launches;
-  case BERTH_STAT_INTERPRETED: return (double)s->stats.interpreted;
-  case BERTH_STAT_COPIES: return (double)s->stats.copies;
-  case BERTH_STAT_COPIED_BYTES: return (double)s->stats.copied_bytes;
-  case BERTH_STAT_RUN_SECONDS: return s->run_seconds;
-  case BERTH_STAT_POOL_WAKES: return (double)s->stats.pool_wakes;
-  case BERTH_STAT_WORK_BYTES: return (double)s->stats.work_bytes;
-  case BERTH_STAT_GPU_SECONDS: return s->stats.gpu_seconds;
-  case BERTH_STAT_COMPILES: return s->compile_stats.compiles;
-  case BERTH_STAT_COMPILE_SECONDS: return s->compile_stats.seconds;
+  case BERTH_STAT_LAUNCHES: return (double)run->launches;
+  case BERTH_STAT_INTERPRETED: return (double)run->interpreted;
+  case BERTH_STAT_COPIES: return (double)run->copies;
+  case BERTH_STAT_COPIED_BYTES: return (double)run->copied_bytes;
+  case BERTH_STAT_RUN_SECONDS: return run->seconds;
+  case BERTH_STAT_POOL_WAKES: return (double)run->pool_wakes;
+  case BERTH_STAT_WORK_BYTES: return (double)run->work_bytes;
+  case BERTH_STAT_GPU_SECONDS: return run->gpu_seconds;
+  case BERTH_STAT_COMPILES: return compiles->compiles;
+  case BERTH_STAT_COMPILE_SECONDS: return compiles->seconds;
   default: return 0;
   }
+}
+
+double berth_session_stat(const berth_session *s, berth_stat stat) {
+  return s ? stat_of(&s->stats, &s->compile_stats, stat) : 0;
 }

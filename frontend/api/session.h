@@ -15,8 +15,14 @@ typedef struct Plan {
   Placement placement;
   Runner *runner; /* or, for a plan that is not compiled: */
   Interpreter *interpreter;
-  Tensor **results;
+  Tensor **results, **destinations; /* by output */
 } Plan;
+
+/* Where the caller wants a result. */
+typedef struct {
+  const char *name;
+  Tensor *tensor; /* or NULL */
+} Bound;
 
 struct berth_session {
   Trap trap;
@@ -31,9 +37,12 @@ struct berth_session {
 
   Tensor **inputs; /* what was fed, or the default once it is computed; NULL until then */
   bool *fed;
+  int *input_devices; /* for one that was fed on a GPU, `inputs` has room for a copy */
   Tensor **variables;
   Residence *input_homes, *variable_homes; /* where those are up to date */
   Outputs selection;
+  VEC(Bound) bound;
+  atomic_bool cancelled;
   Arena *scratch; /* emptied by each call that uses it */
 
   Plan *plans;
@@ -43,7 +52,6 @@ struct berth_session {
   bool has_fresh, warned_of_pruning, warned_of_compiler;
   RunStats stats;
   CompileStats compile_stats;
-  double run_seconds;
 };
 typedef struct berth_session Session;
 
@@ -63,7 +71,8 @@ void session_log(const Session *s, berth_log_kind kind, Strings lines);
 /* The plan for a request, made if need be. */
 Plan *session_plan(Session *s, Arena *scratch, const Request *request);
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats);
-/* Makes the host's tensor of a variable up to date. */
+/* Make the host's tensors up to date. */
+void inputs_to_host(Session *s, RunStats *stats);
 void variable_to_host(Session *s, int slot, RunStats *stats);
 /* Gives every variable that has no value its first one. */
 void session_start_variables(Session *s);
@@ -71,3 +80,17 @@ void session_start_variables(Session *s);
 void check_variable(Session *s, int slot, const Tensor *tensor, const char *source);
 void replace_variable(Session *s, int slot, Tensor *tensor);
 void plans_free(Plan *plans);
+/* A session with the settings, devices and threads of another, which must outlast it. */
+berth_error *session_open_like(berth_graph *g, const Session *like, Session **session);
+/* Fails unless it is an output or a top-level name. */
+Output session_result(Session *s, const char *name);
+double stat_of(const RunStats *run, const CompileStats *compiles, berth_stat stat);
+
+/* -- Results (results.c) -- */
+
+/* Before a run, and after one that succeeds, for the results that go into the caller's tensors. */
+void aim_results(Session *s, const Plan *plan);
+void deliver_results(Session *s, const Plan *plan);
+/* Brings the results that are this variable's tensor up to date, before the variable is replaced. */
+void keep_results_of(Session *s, const Tensor *variable);
+void drop_results(Session *s);

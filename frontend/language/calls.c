@@ -23,7 +23,7 @@ static void call_definition(Translator *t, Ast *call, Binding *function, Handles
   if (function->being_called)
     CALL_ERROR(t, call, "`%s` calls itself, but a def is inlined and cannot be recursive: use while", name);
   function->being_called = true;
-  translate_definition(t, function, args.at, out);
+  translate_definition(t, function, call, args.at, out);
   function->being_called = false;
 }
 
@@ -68,14 +68,10 @@ static void call_change(Translator *t, Ast *call, Handles *out) {
 
 /* The name of a variable stands for the variable itself here, and not for one read of it. */
 static berth_value translate_target(Translator *t, Ast *ast) {
-  Binding *binding = ast->kind == AST_NAME ? lookup(t, ast->token->text, false) : NULL;
-  if (!binding || !binding->is_variable) {
-    if (ast->kind != AST_NAME)
-      CALL_ERROR(t, ast, "a gradient is taken in a name: nothing depends on an expression that is written here");
-    return translate_one(t, ast);
-  }
-  binding->read = true;
-  return binding->value;
+  if (ast->kind != AST_NAME)
+    CALL_ERROR(t, ast, "a gradient is taken in a name: nothing depends on an expression that is written here");
+  berth_value variable = variable_named(t, ast);
+  return berth_is_none(variable) ? translate_one(t, ast) : variable;
 }
 
 static void call_grad(Translator *t, Ast *call, Handles *out) {
@@ -134,6 +130,12 @@ static const struct {
 } SPECIAL[] = {{"print", call_print}, {"assert", call_assert}, {"set", call_change},    {"add_to", call_change},
                {"grad", call_grad},   {"sgd", call_optimiser}, {"adam", call_optimiser}};
 
+bool is_built_in_name(const char *name) {
+  for (int i = 0; i < LENGTH(SPECIAL); i++)
+    if (!strcmp(name, SPECIAL[i].name)) return true;
+  return op_find(name, &(OpCode){0}) || dtype_find(name, &(Dtype){0}) || is_keyword(name);
+}
+
 /* The axes given as `axis=` or `axes=`. Returns their number. */
 static int translate_axes(Translator *t, Ast *ast, int64_t axes[MAX_RANK]) {
   const Value *value = peek_value(t->g, translate_one(t, ast));
@@ -144,8 +146,10 @@ static int translate_axes(Translator *t, Ast *ast, int64_t axes[MAX_RANK]) {
   return (int)count;
 }
 
-static void call_op(Translator *t, Ast *call, OpCode op, Handles *out) {
-  berth_value *args = NEW_ARRAY(t->arena, berth_value, MAX(call->kids.count, OPS[op].operands));
+static void call_op(Translator *t, Ast *call, const Node *outline, Handles *out) {
+  OpCode op = outline->op;
+  const char *name = call->token->text, *operands = node_operand_names(outline);
+  berth_value *args = NEW_ARRAY(t->arena, berth_value, MAX(call->kids.count, node_operands(outline)));
   int64_t axes[MAX_RANK];
   int count = 0, axis_count = 0;
   FOR_EACH(Ast, arg, call->kids) {
@@ -155,14 +159,14 @@ static void call_op(Translator *t, Ast *call, OpCode op, Handles *out) {
       axis_count = translate_axes(t, arg->kids.at[0], axes);
       continue;
     }
-    int position = keyword ? op_operand_position(op, keyword) : count;
-    if (position < 0) CALL_ERROR(t, arg, "%s has no argument `%s`", OPS[op].name, keyword);
+    int position = keyword ? operand_position(operands, keyword) : count;
+    if (position < 0) CALL_ERROR(t, arg, "%s has no argument `%s`", name, keyword);
     if (!berth_is_none(args[position]))
-      CALL_ERROR(t, arg, "`%s` is given twice", op_operand_name(t->arena, op, position));
+      CALL_ERROR(t, arg, "`%s` is given twice", operand_name(t->arena, operands, position));
     args[position] = translate_one(t, keyword ? arg->kids.at[0] : arg);
     count++;
   }
-  give(t, out, berth_op_along(graph_at(t, call), OPS[op].name, count, args, axis_count, axes));
+  give(t, out, berth_op_along(graph_at(t, call), name, count, args, axis_count, axes));
 }
 
 static _Noreturn void unknown_function(Translator *t, const Ast *call) {
@@ -183,8 +187,7 @@ static _Noreturn void unknown_function(Translator *t, const Ast *call) {
     FOR_EACH(Binding, binding, names->bindings)
       if (binding->ast->kind == AST_DEF) guess_offer(&guess, binding->ast->token->text);
   for (int i = 0; i < LENGTH(SPECIAL); i++) guess_offer(&guess, SPECIAL[i].name);
-  for (int op = 0; op < OP_COUNT; op++)
-    if (!op_is(op, NOT_CALLABLE)) guess_offer(&guess, OPS[op].name);
+  offer_op_names(&guess, context_ops(t->g->context));
   CALL_ERROR(t, call, "there is no function `%s`%s", name, guess_hint(t->arena, &guess));
 }
 
@@ -196,7 +199,9 @@ void translate_call(Translator *t, Ast *call, Handles *out) {
   if (function) {
     call_definition(t, call, function, out);
   } else if (op_find(name, &op) && !op_is(op, NOT_CALLABLE)) {
-    call_op(t, call, op, out);
+    call_op(t, call, &(Node){.op = op, .shown = op}, out);
+  } else if (custom_find(context_ops(t->g->context), name)) {
+    call_op(t, call, &(Node){.op = OP_CUSTOM, .data = custom_find(context_ops(t->g->context), name)}, out);
   } else if (dtype_find(name, &dtype)) {
     require_plain_arguments(t, call, 1, 1, "(x)");
     berth_value x = translate_one(t, call->kids.at[0]);

@@ -81,8 +81,8 @@ static bool writes_inline(Printer *p, const Value *value) {
   if (node->op == OP_READ && p->use_epochs[value->id] == p->epochs[node->id] && !value->name) return true;
   const Node *reader = p->reader[value->id];
   const Scope *readers_scope = reader ? reader->scope : node->region->node ? node->region->node->scope : NULL;
-  return OPS[node->op].infer && !is_state(value) && !value->name && p->uses[value->id] == 1 &&
-         node->scope == readers_scope && p->use_epochs[value->id] == p->epochs[node->id] &&
+  return OPS[node->op].infer && !(node->traits & EFFECTS) && !is_state(value) && !value->name &&
+         p->uses[value->id] == 1 && node->scope == readers_scope && p->use_epochs[value->id] == p->epochs[node->id] &&
          p->heights[value->id] < DEEPEST_INLINE;
 }
 
@@ -123,7 +123,7 @@ static const char *constant(Printer *p, const Node *node, bool bare) {
 static bool can_be_bare(const Node *node, int position) {
   Dtype dtype = node->args.at[position]->type.dtype;
   bool joint = (op_is_elementwise(node->op) && node->op != OP_CAST) || node->op == OP_MATMUL || node->op == OP_STACK;
-  if (!joint) return node->op != OP_CAST && (dtype == BERTH_I64 || dtype == BERTH_F32);
+  if (!joint) return node->op != OP_CAST && node->op != OP_CUSTOM && (dtype == BERTH_I64 || dtype == BERTH_F32);
   FOR_EACH(Value, other, node->args)
     if (!is_constant(other) && other->type.dtype == dtype) return true;
   return false;
@@ -157,7 +157,7 @@ static const char *call(Printer *p, const Node *node) {
   text_add(&text, "%s%s",
            list                  ? ""
            : node->op == OP_CAST ? berth_dtype_name(attributes->dtype)
-                                 : OPS[node->op].name,
+                                 : node_op_name(node),
            list ? "[" : "(");
   EACH(i, node->args) text_add(&text, "%s%s", i ? ", " : "", argument(p, node, i, 0));
   for (int i = 0; i < attributes->axis_count; i++) {

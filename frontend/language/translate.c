@@ -119,8 +119,8 @@ static void translate_statements(Translator *t, Ast *list, Handles *out) {
   EACH(i, list->kids) translate(t, list->kids.at[i], i + 1 == list->kids.count ? out : NULL);
 }
 
-static void bind_params(Translator *t, const Ast *params, const berth_value *values, bool label) {
-  EACH(i, params->kids) (label ? bind_named : add_binding)(t, params->kids.at[i], values[i])->read = true;
+static void bind_params(Translator *t, const Ast *params, const berth_value *values) {
+  EACH(i, params->kids) bind_named(t, params->kids.at[i], values[i])->read = true;
 }
 
 static Names *enter(Translator *t, Names *outer) {
@@ -137,9 +137,24 @@ static void translate_block(Translator *t, Ast *body, Handles *out) {
   t->names = before;
 }
 
-void translate_definition(Translator *t, const Binding *function, const berth_value *args, Handles *out) {
+berth_value variable_named(const Translator *t, const Ast *ast) {
+  Binding *binding = ast->kind == AST_NAME ? lookup(t, ast->token->text, false) : NULL;
+  if (!binding) return berth_none();
+  binding->read = true;
+  return binding->is_variable ? binding->value : binding->variable;
+}
+
+void translate_definition(Translator *t, const Binding *function, const Ast *call, const berth_value *args,
+                          Handles *out) {
+  const Ast *params = function->ast->kids.at[0];
+  berth_value *variables = NEW_ARRAY(t->arena, berth_value, call->kids.count);
+  EACH(i, call->kids) variables[i] = variable_named(t, call->kids.at[i]);
   Names *before = enter(t, function->home);
-  bind_params(t, function->ast->kids.at[0], args, false);
+  EACH(i, params->kids) {
+    Binding *param = add_binding(t, params->kids.at[i], args[i]);
+    param->read = true;
+    param->variable = variables[i];
+  }
   translate_block(t, function->ast->kids.at[1], out);
   t->names = before;
 }
@@ -163,8 +178,8 @@ static void translate_loop(Translator *t, Ast *ast, Handles *out) {
   if (op == OP_REDUCE) berth_reduce_begin(g, carries[0], elements[0], carries, elements);
 
   Names *before = enter(t, t->names);
-  bind_params(t, carry_list, carries, true);
-  bind_params(t, element_list, elements, true);
+  bind_params(t, carry_list, carries);
+  bind_params(t, element_list, elements);
   if (op == OP_WHILE) {
     berth_value condition = translate_one(t, ast->kids.at[3]);
     berth_while_do(graph_at(t, ast->kids.at[3]), condition);

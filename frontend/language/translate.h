@@ -17,6 +17,7 @@ typedef struct Names {
 typedef struct Binding {
   Ast *ast; /* where it was bound: the AST_DEF for a function */
   berth_value value;
+  berth_value variable; /* of a parameter: the variable that the call named for it, or no value */
   Names *home;
   const struct Binding *shadows;
   bool is_variable, is_dimension, read, being_called;
@@ -39,7 +40,12 @@ void translate(Translator *t, Ast *ast, Handles *out);
 berth_value translate_one(Translator *t, Ast *ast);
 /* The subscripts of an AST_INDEX. */
 berth_subscript *translate_subscripts(Translator *t, Ast *index);
-/* Builds the body of a `def` on these arguments. */
-void translate_definition(Translator *t, const Binding *function, const berth_value *args, Handles *out);
+/* The variable that an expression names, perhaps through parameters; or no value. */
+berth_value variable_named(const Translator *t, const Ast *ast);
+/* Builds the body of a `def` on the values of a call's arguments. */
+void translate_definition(Translator *t, const Binding *function, const Ast *call, const berth_value *args,
+                          Handles *out);
 void translate_call(Translator *t, Ast *call, Handles *out);
 void give(Translator *t, Handles *out, berth_value value);
+/* Whether the language has a meaning for this word. */
+bool is_built_in_name(const char *name);

@@ -205,6 +205,8 @@ static void copy_nodes(Reverser *d, const Region *region) {
       Value *source = rewrite_source(&d->r, node, node->results.at[0]->type, true);
       d->r.nodes[node->id] = source->node;
       bind_forward(d, node->results.at[0], source);
+    } else if (node->op == OP_INDEX && d->taped[node->results.at[0]->id]) {
+      bind_forward(d, node->results.at[0], d->taped[node->results.at[0]->id]);
     } else if (node->op == OP_READ && d->again) {
       bind_forward(d, node->results.at[0], forward(d, node->args.at[0]));
     } else if (node->op == OP_GRAD ? !try_grad(d, node) : !d->again || node->results.count) {
@@ -216,6 +218,7 @@ static void copy_nodes(Reverser *d, const Region *region) {
 Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live) {
   Reverser d = {rewriter_new(arena, from, live, false), .arena = live->arena,
                 .plain = NEW_ARRAY(live->arena, Value *, from->values.count),
+                .taped = NEW_ARRAY(live->arena, Value *, from->values.count),
                 .notes = NEW_ARRAY(live->arena, Values, from->node_count)};
   d.g = d.r.to;
   d.g->before_gradients = true;

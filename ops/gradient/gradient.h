@@ -29,6 +29,7 @@ typedef struct {
   bool again;
   Value **plain; /* by state: what it holds */
   Values *notes; /* by loop: the trips of a `while`, or the carries of every trip of a short scan */
+  Value **taped; /* by value: what to take for it in place of computing it again, or NULL */
   Node stand_in; /* the origin of the nodes being derived */
 
   /* Of the `grad` being expanded: */

@@ -3,7 +3,10 @@
  * The trips are cut into at most `slots` segments, and a pass forwards keeps the carries at the start of each. The
  * segments are then reversed from the last to the first, each in the same way, until a segment is one trip. So `levels`
  * levels cover slots ^ levels trips, for one pass forwards each. A loop that turns out longer is cut into stretches of
- * that length, each of which starts again from the first carries: slower, but never wrong. */
+ * that length, each of which starts again from the first carries: slower, but never wrong.
+ *
+ * A large carry that the body only subscripts and changes in parts is seen through *windows*. The last level keeps
+ * what those showed, and not the carry, so filling a table element by element takes linear time to reverse. */
 #include "ops/gradient/gradient.h"
 
 #include "ops/build.h"
@@ -20,6 +23,7 @@ enum {
   COVERED_TRIPS = 1 << 20,
   INNER_COVERED_TRIPS = 1 << 16,
   MOST_OPEN_LEVELS = 5,
+  WINDOW_RATIO = 32,
   /* For each level: */
   KNOWN_BYTES = 32 << 20,
   OPEN_BYTES = 8 << 20,
@@ -32,22 +36,64 @@ typedef struct {
   const Node *loop;
   const Region *body;
   Outers outers;
-  int64_t slots;
+  Values windows;
+  int64_t slots, last_slots; /* of the other levels, and of the last */
 } Unwinder;
 
-static int64_t affordable_slots(const Node *loop, int64_t budget) {
+static int count_in(Values values, const Value *value) {
+  int count = 0;
+  FOR_EACH(Value, other, values) count += other == value;
+  return count;
+}
+
+/* The bytes that a trip sees of a carry: its own, or those of its windows, which are then added to the list. */
+static double bytes_seen(Arena *arena, const Region *body, const Value *carry, Values *windows) {
+  double whole = (double)type_bytes(&carry->type), seen = 0;
+  int before = windows->count;
+  const Value *stage = carry;
+  FOR_EACH(Node, node, body->nodes) {
+    int uses = count_in(node->args, stage) + count_in(node->captures, stage);
+    bool changes = node->op == OP_SET || node->op == OP_ADD_TO;
+    if (!uses) continue;
+    if (uses > 1 || !(changes || node->op == OP_INDEX) || node->args.at[0] != stage)
+      seen = whole;
+    else if (changes)
+      stage = node->results.at[0];
+    else
+      seen += (double)type_bytes(&node->results.at[0]->type);
+    if (node->op == OP_INDEX && arena) PUSH(arena, *windows, node->results.at[0]);
+  }
+  if (stage != carry && body->yields.at[carry->position] == stage && WINDOW_RATIO * (seen + 1) < whole) return seen;
+  windows->count = before;
+  return whole;
+}
+
+/* What one slot holds. With an arena, the windows are listed. */
+static double slot_bytes(const Node *loop, bool last_level, Arena *arena, Values *windows) {
+  const Region *body = loop->bodies[body_count(loop) - 1];
   double bytes = 1;
-  for (int i = 0; i < loop->attributes.carries; i++)
-    if (!is_state(loop->args.at[i])) bytes += (double)type_bytes(&loop->args.at[i]->type);
+  for (int i = 0; i < loop->attributes.carries; i++) {
+    const Value *carry = body->params.at[i];
+    if (!is_state(carry))
+      bytes += last_level ? bytes_seen(arena, body, carry, windows) : (double)type_bytes(&carry->type);
+  }
+  return bytes;
+}
+
+static int64_t affordable_slots(const Node *loop, int64_t budget, bool last_level) {
   for (const Region *region = loop->region; region->node; region = region->parent)
     if (region->node->op == OP_MAP) budget = LANE_BYTES;
-  return clamp((int64_t)((double)budget / bytes), FEWEST_SLOTS, MOST_SLOTS);
+  return clamp((int64_t)((double)budget / slot_bytes(loop, last_level, NULL, &(Values){0})), FEWEST_SLOTS, MOST_SLOTS);
+}
+
+static bool has_windows(const Node *loop) {
+  return slot_bytes(loop, true, NULL, &(Values){0}) < slot_bytes(loop, false, NULL, NULL);
 }
 
 bool keeps_every_trip(const Node *loop) {
   for (int i = 0; i < loop->attributes.carries; i++)
     if (loop->args.at[i]->type.rank == MAX_RANK) return false;
-  return loop->attributes.length <= affordable_slots(loop, KNOWN_BYTES);
+  return !has_windows(loop) && loop->attributes.length <= affordable_slots(loop, KNOWN_BYTES, false);
 }
 
 static Value *integer(const Unwinder *u, int64_t number) { return add_integer(u->g, number); }
@@ -88,34 +134,40 @@ static Values advance(const Unwinder *u, Values carries, Value *first, Value *co
   return counted_end(u->g, loop, step(u, loop.carries, ADD(u->g, OP_ADD, first, loop.index)));
 }
 
-/* The carries at the start of each segment, stacked. */
+/* The carries at the start of each segment, and at the last level the windows too, stacked. */
 static Values record(const Unwinder *u, Values carries, Value *first, Value *segments, int64_t stride) {
   Graph *g = u->g;
   Values firsts = {0};
-  int count = carries.count;
+  int count = carries.count, kept = count + (stride == 1 ? u->windows.count : 0);
+  int64_t slots = stride == 1 ? u->last_slots : u->slots;
   FOR_EACH(Value, carry, carries) PUSH(g->arena, firsts, carry);
-  FOR_EACH(Value, carry, carries) {
-    Type tape = stacked_type(g, &carry->type, u->slots);
+  for (int i = 0; i < kept; i++) {
+    Type tape = stacked_type(g, &(i < count ? carries.at[i] : u->windows.at[i - count])->type, slots);
     PUSH(g->arena, firsts, add_filled(g, &tape, 0));
   }
   Counted loop = counted_begin(g, segments, firsts);
   Values tapes = {0}, now = {loop.carries.at, count, count};
-  EACH(i, now)
-    PUSH(g->arena, tapes,
-         add_at_row(g, OP_SET, loop.carries.at[count + i], within(u, loop.index, u->slots), now.at[i]));
+  Value *slot = within(u, loop.index, slots);
+  EACH(i, now) PUSH(g->arena, tapes, add_at_row(g, OP_SET, loop.carries.at[count + i], slot, now.at[i]));
   Value *trip = ADD(g, OP_ADD, first, ADD(g, OP_MUL, loop.index, integer(u, stride)));
   Value *is_last = ADD(g, OP_EQ, ADD(g, OP_ADD, loop.index, integer(u, 1)), segments);
   Values next = stride == 1 ? step(u, now, trip)
                             : advance(u, now, trip, ADD(g, OP_WHERE, is_last, integer(u, 0), integer(u, stride)));
+  for (int i = count; i < kept; i++)
+    PUSH(g->arena, tapes,
+         add_at_row(g, OP_SET, loop.carries.at[count + i], slot, forward(u->d, u->windows.at[i - count])));
   FOR_EACH(Value, tape, tapes) PUSH(g->arena, next, tape);
-  return (Values){counted_end(g, loop, next).at + count, count, count};
+  return (Values){counted_end(g, loop, next).at + count, kept, kept};
 }
 
 /* Between trips, the cotangent of a carry is held by its parameter. */
-static void reverse_trip(const Unwinder *u, Values carries, Value *trip) {
+static void reverse_trip(const Unwinder *u, Values kept, Value *trip) {
   Reverser *d = u->d;
   const Region *body = u->body;
+  Values carries = {kept.at, u->loop->attributes.carries, 0};
+  EACH(i, u->windows) d->taped[u->windows.at[i]->id] = kept.at[carries.count + i];
   step(u, carries, trip);
+  EACH(i, u->windows) d->taped[u->windows.at[i]->id] = NULL;
   Cotangent *later = NEW_ARRAY(d->arena, Cotangent, carries.count);
   EACH(i, carries) {
     later[i] = d->cotangents[body->params.at[i]->id];
@@ -188,8 +240,15 @@ static void unwind(const Unwinder *u, Values carries, Value *first, Value *count
   if (stride == 1)
     reverse_trip(u, start, trip);
   else
-    unwind(u, start, trip, ADD(g, OP_MINIMUM, length, ADD(g, OP_SUB, count, offset)), stride / u->slots, true);
+    unwind(u, start, trip, ADD(g, OP_MINIMUM, length, ADD(g, OP_SUB, count, offset)),
+           stride == u->last_slots ? 1 : stride / u->slots, true);
   backwards_end(u, &b);
+}
+
+/* The fewest slots that cover the count with no more levels than the most would. */
+static int64_t even_slots(int64_t count, int64_t most) {
+  double levels = MAX(1, ceil(log((double)count) / log((double)most) - 1e-9));
+  return (int64_t)ceil(pow((double)count, 1 / levels) - 1e-9);
 }
 
 static void unwind_known(Unwinder *u, Values carries, int64_t trips) {
@@ -200,18 +259,21 @@ static void unwind_known(Unwinder *u, Values carries, int64_t trips) {
     backwards_end(u, &b);
     return;
   }
-  double levels = MAX(1, ceil(log((double)trips) / log((double)affordable_slots(u->loop, KNOWN_BYTES)) - 1e-9));
-  u->slots = (int64_t)ceil(pow((double)trips, 1 / levels) - 1e-9);
-  int64_t stride = 1;
-  while (divide_up(trips, stride) > u->slots) stride *= u->slots;
+  int64_t most = affordable_slots(u->loop, KNOWN_BYTES, false);
+  u->last_slots =
+      has_windows(u->loop) ? MIN(trips, affordable_slots(u->loop, KNOWN_BYTES, true)) : even_slots(trips, most);
+  u->slots = even_slots(divide_up(trips, u->last_slots), most);
+  int64_t stride = trips > u->last_slots ? u->last_slots : 1;
+  while (stride > 1 && divide_up(trips, stride) > u->slots) stride *= u->slots;
   unwind(u, carries, integer(u, 0), integer(u, trips), stride, true);
 }
 
 static void unwind_open(Unwinder *u, Values carries) {
   bool inner = region_in_loop(u->loop->region);
-  u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES), inner ? INNER_SLOTS : MOST_SLOTS);
-  int64_t covered = 1;
-  for (int level = 0; level < MOST_OPEN_LEVELS && covered < (inner ? INNER_COVERED_TRIPS : COVERED_TRIPS); level++)
+  u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES, false), inner ? INNER_SLOTS : MOST_SLOTS);
+  u->last_slots = has_windows(u->loop) ? affordable_slots(u->loop, OPEN_BYTES, true) : u->slots;
+  int64_t covered = u->last_slots;
+  for (int level = 1; level < MOST_OPEN_LEVELS && covered < (inner ? INNER_COVERED_TRIPS : COVERED_TRIPS); level++)
     covered *= u->slots;
   unwind(u, carries, integer(u, 0), u->d->notes[u->loop->id].at[0], covered, false);
 }
@@ -231,6 +293,7 @@ static void add_tensors(Unwinder *u) {
 void reverse_loop(Reverser *d, const Node *node) {
   Unwinder u = {d, d->g, node, node->bodies[body_count(node) - 1], .outers = outer_values(d, node)};
   add_tensors(&u);
+  slot_bytes(node, true, d->arena, &u.windows);
   Values carries = {0};
   for (int i = 0; i < node->attributes.carries; i++) {
     PUSH(d->arena, carries, forward(d, node->args.at[i]));

@@ -2,6 +2,7 @@
 #include "ops/gradient/gradient.h"
 
 #include "ops/build.h"
+#include "ops/custom.h"
 #include "ops/shape.h"
 
 #include <stdlib.h>
@@ -231,8 +232,33 @@ static Value *share_of(Rule *rule, int position) {
   }
 }
 
+/* Where the cotangent is guarded, an elementwise op keeps its zeros whatever the user's rule gives there. */
+static void reverse_custom(Reverser *d, const Node *node, Cotangent seed) {
+  Graph *g = d->g;
+  const CustomOp *op = custom_of(node);
+  Values operands = {0};
+  Value *shares[MOST_CUSTOM_OPERANDS];
+  FOR_EACH(Value, operand, node->args) PUSH(g->arena, operands, forward(d, operand));
+  op->differentiate(g, op, operands, forward(d, node->results.at[0]), seed.value, shares);
+  bool guarded = seed.guarded && !op->is.shape;
+  EACH(i, operands) {
+    if (!shares[i] || !is_active(d, node->args.at[i])) continue;
+    Value *zero = add_number(g, seed.value->type.dtype, 0);
+    if (guarded)
+      shares[i] = ADD(g, OP_WHERE, ADD(g, OP_AND, ADD(g, OP_EQ, seed.value, zero), ADD(g, OP_ISNAN, shares[i])), zero,
+                      shares[i]);
+    contribute(d, node->args.at[i], (Cotangent){shares[i], .guarded = guarded});
+  }
+}
+
 void reverse_op(Reverser *d, const Node *node) {
   Cotangent seed = d->cotangents[node->results.at[0]->id];
+  bool passes = false;
+  FOR_EACH(Value, operand, node->args) passes |= is_active(d, operand);
+  if (passes && custom_of(node) && custom_of(node)->differentiate) {
+    reverse_custom(d, node, seed);
+    return;
+  }
   /* Later operands come first, so that the part that a `set` replaced is read before it is cleared in place. */
   for (int i = node->args.count - 1; i >= 0; i--) {
     const Value *operand = node->args.at[i];

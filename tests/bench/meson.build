@@ -11,7 +11,7 @@ baselines = static_library('baselines', 'baselines.c',
   include_directories: root,
   dependencies: openmp,
 )
-foreach name : ['bench', 'gradients']
+foreach name : ['bench', 'gradients', 'overheads']
   program = executable(name, name + '.c', 'timing.c', link_with: baselines, dependencies: [internals, openblas, openmp])
   benchmark(name, program, workdir: meson.project_source_root(), timeout: 900, verbose: true)
 endforeach

@@ -2,6 +2,7 @@
 
 #include "runtime/pool.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,4 +72,21 @@ berth_tensor *computed(berth_session *session, const char *name) {
   check(berth_run_read_only(session));
   check(berth_fetch(session, name, &tensor));
   return berth_tensor_retain(tensor);
+}
+
+void start_python(const char *script, FILE **to, FILE **from) {
+  const char *python = getenv("PYTHON") ? getenv("PYTHON") : "/usr/bin/python3";
+  int down[2], up[2];
+  if (pipe2(down, O_CLOEXEC) || pipe2(up, O_CLOEXEC)) exit(EXIT_FAILURE);
+  if (!fork()) {
+    dup2(down[0], STDIN_FILENO);
+    dup2(up[1], STDOUT_FILENO);
+    execlp(python, python, script, NULL);
+    perror(python);
+    _exit(EXIT_FAILURE);
+  }
+  close(down[0]);
+  close(up[1]);
+  *to = fdopen(down[1], "w");
+  *from = fdopen(up[0], "r");
 }

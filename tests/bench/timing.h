@@ -3,6 +3,8 @@
 
 #include "runtime/berth.h"
 
+#include <stdio.h>
+
 /* Exits if there is an error. */
 void check(berth_error *error);
 
@@ -20,3 +22,5 @@ void run_session(void *session);
 berth_session *open_program(const char *path, const char *more, const char *option, const char *value);
 /* A result of the session's graph, which the caller owns. */
 berth_tensor *computed(berth_session *session, const char *name);
+/* Starts a script in $PYTHON, or the system's Python, with pipes to its stdin and from its stdout. */
+void start_python(const char *script, FILE **to, FILE **from);

@@ -1,0 +1,35 @@
+/* Eager mode: one op at a time, at once. eager.c has the device scope and the copy policies. An op runs as a graph of
+ * one node (calls.c), so it has the same checks and the same kernels as in any other graph. */
+#pragma once
+
+#include "frontend/api/session.h"
+
+/* An op with its attributes, on some tensors. */
+typedef struct {
+  OpCode op;
+  const CustomOp *custom;
+  Attributes attributes;
+  int count;
+  Tensor *const *args;
+  int device; /* that runs it */
+} Call;
+
+struct berth_eager {
+  Session *base; /* on an empty graph; the sessions of the calls share its settings, devices and threads */
+  berth_context *context;
+  Ints scopes;      /* the devices of the open scopes */
+  int fixed_scopes; /* 1 if the first is the option `device` */
+  Arena *calls_arena;
+  Table calls; /* the Prepared form of each call that has been made */
+  int prepared;
+  Tensor *made; /* the result of the call in progress, which is released if that fails */
+  RunStats totals;
+};
+
+static inline const char *call_name(const Call *call) {
+  return call->custom ? call->custom->is.name : OPS[call->op].name;
+}
+/* Enough of a node to ask the op table and the kernel table about. */
+Node call_outline(const Call *call);
+/* Runs a call whose operands are where its kernel wants them. */
+Tensor *call_run(berth_eager *e, const Call *call);
