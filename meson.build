@@ -48,7 +48,7 @@ static_library('berth', hidden, install: true)
 install_headers('runtime/berth.h')
 install_man('docs/berth.1')
 install_subdir('docs', install_dir: get_option('datadir') / 'doc/berth', strip_directory: true, exclude_files: 'berth.1')
-import('pkgconfig').generate(libberth, description: 'A dataflow graph runtime for nested maps, loops and reductions')
+import('pkgconfig').generate(libberth, libraries_private: libraries, description: 'A dataflow graph runtime for nested maps, loops and reductions')
 
 if not meson.is_subproject()
   subdir('examples')

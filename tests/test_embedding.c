@@ -63,7 +63,7 @@ END_TEST
 START_TEST(a_wrong_eager_call_is_an_error) {
   berth_eager *e = eager_open(NULL, "");
   berth_tensor *v = tensor_of("[1, 2]", BERTH_F32), *zero = tensor_of("0", BERTH_I32), *r = v;
-  expect_error(berth_eager_op(e, "ad", BERTH_TENSORS(v, v), &r), BERTH_ERROR_GRAPH, "did you mean `add`");
+  expect_error(berth_eager_op(e, "matmull", BERTH_TENSORS(v, v), &r), BERTH_ERROR_GRAPH, "mean `matmul`");
   ck_assert(!r);
   expect_error(berth_eager_op(e, "add", BERTH_TENSORS(v), &r), BERTH_ERROR_GRAPH, "2 operands");
   expect_error(berth_eager_op(e, "add", BERTH_TENSORS(v, zero), &r), BERTH_ERROR_GRAPH, "f32 and i32");
