@@ -10,7 +10,7 @@ typedef struct {
 } PlanPrinter;
 
 static const char *label(PlanPrinter *pp, const Node *node) {
-  return arena_format(pp->out.arena, "`%s` (line %d)", node->name ? node->name : node_op_name(node), node->where.line);
+  return arena_format(pp->out.arena, "`%s` (line %d)", node_name(node), node->where.line);
 }
 
 static void print_nest(PlanPrinter *pp, const Stmt *nest) {
@@ -42,14 +42,14 @@ static const char *loop_heading(PlanPrinter *pp, const Stmt *stmt) {
 static void print_block(PlanPrinter *pp, Block block);
 
 static void print_kernel(PlanPrinter *pp, const Kernel *kernel) {
-  static const char *const SCHEDULES[] = {"flat", "tile", "team"};
+
   const char *scratch = kernel->scratch_bytes ? arena_format(pp->out.arena, ", %s of scratch",
                                                              format_bytes(pp->out.arena, (double)kernel->scratch_bytes))
                                               : "";
   if (kernel->threads && !kernel->solo)
     scratch = arena_format(pp->out.arena, " of %d threads%s", kernel->threads, scratch);
   text_line(&pp->out, "kernel %d on %s: %s, %" PRId64 " %s%s%s {", kernel->number,
-            pp->devices->all.at[kernel->device].short_name, SCHEDULES[kernel->schedule], kernel->tasks,
+            pp->devices->all.at[kernel->device].short_name, schedule_name(kernel->schedule), kernel->tasks,
             kernel->task ? kernel->task->purpose : "lane", plural(kernel->tasks), scratch);
   print_block(pp, kernel->body);
   text_line(&pp->out, "}");

@@ -117,6 +117,10 @@ enum { UNKNOWN_TRIPS = -1 };
 
 typedef enum { SCHEDULE_FLAT, SCHEDULE_TILE, SCHEDULE_TEAM } Schedule;
 
+static inline const char *schedule_name(Schedule schedule) {
+  return schedule == SCHEDULE_FLAT ? "flat" : schedule == SCHEDULE_TILE ? "tile" : "team";
+}
+
 /* Runs its body once for each task. */
 struct Kernel {
   int number, device;
@@ -129,8 +133,8 @@ struct Kernel {
   Buffers buffers, written; /* all that it touches, and those that it writes */
   int64_t scratch_bytes;
   bool can_fail;
-
-  /* On a GPU: */
+  Nodes nodes;       /* that it computes, once find_fused_nodes has run */
+                     /* On a GPU: */
   bool solo;         /* a task is one thread, and not a team of them */
   int threads;       /* in a group */
   Buffer *thread;    /* holds a thread's number in its team */

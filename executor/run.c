@@ -109,13 +109,26 @@ Runner *runner_new(Program *p, const RunnerOptions *options) {
   gpus_prepare(r);
   allocate(r);
   plan_backups(r);
+  if (options->profile) r->costs = profile_program(options->profile, p, pool_size(options->pool));
   cpu_prepare(r);
   return r;
 }
 
-static void bring(Runner *r, const Buffer *buffer, int device) {
-  residence_bring(&r->trap, r->residences[buffer->id], device, r->memory[buffer->id], (size_t)buffer_bytes(buffer),
-                  buffer->node->where, r->stats);
+/* A copy would wait for the GPU's kernels anyway. A profile waits first, so as not to count that as copying. */
+static void transfer(Runner *r, const Buffer *buffer, int from, int to) {
+  Residence *residence = r->residences[buffer->id];
+  if (residence && (residence->current >> to & 1 || !buffer->count)) return;
+  if (residence) from = __builtin_ctzll(residence->current);
+  if (r->costs) gpus_wait(r);
+  double start = r->costs ? seconds_now() : 0;
+  if (residence)
+    residence_bring(&r->trap, residence, to, r->memory[buffer->id], (size_t)buffer_bytes(buffer), buffer->node->where,
+                    r->stats);
+  else
+    gpu_copy_temporary(r, buffer, from, to);
+  if (r->costs)
+    profile_copy(r->options.profile, buffer->node, from, to, buffer_bytes(buffer), start, r->clock = seconds_now(),
+                 false);
 }
 
 /* What the plan does not change is copied only if the device lacks it from an earlier run. */
@@ -123,21 +136,28 @@ static void copy(Runner *r, const Stmt *stmt) {
   const Buffer *buffer = stmt->buffers.at[0];
   if (buffer->role == BUFFER_OUTPUT || r->written[buffer->id])
     r->residences[buffer->id]->current = only_device(stmt->source);
-  if (buffer->role == BUFFER_TEMPORARY)
-    gpu_copy_temporary(r, stmt);
-  else
-    bring(r, buffer, stmt->device);
+  transfer(r, buffer, stmt->source, stmt->device);
   if (stmt->source != HOST) gpus_check(r);
 }
 
+/* One reading of the clock ends a launch and starts the next. The run's own readings serve at its two ends, so a step
+ * of one kernel costs no more to profile. */
 static void launch(Runner *r, const Stmt *stmt) {
   r->stats->launches += stmt->kernels.count;
   if (stmt->device != HOST) {
     FOR_EACH(Kernel, kernel, stmt->kernels) gpu_launch(r, kernel);
     return;
   }
-  gpus_check(r);
-  if (!stopped(r)) cpu_launch(r, stmt);
+  if (r->gpus) {
+    gpus_check(r);
+    if (r->costs) r->clock = seconds_now();
+  }
+  if (stopped(r)) return;
+  cpu_launch(r, stmt);
+  if (r->costs && (r->gpus || stmt != LAST(r->p->body)))
+    cpu_profile(r, stmt, seconds_now());
+  else if (r->costs)
+    r->untimed = stmt;
 }
 
 static bool holds(const Runner *r, const Buffer *condition) { return *(const uint8_t *)r->memory[condition->id]; }
@@ -184,7 +204,7 @@ static void bind_tensors(Runner *r) {
     Tensor **tensor = &(buffer->role == BUFFER_INPUT ? data->inputs : data->variables)[buffer->slot];
     if (r->written[buffer->id] && tensor_is_shared(*tensor)) tensor_replace(tensor, tensor_copy(&r->trap, *tensor));
     r->memory[buffer->id] = (*tensor)->data;
-    if (buffer->role == BUFFER_VARIABLE) bring(r, buffer, buffer->device);
+    if (buffer->role == BUFFER_VARIABLE) transfer(r, buffer, HOST, buffer->device);
     if (r->written[buffer->id]) r->residences[buffer->id]->current = only_device(buffer->device);
   }
 }
@@ -242,7 +262,12 @@ berth_error *runner_run(Runner *r, const RunData *data, RunStats *stats) {
   r->failure.key = INT64_MAX;
   atomic_store(&r->stop, INT64_MAX);
   stats->work_bytes = r->p->memory_bytes + pool_size(r->options.pool) * r->p->scratch_bytes;
+  r->untimed = NULL;
+  stats->seconds = r->clock = seconds_now();
   if (!CAUGHT(&r->trap)) run(r);
+  double end = seconds_now();
+  stats->seconds = end - stats->seconds;
+  if (r->untimed) cpu_profile(r, r->untimed, end);
   return conclude(r, trap_take(&r->trap));
 }
 

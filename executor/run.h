@@ -1,7 +1,7 @@
 /* Running a scheduled program: binding tensors to buffers, launching kernels, copying, and driving host loops. */
 #pragma once
 
-#include "executor/program.h"
+#include "executor/profile.h"
 #include "executor/residence.h"
 #include "ops/interpret.h"
 #include "runtime/cpu.h"
@@ -16,6 +16,7 @@ typedef struct {
   bool rollback;    /* a run that fails leaves the variables as they were */
   bool always_wake; /* so that tests of forced schedules meet real threads */
   CompileStats *compile_stats;
+  Profile *profile; /* or NULL */
 } RunnerOptions;
 
 typedef struct Runner Runner;

@@ -11,6 +11,9 @@ typedef struct Thread {
   _Alignas(TENSOR_ALIGNMENT) Worker worker;
   Runner *runner;
   int number;
+  struct Span {
+    double begin, end;
+  } * spans; /* by kernel: when it worked on the launch being profiled; 0 if it did not */
 } Thread;
 
 static Runner *runner_of(Worker *worker) { return ((Thread *)worker)->runner; }
@@ -61,7 +64,7 @@ void cpu_prepare(Runner *r) {
                      .print = on_print,
                      .call = on_call,
                      .sort = on_sort};
-    r->threads[i] = (Thread){worker, r, i};
+    r->threads[i] = (Thread){worker, r, i, r->costs ? NEW_ARRAY(p->arena, struct Span, p->kernels.count) : NULL};
   }
   r->line.arena = arena_child(p->arena);
   r->line.arena->trap = &r->print_trap;
@@ -84,6 +87,8 @@ static int64_t claims_of(const Runner *r, const Kernel *kernel) {
   return divide_up(kernel->tasks, r->grains[kernel->number]);
 }
 
+static bool is_shared(const Stmt *launch) { return launch->kernels.count > 1 || launch->kernels.at[0]->tasks > 1; }
+
 static void run_claim(void *runner, int thread, int64_t claim) {
   Runner *r = runner;
   int at = 0;
@@ -93,7 +98,10 @@ static void run_claim(void *runner, int thread, int64_t claim) {
   int64_t grain = r->grains[kernel->number];
   Worker *worker = &r->threads[thread].worker;
   worker->first_key = (int64_t)MIN(at, INT16_MAX - 1) << KEY_SHIFT;
+  struct Span *span = r->costs && is_shared(r->launch) ? &r->threads[thread].spans[kernel->number] : NULL;
+  if (span && span->begin == 0) span->begin = seconds_now();
   r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, kernel->tasks));
+  if (span) span->end = seconds_now();
 }
 
 void cpu_launch(Runner *r, const Stmt *launch) {
@@ -107,4 +115,34 @@ void cpu_launch(Runner *r, const Stmt *launch) {
   r->threads[0].worker.budget = PARALLEL_WORK;
   r->stats->pool_wakes +=
       pool_run(r->options.pool, run_claim, r, claims, work >= PARALLEL_WORK || r->options.always_wake);
+}
+
+/* Kernels that ran side by side divide the launch's time as they did the threads'. */
+void cpu_profile(Runner *r, const Stmt *launch, double end) {
+  Profile *profile = r->options.profile;
+  double begin = r->clock, busy = 0;
+  r->clock = end;
+  if (!is_shared(launch)) {
+    const KernelCost *cost = &r->costs[launch->kernels.at[0]->number];
+    profile_call(cost, end - begin);
+    cost->row->device_seconds += end - begin;
+    profile_event(profile, cost->row, 0, begin, end - begin);
+    return;
+  }
+  int threads = pool_size(r->options.pool);
+  FOR_EACH(Kernel, kernel, launch->kernels)
+    for (int i = 0; i < threads; i++)
+      busy += r->threads[i].spans[kernel->number].end - r->threads[i].spans[kernel->number].begin;
+  FOR_EACH(Kernel, kernel, launch->kernels) {
+    const KernelCost *cost = &r->costs[kernel->number];
+    double own = 0;
+    for (int i = 0; i < threads; i++) {
+      struct Span *span = &r->threads[i].spans[kernel->number];
+      if (span->begin > 0) profile_event(profile, cost->row, i, span->begin, span->end - span->begin);
+      own += span->end - span->begin;
+      *span = (struct Span){0};
+    }
+    profile_call(cost, busy > 0 ? (end - begin) * own / busy : 0);
+    cost->row->device_seconds += own;
+  }
 }

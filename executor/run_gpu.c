@@ -96,18 +96,24 @@ void gpu_launch(Runner *r, const Kernel *kernel) {
   Gpu *gpu = state->gpu;
   GpuArgument arguments[MOST_GPU_ARGUMENTS];
   int count = gather_arguments(r, kernel, arguments);
+  if (state->timed_count == GPU_TIMERS) gpus_wait(r);
   if (!state->marked) fail_if(&r->trap, gpu->driver->mark(gpu));
+  if (!state->marked && r->costs) state->marked_at = r->clock = seconds_now();
   state->marked = true;
   state->unchecked |= kernel->can_fail;
   state->launches++;
   fail_if(&r->trap, gpu->driver->launch(gpu, r->gpu_kernels[kernel->number], kernel_groups(kernel), kernel->threads,
-                                        arguments, count));
+                                        arguments, count, r->costs ? state->timed_count : NO_TIMER));
+  if (!r->costs) return;
+  state->timed[state->timed_count++] = kernel;
+  double now = seconds_now();
+  profile_call(&r->costs[kernel->number], now - r->clock);
+  r->clock = now;
 }
 
 /* A copy between two GPUs goes through the buffer's place on the host. */
-void gpu_copy_temporary(Runner *r, const Stmt *copy) {
-  const Buffer *buffer = copy->buffers.at[0];
-  const GpuState *from = &r->gpus[copy->source], *to = &r->gpus[copy->device];
+void gpu_copy_temporary(Runner *r, const Buffer *buffer, int source, int destination) {
+  const GpuState *from = &r->gpus[source], *to = &r->gpus[destination];
   size_t offset = (size_t)buffer->offset, bytes = (size_t)buffer_bytes(buffer);
   if (from->gpu)
     fail_if(&r->trap, from->gpu->driver->download(from->gpu, from->memory, offset, r->memory[buffer->id], bytes));
@@ -136,14 +142,32 @@ void gpus_check(Runner *r) {
   }
 }
 
-void gpus_finish(Runner *r) {
+static void read_timers(Runner *r, int device, int count) {
+  const GpuState *state = &r->gpus[device];
+  for (int i = 0; i < count; i++) {
+    double begin, end;
+    ProfileRow *row = r->costs[state->timed[i]->number].row;
+    fail_if(&r->trap, state->gpu->driver->read_timer(state->gpu, i, &begin, &end));
+    row->device_seconds += end - begin;
+    profile_event(r->options.profile, row, GPU_TRACKS + device, state->marked_at + begin, end - begin);
+  }
+}
+
+void gpus_wait(Runner *r) {
   for (int device = 0; r->gpus && device < r->p->devices->all.count; device++) {
     GpuState *state = &r->gpus[device];
     double seconds = 0;
     if (!state->marked) continue;
+    int timers = state->timed_count;
     state->marked = false;
+    state->timed_count = 0;
     fail_if(&r->trap, state->gpu->driver->finish(state->gpu, &seconds));
     r->stats->gpu_seconds += seconds;
+    read_timers(r, device, timers);
   }
+}
+
+void gpus_finish(Runner *r) {
+  gpus_wait(r);
   gpus_check(r);
 }

@@ -23,7 +23,11 @@ typedef struct {
   Gpu *gpu; /* NULL if the plan does not use it */
   GpuMemory memory, scratch, faults;
   uint64_t launches;
-  bool marked;    /* it has work in this run */
+  bool marked; /* it has work in this run */
+               /* While profiling: the kernels whose timers are running, and the host's time at the mark. */
+  const Kernel *timed[GPU_TIMERS];
+  int timed_count;
+  double marked_at;
   bool unchecked; /* a kernel may have failed since the fault record was read */
 } GpuState;
 
@@ -41,13 +45,16 @@ struct Runner {
   int64_t *grains; /* by kernel: the tasks in one claim */
   struct Thread *threads;
 
-  GpuState *gpus;     /* by device; NULL if the plan uses none */
-  void **gpu_kernels; /* by kernel */
+  GpuState *gpus;          /* by device; NULL if the plan uses none */
+  const KernelCost *costs; /* by kernel; NULL unless it is profiled */
+  void **gpu_kernels;      /* by kernel */
 
   /* Of the run in progress: */
   const RunData *data;
   RunStats *stats;
   const Stmt *launch;
+  double clock;        /* when the statement in progress began, if it is profiled */
+  const Stmt *untimed; /* the last launch, which ends with the run */
   pthread_mutex_t lock;
   Failure failure;
   _Atomic i64 stop;
@@ -66,12 +73,16 @@ Location largest_temporary(const Program *p);
 
 void cpu_prepare(Runner *r);
 void cpu_launch(Runner *r, const Stmt *launch);
+/* Adds a launch that ran from r->clock until `end` to the profile. */
+void cpu_profile(Runner *r, const Stmt *launch, double end);
 
 void gpus_prepare(Runner *r);
 GpuMemory *gpu_set_aside(Runner *r, int device, size_t bytes, Location where);
 void gpu_launch(Runner *r, const Kernel *kernel);
-void gpu_copy_temporary(Runner *r, const Stmt *copy);
+void gpu_copy_temporary(Runner *r, const Buffer *buffer, int source, int destination);
 /* Waits for the kernels that may have failed, and notes a failure. */
 void gpus_check(Runner *r);
-/* Waits for all work. */
+/* Waits for all work, and reads the GPUs' clocks. */
+void gpus_wait(Runner *r);
+/* The same, and notes a failure. */
 void gpus_finish(Runner *r);

@@ -190,6 +190,8 @@ bool is_shape_operand(const Node *node, int position);
 Dtype node_dtype(const Node *node);
 /* The op as logs show it: an update of a variable is "assign" or "assign_add". */
 const char *node_op_name(const Node *node);
+/* A constant may have no name, and is then called by its op. */
+static inline const char *node_name(const Node *node) { return node->name ? node->name : node_op_name(node); }
 bool scope_within(const Scope *inner, const Scope *outer);
 bool region_contains(const Region *outer, const Region *inner);
 

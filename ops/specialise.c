@@ -258,7 +258,7 @@ static void expand_gradients(Arena *arena, Rewriter *first, const Request *reque
 /* The first pass leaves out what was dead as written, so that it cannot fail a shape check. Fixing the shapes and
  * folding may leave more behind, which a second pass drops. */
 Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
-  Specialised result = {.image = NEW_ARRAY(arena, Node *, g->node_count)};
+  Specialised result = {.image = NEW_ARRAY(arena, Node *, g->node_count), .source_nodes = g->node_count};
   Arena *scratch = arena_child(arena);
   bool for_text = request->purpose == FOR_TEXT;
 

@@ -27,7 +27,8 @@ typedef struct {
 
 typedef struct {
   Graph *graph;
-  Node **image; /* by id of a node of the user's graph: the node that stands for it, or NULL */
+  Node **image;     /* by id of a node of the user's graph: the node that stands for it, or NULL */
+  int source_nodes; /* the length of that */
   VEC(Pruned) pruned;
   Nodes merged;     /* named nodes of the user's graph that an equal one stands for */
   Nodes before_run; /* named nodes of the user's graph that only defaults and first values need */

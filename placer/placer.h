@@ -35,6 +35,10 @@ typedef struct {
 
 typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE } LinkKind;
 
+static inline const char *link_name(LinkKind kind) {
+  return (const char *const[]){"body", "updates", "colocate"}[kind];
+}
+
 /* `member` is in the body of `anchor`, updates it, or is colocated with it. */
 typedef struct {
   int anchor, member;

@@ -412,6 +412,15 @@ typedef enum {
 /* 0 for a statistic that this release does not know. */
 double berth_session_stat(const berth_session *session, berth_stat stat);
 
+/* With the option "profile" or "trace": the cost of each kernel and copy since the session opened, and a verdict. The
+ * format is "text" or "json", and the text is owned. */
+berth_error *berth_profile(berth_session *session, const char *format, char **text);
+/* With the option "trace": writes the events so far, in Chrome's trace format. */
+berth_error *berth_save_trace(berth_session *session, const char *path);
+/* Draws the placed graph, or its conflicts, with the times of a profile if there is one. The path ends in .dot, or with
+ * Graphviz installed in .svg, .png or .pdf. */
+berth_error *berth_save_picture(berth_session *session, const char *path);
+
 /* ---- Eager mode: one op at a time, at once. Operands are borrowed, and each result is owned. ---- */
 
 typedef struct berth_eager berth_eager;

@@ -1,5 +1,7 @@
 #include "runtime/cache.h"
 
+#include "runtime/files.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,17 +1,13 @@
 #include "runtime/cpu.h"
 
+#include "runtime/files.h"
 #include "runtime/pool.h"
 
 #include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #ifdef __x86_64__
@@ -74,45 +70,14 @@ const char *cpu_vector_function(Arena *arena, const char *function, int operands
   return found ? symbol : NULL;
 }
 
-static bool is_program(const char *path) {
-  struct stat status;
-  return !access(path, X_OK) && !stat(path, &status) && S_ISREG(status.st_mode);
-}
-
-static const char *find_program(Arena *arena, const char *name) {
-  if (strchr(name, '/')) return is_program(name) ? name : NULL;
-  char *rest = NULL, *folders = arena_string(arena, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
-  for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest)) {
-    const char *path = arena_format(arena, "%s/%s", folder, name);
-    if (is_program(path)) return path;
-  }
-  return NULL;
-}
-
 Compiler compiler_find(Arena *arena) {
   const char *setting = getenv("BERTH_CC");
-  Compiler compiler = {.name = arena_string(arena, setting && *setting ? setting : "cc")};
+  Compiler compiler = {.name = arena_string(arena, setting && *setting ? setting : "cc"), .seconds = COMPILE_SECONDS};
   char *rest = NULL, *words = arena_string(arena, compiler.name);
-  const char *separators = is_program(words) ? "" : " ", *first = strtok_r(words, separators, &rest);
+  const char *separators = find_program(arena, words) ? "" : " ", *first = strtok_r(words, separators, &rest);
   for (const char *word = first ? find_program(arena, first) : NULL; word; word = strtok_r(NULL, separators, &rest))
     PUSH(arena, compiler.command, word);
   return compiler;
-}
-
-/* Runs the command with its output in `log`, and returns its wait status, or -1 with errno set. */
-static int run_command(Strings command, const char *log) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child;
-  int problem = posix_spawn(&child, command.at[0], &files, NULL, (char *const *)command.at, environ), status = 0;
-  posix_spawn_file_actions_destroy(&files);
-  if (problem) return errno = problem, -1;
-  /* A host that ignores SIGCHLD leaves no status to collect; the output file then tells how it went. */
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status;
 }
 
 static void compile(Arena *arena, const Compiler *compiler, const char *source, const CacheEntry *entry) {
@@ -123,12 +88,11 @@ static void compile(Arena *arena, const Compiler *compiler, const char *source, 
   for (int i = 0; i < LENGTH(FLAGS); i++) PUSH(arena, command, FLAGS[i]);
   const char *rest[] = {input, "-o", entry->draft, "-lm", NULL};
   for (int i = 0; i < LENGTH(rest); i++) PUSH(arena, command, rest[i]);
-  int status = run_command(command, log);
-  if (!status && !access(entry->draft, F_OK)) return;
-  const char *how = status < 0            ? arena_format(arena, "could not be started: %s", strerror(errno))
-                    : WIFSIGNALED(status) ? arena_format(arena, "was killed by signal %d", WTERMSIG(status))
-                    : status              ? arena_format(arena, "failed with status %d", WEXITSTATUS(status))
-                                          : "wrote no output";
+  FILE *messages = arena_adopt(arena, fopen(log, "we"), close_stream);
+  const char *how = run_program(arena, command.at, (int[]){-1, fileno(messages), fileno(messages)}, compiler->seconds,
+                                compiler->cancelled);
+  if (!how && !access(entry->draft, F_OK)) return;
+  if (!how) how = "wrote no output";
   const char *output = read_text_file(arena, log);
   fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
        "the C compiler `%s` %s; set BERTH_CC to gcc or clang, or use the interpreter (--interpret)%s%.2000s",

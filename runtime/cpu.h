@@ -3,6 +3,8 @@
 
 #include "runtime/cache.h"
 
+#include <stdatomic.h>
+
 typedef struct {
   int vector_bytes, vector_registers;
 } CpuTarget;
@@ -15,7 +17,11 @@ const char *cpu_vector_function(Arena *arena, const char *function, int operands
 typedef struct {
   Strings command; /* the program's path and its first arguments; empty if it was not found */
   const char *name;
+  double seconds;               /* after which it is taken to hang */
+  const atomic_bool *cancelled; /* or NULL */
 } Compiler;
+
+enum { COMPILE_SECONDS = 300 };
 
 /* Finds $BERTH_CC, or `cc`. */
 Compiler compiler_find(Arena *arena);

@@ -31,7 +31,7 @@ typedef struct {
   int architecture, driver_version;
   CUcontext context;
   CUstream stream;
-  CUevent events[2];
+  CUevent events[2 + 2 * GPU_TIMERS]; /* a pair for the run, and one for each timer that has been used */
 
   /* Of the calls since `enter`: */
   bool entered;
@@ -75,11 +75,15 @@ static berth_error *leave(Cuda *c) {
                    full ? "stop other programs that use the GPU" : "check the GPU with nvidia-smi");
 }
 
+static void record(Cuda *c, int event) {
+  if (!c->events[event]) CALL(c, cuEventCreate, &c->events[event], CU_EVENT_DEFAULT);
+  CALL(c, cuEventRecord, c->events[event], c->stream);
+}
+
 static berth_error *start(Gpu *gpu) {
   Cuda *c = enter(gpu);
   if (!c->stream) CALL(c, cuStreamCreate, &c->stream, CU_STREAM_NON_BLOCKING);
-  for (int i = 0; i < LENGTH(c->events); i++)
-    if (!c->events[i]) CALL(c, cuEventCreate, &c->events[i], CU_EVENT_DEFAULT);
+
   return leave(c);
 }
 
@@ -160,30 +164,42 @@ static void load(Gpu *gpu, Arena *arena, const char *source, Strings names, void
   arena_free(scratch);
 }
 
-static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments,
-                           int count) {
+static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments, int count,
+                           int timer) {
   void *parameters[MOST_GPU_ARGUMENTS + 1];
   for (int i = 0; i < count; i++)
     parameters[i] = (void *)(arguments[i].value ? arguments[i].value : &arguments[i].memory.handle);
   parameters[count] = NULL;
   Cuda *c = enter(gpu);
+  if (timer != NO_TIMER) record(c, 2 + 2 * timer);
   CALL(c, cuLaunchKernel, kernel, (unsigned)groups, 1, 1, (unsigned)threads, 1, 1, 0, c->stream, parameters, NULL);
+  if (timer != NO_TIMER) record(c, 3 + 2 * timer);
   return leave(c);
 }
 
 static berth_error *mark(Gpu *gpu) {
   Cuda *c = enter(gpu);
-  CALL(c, cuEventRecord, c->events[0], c->stream);
+  record(c, 0);
   return leave(c);
 }
 
 static berth_error *finish(Gpu *gpu, double *seconds) {
   Cuda *c = enter(gpu);
   float milliseconds = 0;
-  CALL(c, cuEventRecord, c->events[1], c->stream);
+  record(c, 1);
   CALL(c, cuStreamSynchronize, c->stream);
   CALL(c, cuEventElapsedTime, &milliseconds, c->events[0], c->events[1]);
   *seconds = milliseconds / 1e3;
+  return leave(c);
+}
+
+static berth_error *read_timer(Gpu *gpu, int timer, double *begin, double *end) {
+  Cuda *c = enter(gpu);
+  float before = 0, during = 0;
+  CALL(c, cuEventElapsedTime, &before, c->events[0], c->events[2 + 2 * timer]);
+  CALL(c, cuEventElapsedTime, &during, c->events[2 + 2 * timer], c->events[3 + 2 * timer]);
+  *begin = before / 1e3;
+  *end = *begin + during / 1e3;
   return leave(c);
 }
 
@@ -195,6 +211,7 @@ static void describe(Arena *arena, Cuda *c, int ordinal) {
   CALL(c, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, c->device);
   CALL(c, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, c->device);
   CALL(c, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, c->device);
+  c->gpu.processors = processors;
   c->architecture = 10 * major + minor;
   c->gpu.description = arena_format(arena, "%s (CUDA, sm_%d, %d multiprocessors)", name, c->architecture, processors);
 }
@@ -224,4 +241,5 @@ static const char *find(Arena *arena, bool any, Gpus *gpus) {
   return count ? NULL : "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES";
 }
 
-const Driver CUDA_DRIVER = {find, start, stop, allocate, release, upload, download, copy, load, launch, mark, finish};
+const Driver CUDA_DRIVER = {find, start, stop,   allocate, release, upload,    download,
+                            copy, load,  launch, mark,     finish,  read_timer};

@@ -23,7 +23,7 @@ typedef struct {
 } GpuArgument;
 
 typedef VEC(Gpu *) Gpus;
-enum { MOST_GPU_ARGUMENTS = 500 };
+enum { MOST_GPU_ARGUMENTS = 500, GPU_TIMERS = 64, NO_TIMER = -1 };
 
 typedef struct {
   /* Adds the driver's GPUs, which last as long as the arena. Returns why there are none, or NULL. With `any`, devices
@@ -41,11 +41,15 @@ typedef struct {
   berth_error *(*copy)(Gpu *gpu, GpuMemory to, GpuMemory from, size_t bytes);
   /* Compiles the source or takes it from the cache. Gives the named kernels, which last as long as the arena. */
   void (*load)(Gpu *gpu, Arena *arena, const char *source, Strings names, void **kernels, CompileStats *stats);
-  berth_error *(*launch)(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments, int count);
+  /* The kernel's start and end go to one of the GPU's timers, unless that is NO_TIMER. */
+  berth_error *(*launch)(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments, int count,
+                         int timer);
   /* Marks the start of the work to time. */
   berth_error *(*mark)(Gpu *gpu);
   /* Waits for all work, and gives the GPU's own time since the mark. */
   berth_error *(*finish)(Gpu *gpu, double *seconds);
+  /* After `finish`, in seconds since the mark. */
+  berth_error *(*read_timer)(Gpu *gpu, int timer, double *begin, double *end);
 } Driver;
 
 enum { MOST_CACHED_BLOCKS = 32 };
@@ -55,7 +59,8 @@ struct Gpu {
   const Driver *driver;
   const char *description;
   unsigned dtypes;
-  bool emulated; /* it is really a CPU or a simulator */
+  bool emulated;  /* it is really a CPU or a simulator */
+  int processors; /* multiprocessors, or compute units */
   bool is_cuda, started;
   /* Each session has its own record, and so its own queue of work. Those of one context take their memory from its
    * record, their parent, which is locked for each use. */

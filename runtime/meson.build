@@ -5,6 +5,7 @@ sources += files(
   'device.c',
   'device_name.c',
   'error.c',
+  'files.c',
   'gpu.c',
   'gpu_tensor.c',
   'npy.c',

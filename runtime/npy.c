@@ -1,5 +1,6 @@
 /* NumPy's .npy files: a magic string, a version, a Python dict with `descr`, `fortran_order` and `shape`, then the
  * elements. Versions 1 to 3 are read, in either byte order and either axis order. Version 1 is written. */
+#include "runtime/files.h"
 #include "runtime/tensor.h"
 
 #include <errno.h>
@@ -152,16 +153,11 @@ static void save(Arena *arena, void *argument) {
   const Npy *npy = argument;
   const Tensor *tensor = tensor_readable(arena, npy->tensor);
   Text header = format_header(arena, &tensor->type);
-  const char *draft = arena_format(arena, "%s.%ld.part", npy->path, (long)gettid());
-  FILE *file = fopen(draft, "wbe");
-  if (!file) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot write %s: %s", npy->path, strerror(errno));
-  fprintf(file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(header.length & 0xff), (int)(header.length >> 8), header.chars);
-  fwrite(tensor->data, 1, type_bytes(&tensor->type), file);
-  bool failed = ferror(file);
-  if (!(fclose(file) || failed || rename(draft, npy->path))) return;
-  int problem = errno;
-  unlink(draft);
-  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot write %s: %s", npy->path, strerror(problem));
+  Draft *draft = draft_open(arena, npy->path);
+  fprintf(draft->file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(header.length & 0xff), (int)(header.length >> 8),
+          header.chars);
+  fwrite(tensor->data, 1, type_bytes(&tensor->type), draft->file);
+  draft_commit(arena, draft);
 }
 
 berth_error *berth_tensor_save(const berth_tensor *tensor, const char *path) {

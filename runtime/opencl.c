@@ -14,7 +14,7 @@
   X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) \
   X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramBuildInfo) \
   X(clGetProgramInfo) X(clReleaseProgram) X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) \
-  X(clEnqueueNDRangeKernel) X(clGetEventProfilingInfo) X(clReleaseEvent)
+  X(clEnqueueNDRangeKernel) X(clGetEventProfilingInfo) X(clRetainEvent) X(clReleaseEvent)
 /* clang-format on */
 
 typedef struct {
@@ -31,6 +31,7 @@ typedef struct {
   cl_context context;
   cl_command_queue queue;
   cl_event first, last; /* the launches since the mark */
+  cl_event timers[GPU_TIMERS];
 } OpenCl;
 
 typedef union {
@@ -73,6 +74,8 @@ static void stop(Gpu *gpu) {
   OpenCl *cl = (OpenCl *)gpu;
   if (cl->queue) cl->api->clFinish(cl->queue);
   mark(gpu);
+  for (int i = 0; i < GPU_TIMERS; i++)
+    if (cl->timers[i]) cl->api->clReleaseEvent(cl->timers[i]);
   if (cl->queue) cl->api->clReleaseCommandQueue(cl->queue);
   if (cl->context && !gpu->parent) cl->api->clReleaseContext(cl->context);
 }
@@ -163,8 +166,8 @@ static void load(Gpu *gpu, Arena *arena, const char *source, Strings names, void
   arena_free(scratch);
 }
 
-static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments,
-                           int count) {
+static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, const GpuArgument *arguments, int count,
+                           int timer) {
   OpenCl *cl = (OpenCl *)gpu;
   for (int i = 0; i < count; i++) {
     cl_mem object = object_of(arguments[i].memory);
@@ -176,21 +179,39 @@ static berth_error *launch(Gpu *gpu, void *kernel, int64_t groups, int threads, 
   size_t local = (size_t)threads, global = (size_t)groups * local;
   if (cl->last) cl->api->clReleaseEvent(cl->last);
   cl->last = NULL;
-  return CALL(cl, clEnqueueNDRangeKernel, cl->queue, kernel, 1, NULL, &global, &local, 0, NULL,
-              cl->first ? &cl->last : &cl->first);
+  cl_event *event = cl->first ? &cl->last : &cl->first;
+  berth_error *error = CALL(cl, clEnqueueNDRangeKernel, cl->queue, kernel, 1, NULL, &global, &local, 0, NULL, event);
+  if (error || timer == NO_TIMER) return error;
+  if (cl->timers[timer]) cl->api->clReleaseEvent(cl->timers[timer]);
+  cl->api->clRetainEvent(cl->timers[timer] = *event);
+  return NULL;
+}
+
+static berth_error *seconds_between(const OpenCl *cl, cl_event a, cl_profiling_info from, cl_event b,
+                                    cl_profiling_info to, double *seconds) {
+  cl_ulong began = 0, ended = 0;
+  berth_error *error = CALL(cl, clGetEventProfilingInfo, a, from, sizeof began, &began, NULL);
+  if (!error) error = CALL(cl, clGetEventProfilingInfo, b, to, sizeof ended, &ended, NULL);
+  *seconds = 1e-9 * (double)(ended - began);
+  return error;
 }
 
 static berth_error *finish(Gpu *gpu, double *seconds) {
   const OpenCl *cl = (OpenCl *)gpu;
-  cl_ulong began = 0, ended = 0;
   berth_error *error = CALL(cl, clFinish, cl->queue);
-  if (!error && cl->first)
-    error = CALL(cl, clGetEventProfilingInfo, cl->first, CL_PROFILING_COMMAND_START, sizeof began, &began, NULL);
-  if (!error && cl->first)
-    error = CALL(cl, clGetEventProfilingInfo, cl->last ? cl->last : cl->first, CL_PROFILING_COMMAND_END, sizeof ended,
-                 &ended, NULL);
-  *seconds = 1e-9 * (double)(ended - began);
-  return error;
+  *seconds = 0;
+  if (error || !cl->first) return error;
+  return seconds_between(cl, cl->first, CL_PROFILING_COMMAND_START, cl->last ? cl->last : cl->first,
+                         CL_PROFILING_COMMAND_END, seconds);
+}
+
+static berth_error *read_timer(Gpu *gpu, int timer, double *begin, double *end) {
+  const OpenCl *cl = (OpenCl *)gpu;
+  berth_error *error =
+      seconds_between(cl, cl->first, CL_PROFILING_COMMAND_QUEUED, cl->timers[timer], CL_PROFILING_COMMAND_START, begin);
+  return error ? error
+               : seconds_between(cl, cl->first, CL_PROFILING_COMMAND_QUEUED, cl->timers[timer],
+                                 CL_PROFILING_COMMAND_END, end);
 }
 
 static const char *device_text(Arena *arena, const Api *api, cl_device_id device, cl_device_info what) {
@@ -220,7 +241,8 @@ static const char *add_device(Arena *arena, const Api *api, cl_device_id device,
   OpenCl cl = {
       {&OPENCL_DRIVER,
        arena_format(arena, "%s (OpenCL%s%s)", name, emulated ? ", running on the CPU" : "", doubles ? "" : ", no f64"),
-       doubles ? ALL_DTYPES : ALL_DTYPES & ~(1U << BERTH_F64), .emulated = emulated},
+       doubles ? ALL_DTYPES : ALL_DTYPES & ~(1U << BERTH_F64), .emulated = emulated,
+       .processors = (int)device_bits(api, device, CL_DEVICE_MAX_COMPUTE_UNITS)},
       api,
       device,
       .build_options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w"};
@@ -256,4 +278,5 @@ static const char *find(Arena *arena, bool any, Gpus *gpus) {
   return gpus->count ? NULL : problem;
 }
 
-const Driver OPENCL_DRIVER = {find, start, stop, allocate, release, upload, download, copy, load, launch, mark, finish};
+const Driver OPENCL_DRIVER = {find, start, stop,   allocate, release, upload,    download,
+                              copy, load,  launch, mark,     finish,  read_timer};

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static void reserve(Text *text, size_t more) {
   if (text->length + more < text->capacity) return;
@@ -98,14 +97,6 @@ char *read_text_file(Arena *arena, const char *path) {
   if (length <= 0 || !text) return arena_string(arena, "");
   if (!text[length - 1]) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s is not UTF-8 text: it has a zero byte", path);
   return text;
-}
-
-void make_folders(Arena *arena, const char *path, unsigned mode) {
-  char *folder = arena_format(arena, "%s/", path);
-  for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
-    *slash = '\0';
-    mkdir(folder, mode);
-  }
 }
 
 Source *source_new(Arena *arena, const char *name, const char *text) {

@@ -25,8 +25,6 @@ char *owned_string(Trap *trap, const char *string);
 
 /* The whole file, ending in a zero. Fails if it cannot be read or is not text. */
 char *read_text_file(Arena *arena, const char *path);
-/* Makes the folder and those above it, as far as it can. */
-void make_folders(Arena *arena, const char *path, unsigned mode);
 /* Splits a copy of the text into lines, without a byte-order mark or line ends. */
 Source *source_new(Arena *arena, const char *name, const char *text);
 

@@ -25,6 +25,7 @@ foreach name, suite : {
   'language': 'plain',
   'gradients': 'plain',
   'rewrite': 'plain',
+  'views': 'threads',
   'placer': 'plain',
   'placer_properties': 'plain',
 }
@@ -58,7 +59,7 @@ if is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
-foreach name : ['ops', 'cases', 'command', 'project']
+foreach name : ['ops', 'cases', 'command', 'profile', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
 # These two load or link the library from programs that a sanitizer has not been built into.

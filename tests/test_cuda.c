@@ -12,16 +12,16 @@ static const char PROGRAM[] =
     "on \"/gpu:0\" { var v = x; v += 1; v[i] += f32(scale); y = where(flag, v, x) }\n"
     "order = argsort(y)\non \"/gpu:1\" { c = y * f32(order) }\noutput c, v";
 
-static berth_error *use_gpus(Trial *trial) {
+static berth_error *use_gpus(Trial *trial, const char *options) {
   berth_tensor *result;
-  berth_error *error = trial_try_text(trial, PROGRAM, "");
+  berth_error *error = trial_try_text(trial, PROGRAM, options);
   for (int step = 0; step < 2 && !error; step++) error = berth_run(trial->session);
   return error ? error : berth_fetch(trial->session, "c", &result);
 }
 
 START_TEST(a_session_keeps_the_rules_and_leaves_nothing) {
   Trial trial;
-  expect_ok(use_gpus(&trial), PROGRAM);
+  expect_ok(use_gpus(&trial, ""), PROGRAM);
   ck_assert_int_ge(double_launches(), 4);
   ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_GPU_SECONDS), 0.004);
   int objects = double_live_objects();
@@ -62,7 +62,7 @@ START_TEST(each_call_may_fail) {
     Trial trial;
     int doomed = double_calls() + failures;
     double_fail_after(failures);
-    berth_error *error = use_gpus(&trial);
+    berth_error *error = use_gpus(&trial, "trace");
     double_fail_after(-1);
     reached = double_calls() > doomed;
     ck_assert(reached == (error != NULL));

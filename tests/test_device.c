@@ -3,6 +3,7 @@
 #include "tests/programs.h"
 #include "tests/random_program.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -123,6 +124,39 @@ START_TEST(a_tensor_on_a_gpu_feeds_work_on_the_host) {
   berth_tensor_release(n);
   berth_tensor_release(sum);
   berth_eager_close(e);
+}
+END_TEST
+
+START_TEST(a_profile_counts_each_launch_and_copy) {
+  Trial trial;
+  char *text;
+  trial_open(&trial,
+             "input x: f32[1000000]\n_, c = while (i = 0, s = 0.0; i < 70) { on \"/cpu:0\" { y = x + s }; i + 1, y[i] "
+             "* 0 + s + 1 }\noutput c",
+             ON_GPU "trace");
+  Tensor *x;
+  expect_ok(berth_tensor_new(BERTH_F32, BERTH_SHAPE(1000000), NULL, 0, &x), "x");
+  expect_ok(berth_feed(trial.session, "x", arena_adopt_tensor(test_arena(), x)), "x");
+  expect_ok(berth_run(trial.session), "run");
+  expect_result(&trial, "c", "70");
+  expect_ok(berth_profile(trial.session, "json", &text), "profile");
+  json_t *profile = json_loads(text, 0, NULL), *row;
+  double calls[2] = {0}, bytes = 0, on_gpu = 0;
+  size_t i;
+  json_array_foreach(json_object_get(profile, "rows"), i, row) {
+    bool is_copy = json_is_string(json_object_get(row, "from"));
+    calls[is_copy] += json_number_value(json_object_get(row, "calls"));
+    if (is_copy) bytes += json_number_value(json_object_get(row, "bytes_read"));
+    if (!is_copy && strstr(json_string_value(json_object_get(row, "device")), "GPU"))
+      on_gpu += json_number_value(json_object_get(row, "device_seconds"));
+  }
+  ck_assert_double_eq(calls[0], trial_stat(&trial, BERTH_STAT_LAUNCHES));
+  ck_assert_double_eq(calls[1], trial_stat(&trial, BERTH_STAT_COPIES));
+  ck_assert_double_eq(bytes, trial_stat(&trial, BERTH_STAT_COPIED_BYTES));
+  ck_assert(on_gpu > 0 && on_gpu <= 1.001 * trial_stat(&trial, BERTH_STAT_GPU_SECONDS));
+  json_decref(profile);
+  berth_free(text);
+  trial_close(&trial);
 }
 END_TEST
 
@@ -318,8 +352,9 @@ static bool has_gpu(void) {
 void add_tests(TCase *tests) {
   if (!has_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
   tcase_add_loop_test(tests, a_reference_program_is_one_launch_and_its_inputs_stay, 0, LENGTH(REFERENCES));
-  tcase_add_test(named_case("eager"), eager_tensors_pass_through_graphs_with_no_copy);
-  tcase_add_loop_test(named_case("feeding"), a_tensor_on_a_gpu_feeds_work_on_the_host, 0, 3);
+  tcase_add_test(tests, eager_tensors_pass_through_graphs_with_no_copy);
+  tcase_add_loop_test(tests, a_tensor_on_a_gpu_feeds_work_on_the_host, 0, 3);
+  tcase_add_test(tests, a_profile_counts_each_launch_and_copy);
   tcase_add_test(tests, nested_grad_stays_on_the_gpu);
   tcase_add_loop_test(tests, gradients_are_as_on_the_cpu, 0, LENGTH(DIFFERENTIATED));
   tcase_add_loop_test(tests, any_pairwise_body_is_tiled_at_odd_sizes, 0, LENGTH(PAIRWISE));

@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A larger graph is explained from an outline of its plan. */
-enum { MOST_SCHEDULED_NODES = 2000 };
-
 /* Its texts and its tree are made when they are first asked for. */
 struct berth_report {
   Trap trap;

@@ -35,6 +35,10 @@ static const struct {
     {"soft-kernel", SWITCH, AT(soft_kernel), 0},
     {"no-loop-copies", SWITCH, AT(no_loop_copies), 0},
     {"log-placement", SWITCH, AT(log_placement), 0},
+    {"profile", SWITCH, AT(profile), 0},
+    {"trace", SWITCH, AT(trace), 0},
+    {"trace-events", NUMBER, AT(trace_events), 100000000},
+    {"compile-seconds", NUMBER, AT(compile_seconds), 1000000},
     {"max-trips", NUMBER, AT(max_trips), INT64_MAX},
     {"rollback", SWITCH, AT(rollback), 0},
     {"optimize", SWITCH, AT(optimize), 0},
@@ -50,7 +54,11 @@ static void log_to_streams(void *user, berth_log_kind kind, const char *line) {
   if (kind != BERTH_LOG_WARNING) fprintf(kind == BERTH_LOG_PRINT ? stdout : stderr, "%s\n", line);
 }
 
-static const Settings DEFAULTS = {.rollback = true, .optimize = true, .log = log_to_streams};
+static const Settings DEFAULTS = {.trace_events = 100000,
+                                  .compile_seconds = COMPILE_SECONDS,
+                                  .rollback = true,
+                                  .optimize = true,
+                                  .log = log_to_streams};
 
 berth_options *berth_options_new(void) {
   berth_options *options = calloc(1, sizeof *options);

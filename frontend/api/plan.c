@@ -115,7 +115,7 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
                            s->variable_homes,    s->pool,
                            &s->compiler,         (int)s->settings.vector_bytes,
                            s->settings.rollback, s->settings.schedule,
-                           &s->compile_stats};
+                           &s->compile_stats,    request->purpose == FOR_RUN ? s->profile : NULL};
   if (!program)
     program = session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL, false);
   plan->runner = runner_new(program, &options);
@@ -216,5 +216,8 @@ berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats) {
     variable_to_host(s, i, stats);
     if (plan->specialised.graph->variables.at[i].state) s->variable_homes[i].current = only_device(HOST);
   }
-  return interpreter_run(plan->interpreter, &data);
+  double start = seconds_now();
+  berth_error *error = interpreter_run(plan->interpreter, &data);
+  stats->seconds = seconds_now() - start;
+  return error;
 }

@@ -21,10 +21,20 @@ const char *berth_result_device(const berth_session *s, int index) {
 }
 
 static void bring_result(Session *s, const Plan *plan, int index) {
+  Residence *home = plan->runner ? runner_result(plan->runner, index) : NULL;
   const Tensor *tensor = plan->results[index];
-  if (plan->runner)
-    residence_bring(&s->trap, runner_result(plan->runner, index), HOST, tensor->data, type_bytes(&tensor->type),
-                    NOWHERE, &s->stats);
+  if (!home || home->current >> HOST & 1) return;
+  int from = __builtin_ctzll(home->current);
+  size_t bytes = type_bytes(&tensor->type);
+  double start = profile_clock(s);
+  residence_bring(&s->trap, home, HOST, tensor->data, bytes, NOWHERE, &s->stats);
+  if (!s->profile || !bytes) return;
+  double end = seconds_now();
+  const Graph *graph = plan->specialised.graph;
+  const Value *value = graph->outputs.at[index].value;
+  profile_copy(s->profile, is_state(value) ? graph->variables.at[value->variable].node : value->node, from, HOST,
+               (int64_t)bytes, start, end, true);
+  s->profile->fetching += end - start;
 }
 
 void keep_results_of(Session *s, const Tensor *variable) {

@@ -4,6 +4,7 @@
  * then move up into the folder itself. A restore looks in `.saved` first, so wherever a save is cut off, it finds the
  * whole of one save. Other files in the folder are left alone. */
 #include "frontend/api/session.h"
+#include "runtime/files.h"
 
 #include <dirent.h>
 #include <errno.h>

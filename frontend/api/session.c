@@ -29,6 +29,10 @@ static berth_error *start(Session *s, const berth_options *options, const Sessio
   } else {
     find_resources(s, options);
   }
+  s->compiler.seconds = (double)s->settings.compile_seconds;
+  s->compiler.cancelled = &s->cancelled;
+  if (!like && (s->settings.profile || s->settings.trace))
+    s->profile = profile_new(arena, s->settings.trace ? s->settings.trace_events : 0);
   s->input_devices = NEW_ARRAY(arena, int, s->graph->inputs.count);
   s->input_homes = residences_new(arena, &s->devices, s->graph->inputs.count);
   s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
@@ -125,7 +129,9 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
 berth_error *berth_feed(berth_session *s, const char *name, berth_tensor *tensor) {
   if (!s || !name) return NULL_ARGUMENT();
   IN_SESSION(s);
+  double start = profile_clock(s);
   feed(s, name, tensor);
+  if (s->profile) s->profile->feeding += seconds_now() - start;
   return NULL;
 }
 
@@ -203,8 +209,15 @@ static void prepare(Session *s, bool read_only) {
   arena_free(s->scratch);
   bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
   find_needed(s->scratch, s->graph, &request, needed);
+  double start = profile_clock(s);
   run_setup(s, needed);
+  double fed = profile_clock(s);
   s->ready[read_only] = session_plan(s, s->scratch, &request);
+  if (s->profile) {
+    s->profile->feeding += fed - start;
+    s->profile->preparing += seconds_now() - fed;
+    profile_event(s->profile, NULL, 0, fed, seconds_now() - fed);
+  }
   arena_free(s->scratch);
 }
 
@@ -213,9 +226,12 @@ static berth_error *try_run(Session *s, bool read_only) {
   if (!s->ready[read_only]) prepare(s, read_only);
   const Plan *plan = s->ready[read_only];
   if (s->bound.count) aim_results(s, plan);
-  double start = seconds_now();
   berth_error *error = plan_run(s, plan, &s->stats);
-  s->stats.seconds = seconds_now() - start;
+  if (s->profile) {
+    s->profile->steps++;
+    s->profile->interpreted_steps += !plan->runner;
+    s->profile->running += s->stats.seconds;
+  }
   if (!error && s->bound.count) deliver_results(s, plan);
   return error;
 }

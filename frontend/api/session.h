@@ -6,6 +6,9 @@
 #include "frontend/api/options.h"
 #include "placer/place_graph.h"
 
+/* A larger graph is explained from an outline of its plan. */
+enum { MOST_SCHEDULED_NODES = 2000 };
+
 typedef struct Plan {
   Arena arena;
   struct Plan *next; /* less recently used */
@@ -50,6 +53,7 @@ struct berth_session {
   const Plan *last; /* that holds the results */
   bool *fresh;      /* by variable: it got its first value for a run that has not succeeded yet */
   bool has_fresh, warned_of_pruning, warned_of_compiler;
+  Profile *profile; /* or NULL */
   RunStats stats;
   CompileStats compile_stats;
 };
@@ -58,6 +62,9 @@ typedef struct berth_session Session;
 /* Starts a public function of a session. */
 #define IN_SESSION(session)                                                                                            \
   if (CAUGHT(&(session)->trap)) return trap_take(&(session)->trap)
+
+/* The time, if the session is profiled. */
+static inline double profile_clock(const Session *s) { return s->profile ? seconds_now() : 0; }
 
 Request session_request(const Session *s, Purpose purpose);
 Specialised session_specialise(const Session *s, Arena *arena, const Request *request);

@@ -39,9 +39,14 @@ static const struct {
     {"kernels", "FILE", ON_GRAPHS | OPS, "change the kernel table"},
     {"no-loop-copies", NULL, RUN | EXPLAIN, "make any copy between devices inside a loop an error"},
     {"log-placement", NULL, ON_GRAPHS, "log each node's device and the reason"},
+    {"profile", NULL, RUN, "show where the time, the memory and the copies go"},
+    {"trace", "FILE", RUN, "write a trace that Perfetto opens"},
+    {"trace-events", "N", RUN, "keep at most N events in the trace (default: 100000)"},
+    {"picture", "FILE", RUN | EXPLAIN, "draw the placed graph as .dot, .svg, .png or .pdf"},
     {"threads", "N", ON_GRAPHS, "the size of the thread pool"},
     {"interpret", NULL, ON_GRAPHS, "use the reference interpreter"},
     {"max-trips", "N", ON_GRAPHS, "fail when one while loop passes N trips"},
+    {"compile-seconds", "N", RUN, "give up on the C compiler after N seconds (default: 300)"},
     {"schedule", "NAME", ON_GRAPHS, "force flat, tile, team or host wherever it applies"},
     {"vector-bytes", "N", ON_GRAPHS, "use vectors of 16, 32 or 64 bytes"},
     {"help", NULL, ALL, "print this help"},
@@ -81,7 +86,14 @@ static void read_steps(Command *command, const char *text) {
 }
 
 static void apply_flag(Command *command, const char *name, const char *value) {
-  if (!strcmp(name, "out"))
+  if (!strcmp(name, "profile")) command->profile = true;
+  if (!strcmp(name, "trace")) {
+    command->trace = value;
+    value = NULL;
+  }
+  if (!strcmp(name, "picture"))
+    command->picture = value;
+  else if (!strcmp(name, "out"))
     command->out = value;
   else if (!strcmp(name, "save"))
     command->save = value;

@@ -120,6 +120,7 @@ static void open_session(Command *command) {
 }
 
 static void explain(Command *command) {
+  if (command->picture) check(command, berth_save_picture(command->session, command->picture));
   check(command, berth_explain(command->session, &command->report));
   const char *text = NULL, *errors = berth_report_errors(command->report);
   if (command->why)

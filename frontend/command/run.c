@@ -90,6 +90,17 @@ static json_t *stat_json(const Command *command, berth_stat stat) {
   return json_integer((json_int_t)berth_session_stat(command->session, stat));
 }
 
+static char *profile(Command *command, const char *format) {
+  char *text = NULL;
+  check(command, berth_profile(command->session, format, &text));
+  return text;
+}
+
+static void save_views(Command *command) {
+  if (command->trace) check(command, berth_save_trace(command->session, command->trace));
+  if (command->picture) check(command, berth_save_picture(command->session, command->picture));
+}
+
 static void print_json(Command *command, double run_seconds) {
   json_t *outputs = json_object();
   int failed = 0;
@@ -111,6 +122,9 @@ static void print_json(Command *command, double run_seconds) {
                 "compile_seconds", berth_session_stat(command->session, BERTH_STAT_COMPILE_SECONDS), "run_seconds",
                 run_seconds, "gpu_seconds", berth_session_stat(command->session, BERTH_STAT_GPU_SECONDS), "pool_wakes",
                 stat_json(command, BERTH_STAT_POOL_WAKES), "work_bytes", stat_json(command, BERTH_STAT_WORK_BYTES));
+  char *costs = command->profile ? profile(command, "json") : NULL;
+  if (costs) failed |= json_object_set_new(all, "profile", json_loads(costs, 0, NULL));
+  berth_free(costs);
   failed = failed || !all || json_dumpf(all, stdout, JSON_REAL_PRECISION(6));
   json_decref(all);
   if (failed) quit(command, EXIT_FAULT, "cannot write the JSON: %s", strerror(errno));
@@ -120,10 +134,18 @@ static void print_json(Command *command, double run_seconds) {
 void run_graph(Command *command) {
   if (command->out) make_output_folder(command, command->out);
   if (command->save) make_output_folder(command, command->save);
+  /* These are written before the run too, so that a path that will not do costs no time. */
+  save_views(command);
   double run_seconds = run_steps(command);
   if (command->save) check(command, berth_save_variables(command->session, command->save));
   const char *name;
   for (int i = 0; command->out && (name = berth_result_name(command->session, i)); i++) save_result(command, name);
   for (int i = 0; !command->json && (name = berth_result_name(command->session, i)); i++) print_result(command, name);
   if (command->json) print_json(command, run_seconds);
+  if (command->profile || command->trace) save_views(command);
+  if (!command->profile) return;
+  char *text = profile(command, "text");
+  fflush(stdout);
+  write_coloured(stderr, text, "");
+  berth_free(text);
 }

@@ -1,11 +1,11 @@
 /* The explanation as JSON. Each entry is written and freed by itself, so a large graph needs no large tree. */
+#include "frontend/report/json.h"
+
 #include "frontend/report/report.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
-/* JSON must be UTF-8, and names from a C program need not be. */
-static const char *valid(Arena *arena, const char *text) {
+const char *valid_utf8(Arena *arena, const char *text) {
   const char *c = text;
   while (c && *c && !(*c & 0x80)) c++;
   json_t *string = c && *c ? json_string(text) : json_null();
@@ -22,10 +22,14 @@ typedef struct {
   Arena *entry; /* owns the entry being written */
 } Writer;
 
+char *json_text(Arena *arena, json_t *value) {
+  char *text = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9)) : NULL;
+  json_decref(value);
+  return arena_adopt(arena, text, free);
+}
+
 static void write_entry(Writer *out, int index, json_t *entry) {
-  char *text = entry ? json_dumps(entry, JSON_ENCODE_ANY) : NULL;
-  json_decref(entry);
-  text_add(&out->text, "%s\n  %s", index ? "," : "", (char *)arena_adopt(out->entry, text, free));
+  text_add(&out->text, "%s\n  %s", index ? "," : "", json_text(out->entry, entry));
   arena_free(out->entry);
 }
 
@@ -34,7 +38,7 @@ static void begin_list(Writer *out, const char *key, bool first) {
 }
 
 static json_t *node_json(Arena *arena, const char *name, const char *op, Location where) {
-  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid(arena, name), "op", op, "line", where.line, "column",
+  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid_utf8(arena, name), "op", op, "line", where.line, "column",
                    where.column);
 }
 
@@ -44,8 +48,8 @@ static json_t *extended(json_t *object, json_t *more) {
   return NULL;
 }
 
-static json_t *strings_json(Arena *arena, Strings strings) {
-  EACH(i, strings) strings.at[i] = valid(arena, strings.at[i]);
+json_t *strings_json(Arena *arena, Strings strings) {
+  EACH(i, strings) strings.at[i] = valid_utf8(arena, strings.at[i]);
   json_t *array = json_array();
   FOR_EACH(const char, string, strings)
     if (json_array_append_new(array, json_string(string))) return json_decref(array), NULL;
@@ -64,27 +68,27 @@ static json_t *conflict_json(Arena *arena, const Problem *problem, const Conflic
                                      conflict->remarks.count ? conflict->remarks.at[0].where : NOWHERE);
   return json_pack("{s:s, s:o, s:o, s:o, s:s}", "kind", KINDS[conflict->kind], "culprit", culprit, "chain",
                    strings_json(arena, chain), "fixes", strings_json(arena, fixes), "message",
-                   valid(arena, conflict->message));
+                   valid_utf8(arena, conflict->message));
 }
 
 static json_t *copy_json(Arena *arena, const Device *devices, const CopyRow *copy) {
   static const char *const WHEN[] = {"once", "step", "trip"};
-  return json_pack("{s:s, s:i, s:s, s:s, s:I, s:b, s:s, s:s}", "node", valid(arena, copy->name), "line",
+  return json_pack("{s:s, s:i, s:s, s:s, s:I, s:b, s:s, s:s}", "node", valid_utf8(arena, copy->name), "line",
                    copy->where.line, "from", devices[copy->from].full_name, "to", devices[copy->to].full_name, "bytes",
                    (json_int_t)copy->bytes, "in_loop", copy->when == PER_TRIP, "per", WHEN[copy->when], "cause",
-                   valid(arena, copy->cause));
+                   valid_utf8(arena, copy->cause));
 }
 
 static json_t *fusion_json(Arena *arena, const FusionRow *row) {
-  const char *blocker = row->blocker ? valid(arena, row->blocker->name) : NULL,
-             *why = row->blocker ? valid(arena, row->why) : NULL;
+  const char *blocker = row->blocker ? valid_utf8(arena, row->blocker->name) : NULL,
+             *why = row->blocker ? valid_utf8(arena, row->why) : NULL;
   return extended(node_json(arena, row->node->name, node_op_name(row->node), row->node->where),
                   json_pack("{s:b, s:s?, s:s?}", "one_kernel", !row->blocker, "prevented_by", blocker, "reason", why));
 }
 
 static json_t *override_json(Arena *arena, const Problem *problem, const Override *override) {
   const Item *item = &problem->items.at[override->item];
-  const char *requested = valid(arena, override->wish->text), *cause = valid(arena, override->cause);
+  const char *requested = valid_utf8(arena, override->wish->text), *cause = valid_utf8(arena, override->cause);
   return extended(node_json(arena, item->name, item->op, item->where),
                   json_pack("{s:s, s:s, s:s}", "requested", requested, "device",
                             problem->devices->all.at[override->device].full_name, "reason", cause));
@@ -99,7 +103,7 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
   Rows rows = report_rows(arena, findings);
   EACH(i, rows) {
     const Row *row = &rows.at[i];
-    const char *requested = valid(arena, row->requested), *reason = valid(arena, row->reason);
+    const char *requested = valid_utf8(arena, row->requested), *reason = valid_utf8(arena, row->reason);
     write_entry(&out, i,
                 extended(node_json(arena, row->name, row->op, row->where),
                          json_pack("{s:s?, s:s?, s:s}", "device", row->device ? row->device->full_name : NULL,
@@ -122,7 +126,8 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
   EACH(i, placement->solution.conflicts)
     write_entry(&out, i, conflict_json(arena, &placement->problem, &placement->solution.conflicts.at[i]));
   begin_list(&out, "assumptions", false);
-  EACH(i, specialised->assumptions) write_entry(&out, i, json_string(valid(arena, specialised->assumptions.at[i])));
+  EACH(i, specialised->assumptions)
+    write_entry(&out, i, json_string(valid_utf8(arena, specialised->assumptions.at[i])));
   text_add(&out.text, "]}");
   return out.text.chars;
 }

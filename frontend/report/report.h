@@ -13,6 +13,7 @@ typedef struct {
   int64_t bytes;
   Frequency when;
   const char *cause;
+  const char *maker; /* the node that a picture shows it leaving, or NULL for the named one */
 } CopyRow;
 
 /* What became of a map or loop. */

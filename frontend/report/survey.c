@@ -10,20 +10,27 @@ typedef struct {
   bool *changed;        /* by buffer */
 } Surveyor;
 
-static const char *name_of(const Node *node) { return node->name ? node->name : node_op_name(node); }
+/* The node in its bodies that makes the first result of a map. */
+static const Node *innermost_maker(const Node *node) {
+  while (node->op == OP_MAP && node->results.count == 1 && node->bodies[0]->yields.at[0]->node &&
+         node->bodies[0]->yields.at[0]->node->region == node->bodies[0])
+    node = node->bodies[0]->yields.at[0]->node;
+  return node;
+}
 
 static void add_copy(const Surveyor *s, const Node *node, const Buffer *buffer, int from, int to, Frequency when,
                      const char *cause) {
   if (from != to && buffer->count)
     PUSH_MOVING(s->arena, s->findings->copies,
-                (CopyRow){name_of(node), node->where, from, to, buffer_bytes(buffer), when, cause});
+                (CopyRow){node_name(node), node->where, from, to, buffer_bytes(buffer), when, cause,
+                          innermost_maker(node)->name});
 }
 
 static void survey_copy(const Surveyor *s, const Stmt *copy) {
   const Buffer *buffer = copy->buffers.at[0];
   bool stays = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_CONSTANT ||
                (buffer->role == BUFFER_VARIABLE && !s->changed[buffer->id]);
-  const char *cause = arena_format(s->arena, copy->why, name_of(copy->node));
+  const char *cause = arena_format(s->arena, copy->why, node_name(copy->node));
   if (buffer->carry && copy->in_loop)
     cause = arena_format(s->arena, "it is the carry `%s`, and %s", buffer->carry, cause);
   if (!stays && copy->in_branch) cause = arena_format(s->arena, "%s, when that branch is taken", cause);
@@ -46,8 +53,8 @@ static void survey_nest(const Surveyor *s, const Node *node) {
     if (row->kernel && row->kernel != s->kernel && row->stored && row->stored->region->node && !row->blocker &&
         row->stored != node) {
       row->blocker = row->stored;
-      row->why =
-          arena_format(s->arena, "`%s` is read several times, so a kernel of its own stores it", name_of(row->stored));
+      row->why = arena_format(s->arena, "`%s` is read several times, so a kernel of its own stores it",
+                              node_name(row->stored));
     }
     row->kernel = s->kernel;
     if (outer != node && !row->stored) row->stored = node;

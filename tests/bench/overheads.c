@@ -1,10 +1,11 @@
-/* Times the smallest pieces of work: an eager add beside NumPy's, and a prepared graph of one node. */
+/* Times the smallest pieces of work: an eager add beside NumPy's, and a prepared graph of one node. Then times
+ * what profiling adds. */
 #include "tests/bench/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CALLS = 100000 };
+enum { CALLS = 10000 };
 
 typedef struct {
   berth_eager *eager;
@@ -31,6 +32,17 @@ static void run_often(void *session) {
   for (int i = 0; i < CALLS; i++) run_session(session);
 }
 
+static void profile_cost(const char *name, void (*run)(void *)) {
+  char path[64];
+  snprintf(path, sizeof path, "examples/%s.berth", name);
+  Side sides[] = {{run, open_program(path, "", "trace", "true"), 0}, {run, open_program(path, "", NULL, NULL), 0}};
+  for (int i = 0; i < 2; i++) run_session(sides[i].argument);
+  take_turns(sides, 2);
+  printf("| %s | %.2f ms | %.2f ms | %+.1f%% |\n", name, 1e3 * sides[1].seconds, 1e3 * sides[0].seconds,
+         100 * (sides[0].seconds / sides[1].seconds - 1));
+  for (int i = 0; i < 2; i++) berth_session_close(sides[i].argument);
+}
+
 int main(void) {
   Adding adding;
   check(berth_eager_open(NULL, NULL, &adding.eager));
@@ -52,4 +64,9 @@ int main(void) {
          "| running a prepared graph of one node | %.0f ns | | | 1,000 ns |\n",
          1e9 * sides[0].seconds / CALLS, 1e9 * sides[1].seconds / CALLS, sides[0].seconds / sides[1].seconds,
          1e9 * sides[2].seconds / CALLS);
+
+  static const char *const PROGRAMS[] = {"pairwise_dot", "pairwise_l1", "loop_matmul", "agents"};
+  puts("\n| program | plain | profiled and traced | added; at most 3% |\n|---|---|---|---|");
+  for (size_t i = 0; i < sizeof PROGRAMS / sizeof *PROGRAMS; i++) profile_cost(PROGRAMS[i], run_session);
+  profile_cost("nested_grad", run_often);
 }

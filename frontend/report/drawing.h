@@ -1,0 +1,53 @@
+/* A placed graph as shapes and arrows, whatever kind of graph it came from. sketch.c makes one of a native graph,
+ * drawing.c makes a large one readable, and dot.c writes it for Graphviz. */
+#pragma once
+
+#include "executor/profile.h"
+#include "frontend/report/report.h"
+
+enum { NO_SHAPE = -1, NO_OUTLINE = -1 };
+
+typedef struct {
+  const char *name, *detail;
+  int device;  /* NO_DEVICE if it has none */
+  int parent;  /* the shape whose body holds it */
+  int outline; /* the kernel that computes it */
+  bool has_body, dead, blamed, is_caller;
+} Shape;
+
+typedef enum { ARROW_DATA, ARROW_CARRY, ARROW_COPY, ARROW_CHAIN } ArrowKind;
+
+typedef struct {
+  int from, to;
+  ArrowKind kind;
+  const char *label; /* or NULL */
+} Arrow;
+
+typedef struct {
+  const char *label, *name; /* the second is that of its main node */
+  double share;             /* of the time of a step; 0 with no profile */
+} Outline;
+
+/* The first shapes are the items of the placement problem. */
+typedef struct {
+  Arena *arena;
+  const Devices *devices;
+  VEC(Shape) shapes;
+  VEC(Arrow) arrows;
+  VEC(Outline) outlines;
+  Table joined;        /* the arrows there are, by their ends and kind */
+  const char *caption; /* or NULL */
+} Drawing;
+
+/* A shape for each item, and the chain of each conflict. */
+Drawing drawing_new(Arena *arena, const Problem *problem, const Solution *solution);
+/* Does nothing if an end is NO_SHAPE, or the arrow is there already. */
+void add_arrow(Drawing *d, Arrow arrow);
+/* Labels the arrows that the copies travel along. */
+void mark_copies(Drawing *d, const Findings *findings);
+/* `program` and `profile` may be NULL. */
+Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, const Profile *profile);
+/* The drawing itself if it is small. Otherwise the neighbourhood of its conflicts, or its shapes in groups. */
+Drawing readable(const Drawing *d);
+/* The path ends in .dot, .svg, .png or .pdf. */
+void save_drawing(const Drawing *d, const char *path);

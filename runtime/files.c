@@ -1,0 +1,123 @@
+#include "runtime/files.h"
+
+#include "runtime/pool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+void make_folders(Arena *arena, const char *path, unsigned mode) {
+  char *folder = arena_format(arena, "%s/", path);
+  for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    *slash = '\0';
+    mkdir(folder, mode);
+  }
+}
+
+void close_stream(void *stream) { fclose(stream); }
+
+static _Noreturn void cannot_write(Arena *arena, const char *path) {
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot write %s: %s", path, strerror(errno));
+}
+
+static void drop_draft(void *object) {
+  const Draft *draft = object;
+  if (draft->file) fclose(draft->file);
+  if (draft->named) unlink(draft->temporary);
+}
+
+Draft *draft_open(Arena *arena, const char *path) {
+  Draft *draft = arena_adopt(arena, NEW(arena, Draft), drop_draft);
+  const char *folder = dirname(arena_string(arena, path));
+  struct stat status;
+  int file;
+  draft->path = path;
+  if (!*path || (!lstat(path, &status) && !S_ISREG(status.st_mode))) {
+    file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  } else {
+    draft->temporary = arena_format(arena, "%s/.berth-%ld.part", folder, (long)gettid());
+    file = access("/proc/self/fd", F_OK) ? -1 : open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if ((draft->named = file < 0)) file = open(draft->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  }
+  if (file < 0) cannot_write(arena, path);
+  if ((draft->file = fdopen(file, "wb"))) return draft;
+  close(file);
+  fail_with(arena->trap, error_out_of_memory());
+}
+
+void draft_commit(Arena *arena, Draft *draft) {
+  if (fflush(draft->file) || ferror(draft->file)) cannot_write(arena, draft->path);
+  if (draft->temporary && !draft->named) {
+    const char *self = arena_format(arena, "/proc/self/fd/%d", fileno(draft->file));
+    unlink(draft->temporary);
+    if (linkat(AT_FDCWD, self, AT_FDCWD, draft->temporary, AT_SYMLINK_FOLLOW)) cannot_write(arena, draft->path);
+    draft->named = true;
+  }
+  FILE *file = draft->file;
+  draft->file = NULL;
+  if (fclose(file) || (draft->named && rename(draft->temporary, draft->path))) cannot_write(arena, draft->path);
+  draft->named = false;
+}
+
+static bool is_program(const char *path) {
+  struct stat status;
+  return !access(path, X_OK) && !stat(path, &status) && S_ISREG(status.st_mode);
+}
+
+const char *find_program(Arena *arena, const char *name) {
+  if (strchr(name, '/')) return is_program(name) ? name : NULL;
+  char *rest = NULL, *folders = arena_string(arena, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
+  for (char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest)) {
+    const char *path = arena_format(arena, "%s/%s", folder, name);
+    if (is_program(path)) return path;
+  }
+  return NULL;
+}
+
+/* The program leads a process group of its own, so that what it starts can be stopped with it. */
+static int spawn(const char *const *command, const int streams[3], pid_t *child) {
+  posix_spawn_file_actions_t files;
+  posix_spawnattr_t attributes;
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawn_file_actions_init(&files);
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  int problem = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  for (int i = 0; i < 3 && !problem; i++)
+    problem = streams[i] < 0 ? posix_spawn_file_actions_addopen(&files, i, "/dev/null", O_RDWR, 0)
+                             : posix_spawn_file_actions_adddup2(&files, streams[i], i);
+  if (!problem) problem = posix_spawn(child, command[0], &files, &attributes, (char *const *)command, environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  return problem;
+}
+
+const char *run_program(Arena *arena, const char *const *command, const int streams[3], double seconds,
+                        const atomic_bool *cancelled) {
+  pid_t child;
+  int problem = spawn(command, streams, &child), status = 0;
+  if (problem) return arena_format(arena, "could not be started: %s", strerror(problem));
+  /* A host that ignores SIGCHLD leaves no status to collect; the program's output then tells how it went. */
+  for (double end = seconds_now() + seconds; !waitpid(child, &status, WNOHANG); poll(NULL, 0, 1)) {
+    bool cancel = cancelled && atomic_load(cancelled);
+    if (!cancel && seconds_now() < end) continue;
+    kill(-child, SIGTERM); /* a compiler then removes its temporary files */
+    poll(NULL, 0, 20);
+    kill(-child, SIGKILL);
+    while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+    if (cancel) fail_with(arena->trap, error_cancelled());
+    return arena_format(arena, "was stopped after %.0f s", seconds);
+  }
+  return WIFSIGNALED(status) ? arena_format(arena, "was killed by signal %d", WTERMSIG(status))
+         : status            ? arena_format(arena, "failed with status %d", WEXITSTATUS(status))
+                             : NULL;
+}

@@ -1,0 +1,94 @@
+"""--profile, --trace and --picture, as people use them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+BERTH = os.path.abspath(sys.argv.pop(1))
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+NEEDS_DOT = unittest.skipUnless(shutil.which("dot"), "this needs Graphviz")
+
+
+class Profile(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(folder.name)
+
+    def berth(self, verb, example, *words, status=0, path=os.environ["PATH"]):
+        command = [BERTH, verb, example if Path(example).exists() else EXAMPLES / f"{example}.berth", *words]
+        run = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path}, check=False)
+        self.assertEqual(run.returncode, status, run.stderr)
+        return run
+
+    def test_rows_add_up_and_results_keep_their_bits(self):
+        words = ["run", "rnn", "--steps", "7", "--threads", "3"]
+        run = self.berth(*words, "--profile", "--trace", "t.json")
+        self.assertEqual(run.stdout, self.berth(*words).stdout)
+        self.assertRegex(run.stderr, r"(?s)profile of 7 steps\nnode .*guesses .*peak memory on CPU:0.*verdict: ")
+        report = json.loads(self.berth(*words, "--profile", "--json").stdout)
+        profile = report["profile"]
+        self.assertEqual([row["calls"] for row in profile["rows"]], [7] * report["stats"]["launches"])
+        self.assertAlmostEqual(sum(row["host_seconds"] for row in profile["rows"]), profile["seconds"]["running"], 7)
+
+    def test_a_row_has_its_lines_bytes_and_estimate(self):
+        Path("p.berth").write_text("input x: f32[n] = uniform([50000], 1)\ny = x * 2\n\nz = y + 1\ndead = x @ x\noutput z\n")
+        profile = json.loads(self.berth("run", "p.berth", "--profile", "--json", "--steps", "2").stdout)["profile"]
+        (row,) = profile["rows"]
+        self.assertEqual([row[key] for key in ["lines", "bytes_read", "bytes_written"]], ["2, 4", 400000, 400000])
+        self.assertGreater(row["estimated_seconds"], 0)
+        self.assertEqual(profile["peak_memory"][0]["bytes"], 400000)
+        self.assertIn("`dead` (line 5)", profile["verdict"][-1])
+
+    def test_a_trace_is_capped_and_the_totals_are_not(self):
+        words = ["--steps", "5000", "--trace", "t.json", "--trace-events", "100", "--profile", "--json", "--threads", "2"]
+        run = self.berth("run", "nested_grad", *words)
+        trace = json.loads(Path("t.json").read_text())
+        events = [event for event in trace["traceEvents"] if event["ph"] == "X"]
+        self.assertEqual((len(events), trace["otherData"]["dropped_events"]), (100, 4901))
+        self.assertEqual(events, sorted(events, key=lambda event: event["ts"]))
+        self.assertIn("worker 1", [event["args"]["name"] for event in trace["traceEvents"] if event["ph"] == "M"])
+        self.assertIn("dropped 4901", run.stderr)
+        self.assertEqual(json.loads(run.stdout)["profile"]["rows"][0]["calls"], 5000)
+
+    def test_a_path_that_will_not_do_is_refused_before_the_run(self):
+        Path("p.berth").write_text('print("ran")\n')
+        for flag, path, status in [("--trace", "no/t.json", 1), ("--picture", "no/p.dot", 1), ("--picture", "p.gif", 2)]:
+            run = self.berth("run", "p.berth", flag, path, status=status)
+            self.assertEqual((run.stdout, path in run.stderr), ("", True))
+
+    def test_without_graphviz_only_dot_is_written(self):
+        self.assertIn("install the package graphviz", self.berth("explain", "rnn", "--picture", "p.svg", status=1, path="/").stderr)
+        self.berth("explain", "rnn", "--picture", "p.dot", path="/")
+        self.assertEqual(os.listdir(), ["p.dot"])
+
+    def drawn(self, example, *words, status=0):
+        self.berth("explain", example, "--devices", "gpu=1", "--picture", "p.svg", *words, status=status)
+        return [text.text.strip() for text in ElementTree.parse("p.svg").findall(".//{*}text")]
+
+    @NEEDS_DOT
+    def test_a_picture_shows_kernels_copies_dead_nodes_and_conflicts(self):
+        texts = self.drawn("ranking")
+        for text in ["kernel 0, tile", "1.0 MiB each step", "max, line 7, pruned", "argsort, line 9, CPU:0", "legend:"]:
+            self.assertIn(text, texts)
+        self.assertEqual(self.drawn("lessons/colocation", status=1).count("colocate"), 2)
+
+    @NEEDS_DOT
+    def test_a_large_graph_collapses(self):
+        chain = "input v0: f32[9]\n" + "".join(f"v{i + 1} = sin(v{i}) + v{i // 2}\n" for i in range(3000))
+        Path("p.berth").write_text(chain + "output v3000\n")
+        self.assertLess(len(self.drawn("p.berth")), 200)
+        Path("p.berth").write_text(chain + 'on "/gpu:0" { bad = argsort(v3000) }\noutput bad\n')
+        texts = self.drawn("p.berth", status=1)
+        self.assertTrue({"bad", "v3000"} <= set(texts) and len(texts) < 30, texts)
+
+
+if __name__ == "__main__":
+    unittest.main()
