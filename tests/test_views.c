@@ -77,10 +77,10 @@ START_TEST(profiled_steps_allocate_nothing) {
   Trial trial;
   trial_run(&trial, example("nested_grad"), "trace trace-events=1000");
   expect_ok(berth_run(trial.session), "run");
-  long before = allocations_made();
+  long before = allocation_count();
   for (int step = 0; step < 30000; step++)
     if (berth_run(trial.session)) ck_abort();
-  ck_assert_int_eq(allocations_made(), before);
+  ck_assert_int_eq(allocation_count(), before);
   trial_close(&trial);
 }
 END_TEST
