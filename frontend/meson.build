@@ -34,3 +34,5 @@ sources += files(
 )
 
 command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c')
+
+subdir('tensorflow')

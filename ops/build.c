@@ -2,6 +2,10 @@
 
 #include "ops/shape.h"
 
+#include <string.h>
+
+enum { DEEPEST_FORMULA = 12, LONGEST_WORD = 32 };
+
 Value *add_integer(Graph *g, int64_t number) {
   return add_constant(g, &(Type){.dtype = BERTH_I64}, arena_copy(g->lasting, &number, sizeof number));
 }
@@ -31,7 +35,7 @@ Value *add_kept_axes(Graph *g, Value *reduced, const Type *type, unsigned axes) 
   return reduced->type.rank ? add_reshaped(g, reduced, &kept) : reduced;
 }
 
-static Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args) {
+Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args) {
   Node *node = node_new(g, op);
   node->attributes = attributes;
   FOR_EACH(Value, arg, args) PUSH(g->arena, node->args, arg);
@@ -64,6 +68,34 @@ Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value) {
 
 Value *add_stop_gradient(Graph *g, Value *x) { return g->before_gradients ? ADD(g, OP_STOP_GRADIENT, x) : x; }
 
+static Value *scaled(Graph *g, char how, Value *cotangent, Value *by, bool guarded) {
+  if (!guarded) return ADD(g, how == '*' ? OP_MUL : OP_DIV, cotangent, by);
+  return ADD(g, OP_MUL_OR_ZERO, cotangent, how == '*' ? by : ADD(g, OP_DIV, add_number(g, by->type.dtype, 1), by));
+}
+
+Value *add_postfix(Graph *g, const char *text, Postfix *postfix) {
+  Value *stack[DEEPEST_FORMULA] = {0}, **top = stack;
+  for (size_t length; (length = strcspn(text, " ")); text += length + (text[length] == ' ')) {
+    char word[LONGEST_WORD] = {0};
+    memcpy(word, text, MIN(length, sizeof word - 1));
+    const char *letter = length == 1 ? strchr(postfix->letters, *word) : NULL;
+    OpCode op;
+    Value *value;
+    if (op_find(word, &op)) {
+      top -= OPS[op].operands;
+      value = add_op(g, op, OPS[op].operands, top);
+      postfix->chooses |= op == OP_WHERE || op == OP_MUL_OR_ZERO;
+    } else if (*word == '*' || *word == '/') {
+      top -= 2;
+      value = scaled(g, *word, top[0], top[1], postfix->guarded);
+    } else {
+      value = letter ? postfix->values[letter - postfix->letters] : add_number(g, postfix->dtype, parse_float(word, NULL));
+    }
+    *top++ = value;
+  }
+  return stack[0];
+}
+
 static Region *open_body(Graph *g, Node *loop, int which) {
   Region *body = region_open(g, loop, which);
   EACH(i, loop->args)
@@ -90,17 +122,28 @@ Values loop_end(Graph *g, Values yields) {
 
 static Values but_first(Values values) { return (Values){values.at + 1, values.count - 1, values.count - 1}; }
 
-Counted counted_begin(Graph *g, Value *count, Values firsts) {
+Region *while_begin(Graph *g, Values firsts) {
   Node *loop = node_new(g, OP_WHILE);
-  loop->bounded = true;
-  PUSH(g->arena, loop->args, add_integer(g, 0));
   FOR_EACH(Value, first, firsts) PUSH(g->arena, loop->args, first);
   loop->attributes.carries = loop->args.count;
-  Region *test = open_body(g, loop, 0);
+  return open_body(g, loop, 0);
+}
+
+Region *while_do(Graph *g, Value *condition) {
+  Region *test = g->current;
   FOR_EACH(Value, param, test->params) PUSH(g->arena, test->yields, param);
-  PUSH(g->arena, test->yields, ADD(g, OP_LT, test->params.at[0], count));
+  PUSH(g->arena, test->yields, condition);
   region_close(g);
-  Values params = open_body(g, loop, 1)->params;
+  return open_body(g, test->node, 1);
+}
+
+Counted counted_begin(Graph *g, Value *count, Values firsts) {
+  Values all = {0};
+  PUSH(g->arena, all, add_integer(g, 0));
+  FOR_EACH(Value, first, firsts) PUSH(g->arena, all, first);
+  Region *test = while_begin(g, all);
+  test->node->bounded = true;
+  Values params = while_do(g, ADD(g, OP_LT, test->params.at[0], count))->params;
   return (Counted){params.at[0], but_first(params)};
 }
 

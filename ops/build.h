@@ -7,6 +7,7 @@
   ((Values){(Value *[]){__VA_ARGS__}, (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)),                       \
             (int)(sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *))})
 
+Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args);
 Value *add_integer(Graph *g, int64_t number);
 Value *add_filled(Graph *g, const Type *type, double number);
 /* Only the shape of the type counts in these. */
@@ -24,6 +25,19 @@ Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value);
 /* `x` itself, once the gradients have been taken. */
 Value *add_stop_gradient(Graph *g, Value *x);
 
+/* A formula in postfix: the names of ops, numbers, and letters that stand for values. `*` and `/` scale a cotangent. */
+typedef struct {
+  const char *letters;
+  Value *values[4];
+  Dtype dtype; /* of the numbers */
+  bool guarded; /* a cotangent's zeros must stay zero */
+  bool chooses; /* set if the formula makes such zeros */
+} Postfix;
+Value *add_postfix(Graph *g, const char *text, Postfix *postfix);
+
+/* Open the test of a `while`, and then its body. */
+Region *while_begin(Graph *g, Values firsts);
+Region *while_do(Graph *g, Value *condition);
 /* Opens the body of a scan, which is a map if it has no carries. */
 Node *scan_begin(Graph *g, Values carries, Values tensors);
 /* Closes the current body and gives the loop's results. */

@@ -47,7 +47,7 @@ const char *input_type_string(Arena *arena, const Input *input) {
 }
 
 void check_feed(Arena *arena, const Input *input, const Type *type) {
-  if (type_compatible(&input->declared, type)) return;
+  if (input->any_rank ? input->declared.dtype == type->dtype : type_compatible(&input->declared, type)) return;
   fail(arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` is declared as %s, but its value is %s",
        input->name, input_type_string(arena, input), type_string(arena, type));
 }

@@ -9,7 +9,8 @@ typedef struct {
   DeviceSet wished;       /* the devices that meet every request */
   bool takes_default;     /* its first item stands for the default request */
   bool derived;           /* all its members are */
-  const char *preference; /* the reason, if one left it a single candidate */
+  const char *preference; /* the reason, if something other than cost chose among its candidates */
+ int decider; /* the member that has that reason, in a problem that is solved in order */
   int64_t nanoseconds[DEVICE_KINDS];
 
   /* A group with a conflict is given what soft placement would give it, so that the rest can be costed. */
@@ -41,6 +42,7 @@ Ints walk_group(Groups *groups, const Group *group, Ints starts);
 
 /* Gives each group the cheapest of its candidates. */
 void choose_devices(Groups *groups);
+void choose_in_order(Groups *groups);
 
 typedef struct {
   int64_t work, copying; /* nanoseconds */

@@ -6,6 +6,7 @@ sources += files(
   'min_cut.c',
   'fixes.c',
   'groups.c',
+  'in_order.c',
   'kernels.c',
   'place_graph.c',
   'placer.c',

@@ -5,14 +5,16 @@ static const char *link_reason(const Groups *groups, int item) {
   const Link *link = &groups->problem->links.at[groups->via[item]];
   static const char *const FORMS[][2] = {[LINK_BODY] = {"its body holds", "in the body of"},
                                          [LINK_VARIABLE] = {"kept where it is updated, by", "updates"},
-                                         [LINK_COLOCATE] = {"colocated with", "colocated with"}};
+                                         [LINK_COLOCATE] = {"colocated with", "colocated with"},
+[LINK_RESOURCE] = {"gives a ref or a resource to", "takes a ref or a resource from"},
+[LINK_CLASS] = {"tied by `_class` to", "tied by `_class` to"}};
   return arena_format(groups->arena, "%s `%s`", FORMS[link->kind][link->member == item],
                       item_at(groups, other_end(link, item))->name);
 }
 
 static const char *wish_reason(Arena *arena, const Wish *wish) {
   if (wish->is_default) return arena_format(arena, "requested by --device %s", wish->text);
-  return arena_format(arena, "requested %s on line %d", wish->text, wish->where.line);
+  return arena_format(arena, wish->where.line ? "requested %s on line %d" : "requested %s", wish->text, wish->where.line);
 }
 
 /* The member that rules out the most devices, if one rules out any. */
@@ -72,7 +74,8 @@ static const char *cost_reason(const Groups *groups, const Group *group) {
 static const char *own_reason(const Groups *groups, const Group *group, int *item) {
   DeviceSet every = every_device(groups->problem->devices);
   *item = group->items.at[0];
-  if (item_at(groups, *item)->is_resident) return "its tensor is there";
+  if (group->preference && groups->problem->in_order) *item = group->decider;
+if (item_at(groups, *item)->is_resident) return "its tensor is there";
   if (group->preference) return group->preference;
   if (group->candidates & (group->candidates - 1)) {
     EACH(i, group->items)
@@ -96,7 +99,7 @@ static const char *requested_reason(Groups *groups, int index, int item, Solutio
   const Override *last = solution->overrides.count ? &LAST(solution->overrides) : NULL;
   bool same = last && last->wish == wish && groups->group_of[last->item] == index;
   Override override = {wish, item, group->device, same ? last->cause : override_cause(groups, group, wish),
-                       same ? "" : added_copies(groups, (Ints){&index, 1, 1}, wish)};
+                       same ? "" : added_copies(groups, (Ints){&index, 1, 1}, wish), false};
   PUSH(groups->arena, solution->overrides, override);
   return arena_format(groups->arena, "moved from %s by soft placement: %s", wish->text, override.cause);
 }
@@ -135,8 +138,8 @@ typedef VEC(Failing *) Failings;
 static const char *note_conflict(Groups *groups, int index, Table *by_wish, Failings *failings) {
   Conflict conflict = find_conflict(groups, &groups->groups.at[index]);
   Failing *own = NULL,
-          **failing = conflict.kind == NO_SUCH_DEVICE
-                          ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
+          **failing = conflict.kind == NO_SUCH_DEVICE && !groups->problem->in_order
+ ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
                           : &own;
   if (!*failing) {
     *failing = arena_copy(groups->scratch, &(Failing){conflict, {0}}, sizeof(Failing));
@@ -182,11 +185,11 @@ Solution place(Arena *arena, const Problem *problem) {
     Group *group = &groups.groups.at[g];
     group->candidates = group->runs_on & group->wished;
     if (!group->candidates && problem->soft) group->candidates = soft_candidates(&groups, group, problem->soft);
-    if ((fails[g] = !group->candidates)) group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
+    if ((fails[g] = !group->candidates) && !problem->in_order) group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
   }
   EACH(g, groups.groups)
     if (groups.groups.at[g].derived) apply_preferences(&groups, &groups.groups.at[g]);
-  choose_devices(&groups);
+  (problem->in_order ? choose_in_order : choose_devices)(&groups);
   Table by_wish = {0};
   Failings failings = {0};
   EACH(g, groups.groups) {
@@ -202,7 +205,7 @@ Solution place(Arena *arena, const Problem *problem) {
     if (!fails[g]) explain_group(&groups, g, &solution);
   }
   FOR_EACH(Failing, failing, failings) {
-    find_fixes(&groups, failing->groups, &failing->conflict);
+    if (!problem->in_order) find_fixes(&groups, failing->groups, &failing->conflict);
     PUSH_MOVING(arena, solution.conflicts, failing->conflict);
   }
   arena_free(groups.scratch);

@@ -29,17 +29,20 @@ typedef struct {
   bool derived;
   const Wish *preferred;
   int leader;
-  int prominence;                    /* the member with the most speaks for its group */
+  const char *requested; /* as reports show it, or NULL */
+ int priorities[DEVICE_KINDS]; /* of its kernels, for a problem that is solved in order */
+ int prominence;                    /* the member with the most speaks for its group */
   int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
 } Item;
 
-typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE } LinkKind;
+typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE, LINK_RESOURCE, LINK_CLASS } LinkKind;
 
 static inline const char *link_name(LinkKind kind) {
-  return (const char *const[]){"body", "updates", "colocate"}[kind];
+  return (const char *const[]){"body", "updates", "colocate", "resource", "_class"}[kind];
 }
 
-/* `member` is in the body of `anchor`, updates it, or is colocated with it. */
+/* `member` is in the body of `anchor`, updates it, or is colocated with it. In TensorFlow, it takes a ref or a resource
+ * from it, or has a `_class` that ties it to it. */
 typedef struct {
   int anchor, member;
   LinkKind kind;
@@ -64,6 +67,9 @@ typedef struct {
   VEC(Flow) flows;
   const Wish *default_wish; /* for the groups that have none */
   unsigned soft;
+ /* Choose as TensorFlow does, and find no fixes. An item that `follows` is placed last, with the readers of the flow
+ * that has its number, and any other goes with its `leader` if it can. */
+ bool in_order;
 } Problem;
 
 typedef enum {
@@ -103,7 +109,8 @@ typedef struct {
   const char *message;
   VEC(Remark) remarks;
   Ints also;      /* other members with no kernel there, one for each op and dtype */
-  VEC(Fix) fixes; /* each was checked by placing again */
+  const char *note; /* further lines, each after a line end; or NULL */
+ VEC(Fix) fixes; /* each was checked by placing again */
 } Conflict;
 
 typedef struct {
@@ -111,6 +118,7 @@ typedef struct {
   int item, device;
   const char *cause;
   const char *copies; /* such as " and adds 1 copy (72 B)", or "" */
+ bool silent; /* TensorFlow does it even without soft placement */
 } Override;
 
 typedef struct {

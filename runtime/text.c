@@ -84,18 +84,28 @@ char *owned_string(Trap *trap, const char *string) {
 
 void berth_free(void *text) { free(text); }
 
-char *read_text_file(Arena *arena, const char *path) {
+char *read_file(Arena *arena, const char *path, size_t *size) {
   FILE *file = fopen(path, "rbe");
   if (!file) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s: %s", path, strerror(errno));
-  char *text = NULL;
-  size_t capacity = 0;
-  ssize_t length = getdelim(&text, &capacity, '\0', file);
-  int problem = length < 0 && !feof(file) ? errno : 0;
+  char *bytes = NULL;
+  FILE *memory = open_memstream(&bytes, size);
+  char block[BUFSIZ];
+  bool whole = memory;
+  for (size_t count; whole && (count = fread(block, 1, sizeof block, file));)
+    whole = fwrite(block, 1, count, memory) == count;
+  int problem = ferror(file) ? errno : 0;
   fclose(file);
-  if (text) arena_adopt(arena, text, free);
+  if (memory && fclose(memory)) whole = false;
+  if (bytes) arena_adopt(arena, bytes, free);
+  if (!whole || !bytes) fail_with(arena->trap, error_out_of_memory());
   if (problem) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s: %s", path, strerror(problem));
-  if (length <= 0 || !text) return arena_string(arena, "");
-  if (!text[length - 1]) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s is not UTF-8 text: it has a zero byte", path);
+  return bytes;
+}
+
+char *read_text_file(Arena *arena, const char *path) {
+  size_t size;
+  char *text = read_file(arena, path, &size);
+  if (strlen(text) < size) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s is not UTF-8 text: it has a zero byte", path);
   return text;
 }
 

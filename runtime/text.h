@@ -23,6 +23,8 @@ char *arena_string(Arena *arena, const char *string);
 /* A copy that the caller of a public function frees with berth_free. */
 char *owned_string(Trap *trap, const char *string);
 
+/* The whole file, with a zero after its `size` bytes. */
+char *read_file(Arena *arena, const char *path, size_t *size);
 /* The whole file, ending in a zero. Fails if it cannot be read or is not text. */
 char *read_text_file(Arena *arena, const char *path);
 /* Splits a copy of the text into lines, without a byte-order mark or line ends. */

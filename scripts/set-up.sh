@@ -17,7 +17,7 @@ need_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev libdlpack-dev)
+BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev libdlpack-dev libprotobuf-c-dev protobuf-c-compiler)
 
 # configure FOLDER [OPTION...]: looks for dependencies again, since some may just have been installed.
 configure() {

@@ -35,6 +35,7 @@ struct berth_graph {
   Arena arena;
   Graph *graph;
   berth_context *context; /* or NULL */
+ const struct TfModel *tensorflow; /* or NULL; `graph` then only stands for its inputs and outputs */
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */
   Strings names;    /* the keys of `named` */

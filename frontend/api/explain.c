@@ -39,15 +39,23 @@ static void fill_report(const Session *s, berth_report *report) {
                                  report->placement.nodes.count > MOST_SCHEDULED_NODES),
                 &report->findings);
   report->placement.problem.devices = &report->devices;
-  if (s->settings.no_loop_copies) forbid_loop_copies(arena, &report->findings, &report->placement.solution);
-  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &report->findings));
   arena_free(scratch);
+}
+
+static void fill_foreign_report(const Session *s, berth_report *report) {
+  Arena *arena = &report->arena;
+  report->devices = devices_copy(arena, &s->devices);
+  report->findings = tf_explain(arena, s->builder, &s->settings, &report->devices, s->selection);
+  report->placement = *report->findings.placement;
+  report->findings.placement = &report->placement;
 }
 
 static berth_error *try_fill(const Session *s, berth_report *report) {
   if (CAUGHT(&report->trap)) return trap_take(&report->trap);
-  fill_report(s, report);
-  return NULL;
+  (s->builder->tensorflow ? fill_foreign_report : fill_report)(s, report);
+  if (s->settings.no_loop_copies) forbid_loop_copies(&report->arena, &report->findings, &report->placement.solution);
+  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(&report->arena, &report->findings));
+ return NULL;
 }
 
 berth_error *berth_explain(berth_session *s, berth_report **report) {

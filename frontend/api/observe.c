@@ -56,7 +56,13 @@ berth_error *berth_save_trace(berth_session *s, const char *path) {
 static void save_picture(Arena *arena, void *argument) {
   const Asking *job = argument;
   const Session *s = job->s;
-  Request request = session_request(s, FOR_RUN);
+  if (s->builder->tensorflow && !s->last) {
+Findings findings = tf_explain(arena, s->builder, &s->settings, &s->devices, s->selection);
+Drawing drawing = sketch_flows(arena, &findings);
+save_drawing(&drawing, job->word);
+return;
+}
+Request request = session_request(s, FOR_RUN);
   request.assume = true;
   request.read_only = s->last && s->last == s->ready[1];
   Specialised specialised = session_specialise(s, arena, &request);

@@ -1,6 +1,7 @@
 #include "frontend/api/options.h"
 
 #include "frontend/api/context.h"
+#include "frontend/tensorflow/tensorflow.h"
 #include "runtime/pool.h"
 
 #include <errno.h>
@@ -156,7 +157,7 @@ Devices settings_devices(Arena *arena, const Settings *settings) {
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs) {
   KernelTable table = kernels_built_in();
   kernels_add_customs(&table, customs);
-  if (settings->kernels) kernels_read(arena, &table, settings->kernels);
+  if (settings->kernels && !is_tensorflow_table(arena, settings->kernels)) kernels_read(arena, &table, settings->kernels);
   return table;
 }
 

@@ -19,7 +19,9 @@ Request session_request(const Session *s, Purpose purpose) {
 }
 
 Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {
-  Specialised specialised = specialise(arena, s->graph, request);
+  Request own = *request;
+ const Graph *graph = s->builder->tensorflow ? tf_translate(arena, s->builder, &own, s->keyed) : s->graph;
+ Specialised specialised = specialise(arena, graph, &own);
   if (s->settings.verify) graph_verify(specialised.graph);
   return specialised;
 }
@@ -67,7 +69,7 @@ static Program *place_plan(Session *s, Plan *plan, const Request *request) {
   session_log(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
   /* Whoever picks results or discards updates means the rest to be pruned. */
   const char *pruning =
-      s->warned_of_pruning || s->selection.count || request->read_only ? NULL : pruning_warning(scratch, &findings);
+      s->warned_of_pruning || s->selection.count || request->read_only || s->builder->tensorflow ? NULL : pruning_warning(scratch, &findings);
   if (pruning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, pruning);
   s->warned_of_pruning |= pruning != NULL;
   arena_free(scratch);
@@ -126,14 +128,15 @@ typedef VEC(int64_t) Key;
 static void add_tensor_key(Arena *arena, Key *key, const Tensor *tensor, bool with_value) {
   PUSH(arena, *key, tensor ? tensor->type.rank : -1);
   for (int axis = 0; tensor && axis < tensor->type.rank; axis++) PUSH(arena, *key, tensor->type.dims[axis]);
-  if (tensor && with_value) PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, 0).i);
+  for (int i = 0; tensor && with_value && i < MIN(type_count(&tensor->type), MAX_RANK); i++) PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, i).i);
 }
 
-static Key key_of(Arena *arena, const Graph *graph, const Request *request) {
+static Key key_of(Arena *arena, const Session *s, const Request *request) {
+ const Graph *graph = s->graph;
   Key key = {0};
   PUSH(arena, key, 2 * (int64_t)request->purpose + request->read_only);
   EACH(i, graph->inputs)
-    add_tensor_key(arena, &key, request->inputs[i], graph->inputs.at[i].node->results.at[0]->shapes);
+    add_tensor_key(arena, &key, request->inputs[i], s->keyed[i]);
   EACH(i, graph->inputs) PUSH(arena, key, request->input_devices[i]);
   EACH(i, graph->variables) add_tensor_key(arena, &key, request->variables[i], false);
   EACH(i, request->outputs) {
@@ -175,7 +178,7 @@ static Plan *take_plan(Session *s, Key key) {
 }
 
 Plan *session_plan(Session *s, Arena *scratch, const Request *request) {
-  Key key = key_of(scratch, s->graph, request);
+  Key key = key_of(scratch, s, request);
   Plan *plan = take_plan(s, key);
   if (!plan && !(plan = calloc(1, sizeof *plan))) fail_with(&s->trap, error_out_of_memory());
   plan->next = s->plans;
@@ -183,7 +186,8 @@ Plan *session_plan(Session *s, Arena *scratch, const Request *request) {
   if (plan->key) return plan;
   plan->arena.trap = &s->trap;
   make_plan(s, plan, request);
-  plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
+ key = key_of(scratch, s, request); /* translating may have found that it depends on more */
+ plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
   plan->key_length = key.count;
   return plan;
 }

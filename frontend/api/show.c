@@ -24,13 +24,14 @@ static const char *code_text(Program *p, int vector_bytes) {
 }
 
 static const char *stage_text(Arena *arena, const Session *s, const char *stage) {
-  if (!strcmp(stage, "graph")) return print_graph(arena, s->graph, false);
+  Request request = session_request(s, FOR_TEXT);
+request.assume = true;
+if (!strcmp(stage, "graph")) return print_graph(arena, s->builder->tensorflow ? tf_translate(arena, s->builder, &request, s->keyed) : s->graph, false);
   bool pruned = !strcmp(stage, "pruned"), code = !strcmp(stage, "code");
   if (!pruned && !code && strcmp(stage, "plan") != 0)
     fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "there is no stage `%s`: the stages are graph, pruned, plan and code",
          stage);
-  Request request = session_request(s, pruned ? FOR_TEXT : FOR_RUN);
-  request.assume = true;
+  if (!pruned) request.purpose = FOR_RUN;
   Specialised specialised = session_specialise(s, arena, &request);
   const char *note = assumptions_text(arena, &specialised, code ? "// " : "# ");
   if (pruned) return arena_format(arena, "%s%s", note, print_graph(arena, specialised.graph, true));

@@ -142,7 +142,7 @@ void run_graph(Command *command) {
   for (int i = 0; command->out && (name = berth_result_name(command->session, i)); i++) save_result(command, name);
   for (int i = 0; !command->json && (name = berth_result_name(command->session, i)); i++) print_result(command, name);
   if (command->json) print_json(command, run_seconds);
-  if (command->profile || command->trace) save_views(command);
+  save_views(command);
   if (!command->profile) return;
   char *text = profile(command, "text");
   fflush(stdout);

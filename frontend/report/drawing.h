@@ -47,6 +47,8 @@ void add_arrow(Drawing *d, Arrow arrow);
 void mark_copies(Drawing *d, const Findings *findings);
 /* `program` and `profile` may be NULL. */
 Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, const Profile *profile);
+/* For a foreign graph, which has only its placement problem. */
+Drawing sketch_flows(Arena *arena, const Findings *findings);
 /* The drawing itself if it is small. Otherwise the neighbourhood of its conflicts, or its shapes in groups. */
 Drawing readable(const Drawing *d);
 /* The path ends in .dot, .svg, .png or .pdf. */

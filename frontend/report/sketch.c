@@ -98,3 +98,12 @@ Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, c
   mark_copies(&d, findings);
   return d;
 }
+
+Drawing sketch_flows(Arena *arena, const Findings *findings) {
+  const Problem *problem = &findings->placement->problem;
+  Drawing d = drawing_new(arena, problem, &findings->placement->solution);
+  EACH(f, problem->flows)
+    EACH(i, problem->flows.at[f].readers) add_arrow(&d, (Arrow){problem->flows.at[f].maker, problem->flows.at[f].readers.at[i], ARROW_DATA, NULL});
+  mark_copies(&d, findings);
+  return d;
+}

@@ -33,7 +33,8 @@ static void write_kernels(Text *text, const Placement *placement, int index) {
 
 static void write_placed(Text *text, const Findings *findings, int item) {
   const Placement *placement = findings->placement;
-  const Node *node = placement->nodes.at[item];
+  const Node *node = findings->foreign ? NULL : placement->nodes.at[item];
+ const char *name = placement->problem.items.at[item].name;
   int device = placement->solution.devices[item], others = placement->solution.group_sizes[item] - 1;
   text_line(text, "  device:    %s",
             device == NO_DEVICE ? "none" : placement->problem.devices->all.at[device].full_name);
@@ -44,10 +45,10 @@ static void write_placed(Text *text, const Findings *findings, int item) {
     const FusionRow *row = &findings->fusions.at[i];
     if (row->node == node || row->blocker == node) text_line(text, "  fusion:    %s", fusion_text(text->arena, row));
   }
-  const char *quoted = arena_format(text->arena, "`%s`", node->name);
+  const char *quoted = arena_format(text->arena, "`%s`", name);
   EACH(i, findings->copies) {
     const CopyRow *copy = &findings->copies.at[i];
-    if (!strcmp(copy->name, node->name) || strstr(copy->cause, quoted))
+    if (!strcmp(copy->name, name) || strstr(copy->cause, quoted))
       text_line(text, "  copy:      %s: %s", copy_text(text->arena, findings, copy), copy->cause);
   }
 }
@@ -64,7 +65,24 @@ static void consider(Node *node, void *context) {
   guess_offer(&search->guess, node->name);
 }
 
+static const char *foreign_story(Arena *arena, const Findings *findings, const char *name) {
+  Guess guess = {.typed = name};
+  EACH(i, findings->placement->problem.items) {
+    const Item *item = &findings->placement->problem.items.at[i];
+    guess_offer(&guess, item->name);
+    if (strcmp(item->name, name) != 0) continue;
+    Text text = {.arena = arena};
+    text_line(&text, "`%s` (%s), in %s", name, item->op, place_text(arena, item->where));
+    if (item->requested) text_line(&text, "  request:   %s", item->requested);
+    write_placed(&text, findings, i);
+    make_printable(text.chars);
+    return text.chars;
+  }
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &guess));
+}
+
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name) {
+if (findings->foreign) return foreign_story(arena, findings, name);
   const Specialised *specialised = findings->specialised;
   Search search = {{.typed = name}, NULL};
   region_walk(source->top, consider, &search);

@@ -5,10 +5,7 @@
 #include "ops/custom.h"
 #include "ops/shape.h"
 
-#include <stdlib.h>
-#include <string.h>
 
-enum { DEEPEST_RULE = 8, LONGEST_WORD = 32 };
 
 /* One use of a rule. */
 typedef struct {
@@ -29,37 +26,12 @@ bool passes_gradient(const Node *node, int position) {
 
 static Value *arg(const Rule *rule, int position) { return forward(rule->d, rule->node->args.at[position]); }
 
-static Value *scaled(const Rule *rule, char how, Value *cotangent, Value *by) {
-  Graph *g = rule->g;
-  if (!rule->guarded) return ADD(g, how == '*' ? OP_MUL : OP_DIV, cotangent, by);
-  return ADD(g, OP_MUL_OR_ZERO, cotangent, how == '*' ? by : ADD(g, OP_DIV, add_number(g, by->type.dtype, 1), by));
-}
-
 static Value *from_text(Rule *rule, const char *text) {
-  Value *stack[DEEPEST_RULE] = {0}, **top = stack;
-  bool chooses = false;
-  for (size_t length; (length = strcspn(text, " ")); text += length + (text[length] == ' ')) {
-    char word[LONGEST_WORD] = {0};
-    memcpy(word, text, MIN(length, sizeof word - 1));
-    OpCode op;
-    Value *value;
-    if (op_find(word, &op)) {
-      top -= OPS[op].operands;
-      value = add_op(rule->g, op, OPS[op].operands, top);
-      chooses |= op == OP_WHERE || op == OP_MUL_OR_ZERO;
-    } else if (*word == '*' || *word == '/') {
-      top -= 2;
-      value = scaled(rule, *word, top[0], top[1]);
-    } else {
-      value = *word == 'g'                   ? rule->seed
-              : *word == 'y'                 ? forward(rule->d, rule->node->results.at[0])
-              : *word == 'a' || *word == 'b' ? arg(rule, *word - 'a')
-                                             : add_number(rule->g, rule->seed->type.dtype, parse_float(word, NULL));
-    }
-    *top++ = value;
-  }
-  rule->guarded |= chooses;
-  return stack[0];
+  Postfix postfix = {"abyg", {arg(rule, 0), arg(rule, rule->node->args.count > 1), forward(rule->d, rule->node->results.at[0]), rule->seed},
+                     rule->seed->type.dtype, .guarded = rule->guarded};
+  Value *share = add_postfix(rule->g, text, &postfix);
+  rule->guarded |= postfix.chooses;
+  return share;
 }
 
 static Value *spread_seed(const Rule *rule) {

@@ -1,0 +1,190 @@
+/* Conflicts in TensorFlow's terms. A fix is offered only if placing the whole graph again, with that change, gives every
+ * node of the conflict a device. */
+#include "frontend/tensorflow/flat.h"
+
+#include <string.h>
+
+/* Each fix places the whole graph, so only the first conflicts get them. */
+enum { MOST_WITH_FIXES = 6, MOST_CLASS_FIXES = 3, LONGEST_OFFER = 70 };
+
+typedef struct {
+  Conflict conflict;
+  bool *groups; /* by number: those that fail for this cause */
+  int more;
+} Folded;
+
+typedef struct {
+  Arena *arena;
+  const FlatGraph *flat;
+  const Variant *variant;
+  const Problem *problem;
+  const int *group_of;
+} Teller;
+
+static const Item *item_of(const Teller *t, int node) { return &t->problem->items.at[node]; }
+
+static bool fixes_it(const Teller *t, const Folded *folded, Variant variant, int *moved) {
+  Arena *arena = arena_child(t->arena);
+  Placement placement = place_as_tensorflow(arena, t->flat, &variant, NEW_ARRAY(arena, int, t->flat->nodes.count));
+  bool works = true;
+  EACH(n, t->flat->nodes) works &= !folded->groups[t->group_of[n]] || placement.solution.devices[n] != NO_DEVICE;
+  EACH(i, placement.solution.overrides) *moved += folded->groups[t->group_of[placement.solution.overrides.at[i].item]];
+  arena_free(arena);
+  return works;
+}
+
+static void offer(const Teller *t, Folded *folded, FixKind kind, const char *text) {
+  PUSH(t->arena, folded->conflict.fixes, (Fix){kind, .text = text});
+}
+
+static void offer_other_device(const Teller *t, Folded *folded) {
+  bool *moved = NEW_ARRAY(t->arena, bool, t->flat->nodes.count);
+  int count = 0;
+  EACH(n, t->flat->nodes) count += moved[n] = folded->groups[t->group_of[n]] && item_of(t, n)->requested;
+  Variant variant = *t->variant;
+  variant.moved = moved;
+  for (int kind = 0; kind < DEVICE_KINDS && count; kind++) {
+    variant.kind = kind;
+    if (!fixes_it(t, folded, variant, &(int){0})) continue;
+    offer(t, folded, FIX_REQUEST,
+          arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")", item_of(t, folded->conflict.chain.at[0])->name,
+                       count > 1 ? arena_format(t->arena, " and the %d other node%s with a request in %s", count - 1, plural(count - 1),
+                                                folded->more ? "these groups" : "its group") : "",
+                       kind == DEVICE_CPU ? "cpu" : "gpu"));
+    return;
+  }
+}
+
+/* A graph for a cluster, or for a GPU, can be explained by pretending to have those devices. */
+static void offer_devices(const Teller *t, Folded *folded) {
+  Text list = {.arena = t->arena};
+  Table seen = {0};
+  EACH(n, t->flat->nodes) {
+    DeviceName name = t->flat->nodes.at[n].request, local = device_name_local("CPU", 0);
+    if (device_name_is_empty(&name) || (name.type && strcmp(name.type, "CPU") != 0 && strcmp(name.type, "GPU") != 0)) continue;
+    name = device_name_merge(&local, &name);
+    const char *text = device_name_short(t->arena, &name);
+    if (name_get(&seen, text)) continue;
+    if (seen.count == MAX_DEVICES - 1) return;
+    *name_slot(t->arena, &seen, text) = &seen;
+    text_add(&list, "%s%s", list.length ? "," : "", text);
+  }
+  Variant variant = *t->variant;
+  Devices devices = devices_pretend(t->arena, text_string(&list));
+  variant.devices = &devices;
+  Arena *arena = arena_child(t->arena);
+  Placement placement = place_as_tensorflow(arena, t->flat, &variant, NEW_ARRAY(arena, int, t->flat->nodes.count));
+  bool found = true;
+  EACH(i, placement.solution.conflicts) found &= placement.solution.conflicts.at[i].kind != NO_SUCH_DEVICE;
+  int left = placement.solution.conflicts.count;
+  arena_free(arena);
+  if (found)
+    offer(t, folded, FIX_REQUEST,
+          arena_format(t->arena, "explain it on the devices that it was built for%s: --devices %s", left ? ", which shows other errors" : "", list.chars));
+}
+
+static void find_fixes(const Teller *t, Folded *folded) {
+  const Conflict *conflict = &folded->conflict;
+  if (conflict->kind == NO_SUCH_DEVICE) offer_devices(t, folded);
+  offer_other_device(t, folded);
+  for (int i = 0, tried = 0; i < conflict->links.count && tried < MOST_CLASS_FIXES; i++) {
+    const Link *link = &t->problem->links.at[conflict->links.at[i]];
+    Variant variant = *t->variant;
+    variant.unclassed = link->member;
+    if (link->kind == LINK_CLASS && ++tried && fixes_it(t, folded, variant, &(int){0}))
+      offer(t, folded, FIX_UNCOLOCATE, arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it", item_of(t, link->member)->name));
+  }
+  Variant soft = *t->variant;
+  int moved = 0;
+  soft.soft = true;
+  if (!t->variant->soft && fixes_it(t, folded, soft, &moved))
+    offer(t, folded, FIX_SOFT, arena_format(t->arena, "set allow_soft_placement, here --soft: it overrides %d request%s", moved, plural(moved)));
+}
+
+static void remark(const Teller *t, Conflict *conflict, int node, const char *note) {
+  Location where = item_of(t, node)->where;
+  PUSH(t->arena, conflict->remarks,
+       (Remark){where.line ? where : NOWHERE, arena_format(t->arena, "`%s` (%s) %s", item_of(t, node)->name, item_of(t, node)->op, note)});
+}
+
+static const char *lack_of(const Teller *t, const Item *item) {
+  DeviceKind kind = item->runs_on >> HOST & 1 ? DEVICE_GPU : DEVICE_CPU;
+  const char *offered = item->offered[kind];
+  if (!offered) return arena_format(t->arena, "has no %s kernel", kind_name(kind));
+  const char *attribute = strstr(offered, " for ");
+  int length = (int)(attribute - offered);
+  while (length > LONGEST_OFFER || (length && length < attribute - offered && offered[length] != ',')) length--;
+  return arena_format(t->arena, "has %s = %s, and its %s kernels take %.*s%s", attribute + strlen(" for "), item->dtype, kind_name(kind), length,
+                      offered, offered[length] == ',' ? ",..." : "");
+}
+
+static void tell_chain(const Teller *t, Conflict *conflict) {
+  int first = conflict->chain.at[0];
+  conflict->remarks.count = 0;
+  remark(t, conflict, first, conflict->wish ? arena_format(t->arena, "asks for %s", conflict->wish->text) : lack_of(t, item_of(t, first)));
+  EACH(i, conflict->links) {
+    const Link *link = &t->problem->links.at[conflict->links.at[i]];
+    remark(t, conflict, link->member,
+           arena_format(t->arena, link->kind == LINK_CLASS ? "has a `_class` that ties it to `%s`" : "takes a ref or a resource from `%s`", item_of(t, link->anchor)->name));
+  }
+  const Item *culprit = item_of(t, conflict->culprit);
+  if (conflict->kind == CONFLICTING_DEVICES)
+    remark(t, conflict, conflict->culprit, arena_format(t->arena, "asks for %s", culprit->wish->text));
+  else if (conflict->kind != NO_SUCH_DEVICE && (conflict->wish || conflict->links.count))
+    remark(t, conflict, conflict->culprit, lack_of(t, culprit));
+}
+
+static void tell(const Teller *t, Folded *folded, const bool *live) {
+  Conflict *conflict = &folded->conflict;
+  Text note = {.arena = t->arena};
+  int members = 0, first = NO_ITEM, alive = 0;
+  tell_chain(t, conflict);
+  EACH(n, t->flat->nodes) {
+    if (!folded->groups[t->group_of[n]]) continue;
+    members++;
+    alive += live && live[n];
+    if (first == NO_ITEM || (item_of(t, first)->follows && !item_of(t, n)->follows)) first = n;
+  }
+  if (folded->more) text_add(&note, "\n%d more group%s fail%s for the same cause; in all they hold %d nodes", folded->more, plural(folded->more), folded->more == 1 ? "s" : "", members);
+  if (first != conflict->culprit && (conflict->kind == NO_KERNEL || conflict->kind == NO_COMMON_DEVICE))
+    text_add(&note, "\nTensorFlow may blame `%s` (%s), which only comes first in a failing group", item_of(t, first)->name, item_of(t, first)->op);
+  if (live && !alive) text_add(&note, "\nnothing that is fetched needs these nodes, but a Session places a graph before it prunes it");
+  conflict->note = note.chars;
+}
+
+static void add_bad_names(const Teller *t, Solution *solution) {
+  Table seen = {0};
+  EACH(n, t->flat->nodes) {
+    const Flat *node = &t->flat->nodes.at[n];
+    if (!node->problem || name_get(&seen, node->device)) continue;
+    *name_slot(t->arena, &seen, node->device) = &seen;
+    add_bad_name(t->arena, solution, node->device, node->problem, NOWHERE);
+    LAST(solution->conflicts).culprit = n;
+    remark(t, &LAST(solution->conflicts), n, "asks for it");
+  }
+}
+
+void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of, const bool *live) {
+  Teller t = {flat->arena, flat, variant, &placement->problem, group_of};
+  Solution *solution = &placement->solution;
+  Table by_cause = {0};
+  VEC(Folded *) all = {0};
+  EACH(i, solution->conflicts) {
+    const Conflict *conflict = &solution->conflicts.at[i];
+    const Item *culprit = item_of(&t, conflict->culprit);
+    const char *cause = conflict->kind == NO_SUCH_DEVICE        ? ""
+                        : conflict->kind == CONFLICTING_DEVICES ? culprit->wish->text
+                                                                : arena_format(t.arena, "%s %s", culprit->op, culprit->dtype);
+    Folded **folded = (Folded **)name_slot(t.arena, &by_cause, arena_format(t.arena, "%d %s %s", conflict->kind, conflict->wish ? conflict->wish->text : "", cause));
+    if (!*folded) PUSH(t.arena, all, *folded = arena_copy(t.arena, &(Folded){*conflict, NEW_ARRAY(t.arena, bool, flat->nodes.count), -1}, sizeof(Folded)));
+    (*folded)->more++;
+    (*folded)->groups[group_of[conflict->culprit]] = true;
+  }
+  solution->conflicts.count = 0;
+  EACH(i, all) {
+    tell(&t, all.at[i], live);
+    if (i < MOST_WITH_FIXES) find_fixes(&t, all.at[i]);
+    PUSH(t.arena, solution->conflicts, all.at[i]->conflict);
+  }
+  add_bad_names(&t, solution);
+}

@@ -1,0 +1,80 @@
+/* Translating a TensorFlow graph into Berth's, at known shapes. What TensorFlow computes about shapes is then constant,
+ * and is worked out here when an op needs it. import.c walks the bodies, import_ops.c and import_shapes.c have the ops
+ * on tensors, and import_control.c the lists, loops and branches. */
+#pragma once
+
+#include "frontend/tensorflow/model.h"
+#include "frontend/tensorflow/tensorflow.h"
+#include "ops/build.h"
+#include "ops/shape.h"
+
+#define TF_PLACEHOLDER " Placeholder PlaceholderV2 PlaceholderWithDefault "
+
+/* A tensor, or a list of them, which is the tensor of its elements stacked. */
+typedef struct {
+  Value *tensor; /* NULL for a list whose elements have no shape yet */
+  bool is_list;
+  int64_t length;
+} Term;
+typedef VEC(Term) Terms;
+
+/* A loop that is being built with a known count, and a value in it that counts its trips from 0. */
+typedef struct {
+  Node *loop;
+  Value *value;
+} TripCounter;
+
+typedef struct {
+  Arena *arena;
+  Graph *g;
+  const TfModel *model;
+  const Request *request;
+  const berth_graph *stub;
+  bool *keyed;
+  Table known;  /* the elements of values, by id */
+  Table scopes; /* by request */
+  VEC(TripCounter) counters;
+  int64_t steps;
+
+  /* The node being translated: */
+  const TfNode *node;
+  Terms args, results;
+} Importer;
+
+typedef struct {
+  const char *ops; /* with spaces round each */
+  void (*translate)(Importer *im);
+} Translation;
+/* Each ends with a NULL entry. */
+extern const Translation TENSOR_OPS[], SHAPE_OPS[], CONTROL_OPS[];
+/* The postfix form of an elementwise op, or NULL. */
+const char *tf_formula(const TfNode *node);
+void translate_formula(Importer *im);
+
+void tf_declare(berth_graph *g, TfModel *model);
+/* Returns false for a shape whose rank is unknown or too large. */
+bool tf_shape(const Tf__Shape *shape, Type *type);
+
+_Noreturn void import_fail(const Importer *im, const char *format, ...) PRINTF(2, 3);
+/* Translates what these ends of the body need, and with `effects` what it keeps for those. */
+Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects);
+
+Value *tensor_arg(const Importer *im, int position);
+void give_tensor(Importer *im, Value *tensor);
+Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback);
+/* A value's elements if they follow from shapes and constants, and with `by_inputs` from small integer inputs; or NULL. */
+const void *known_data(Importer *im, const Value *value, bool by_inputs);
+
+typedef struct {
+  int count;
+  int64_t at[2 * MAX_RANK];
+} Numbers;
+/* An operand that must be a short list of integers, known with the shapes. */
+Numbers numbers_arg(Importer *im, int position);
+/* Counts from the front, and checks that it is below `rank`. */
+int checked_axis(const Importer *im, int64_t axis, int rank);
+/* x[:, ..., index], where a negative index is out of range unless it `wraps`. */
+Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps);
+Value *unwrapped(Importer *im, Value *index, int64_t size);
+/* The element of an open loop that is x[index], if the index counts its trips; or NULL. */
+Value *loop_element(Importer *im, Value *x, const Value *index);

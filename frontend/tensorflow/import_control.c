@@ -1,0 +1,353 @@
+/* Calls, branches, lists and loops.
+ *
+ * A While passes everything through its carries. Those that the body gives back unchanged become captures. If it has
+ * lists and its trips are known, it becomes a scan: a list that it reads at its counter is an element, and one that it
+ * only writes there is a stacked result. With no carry left, that is a map. Any other While stays a `while`, and its
+ * lists are tensors that change in place. */
+#include "frontend/tensorflow/import.h"
+
+
+static void call(Importer *im) {
+  const TfBody *callee = im->node->calls.at[0];
+  Terms results = translate_body(im, callee, im->args, callee->results, true);
+  im->results = results;
+}
+
+/* -- Lists -- */
+
+static Term list_of(Value *tensor) { return (Term){tensor, true, tensor->type.dims[0]}; }
+
+static Term list_arg(const Importer *im, int position) {
+  if (position >= im->args.count || !im->args.at[position].is_list) import_fail(im, "its input %d is not a list", position);
+  return im->args.at[position];
+}
+
+/* A list with no shape yet holds zeros, once something tells its elements' type. */
+static Value *shaped(Importer *im, Term list, const Type *element) {
+  if (list.tensor) return list.tensor;
+  Type type = stacked_type(im->g, element, list.length);
+  return add_filled(im->g, &type, 0);
+}
+
+static Value *elements_of(Importer *im, Term list, int shape_position) {
+  if (list.tensor) return list.tensor;
+  Numbers sizes = numbers_arg(im, shape_position);
+  Type element = {0};
+  if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK) import_fail(im, "its list is empty, and has no shape");
+  fail_if(im->arena->trap, type_from(dtype_attribute(im, "element_dtype", BERTH_F32), sizes.count, sizes.at, false, im->node->where, &element));
+  return shaped(im, list, &element);
+}
+
+static void reserve(Importer *im) {
+  int64_t length = numbers_arg(im, 1).at[0];
+  if (length < 0) import_fail(im, "its length is negative");
+  PUSH(im->arena, im->results, (Term){NULL, true, length});
+}
+
+static void from_tensor(Importer *im) {
+  checked_axis(im, 0, tensor_arg(im, 0)->type.rank);
+  PUSH(im->arena, im->results, list_of(tensor_arg(im, 0)));
+}
+
+static void stack(Importer *im) { give_tensor(im, elements_of(im, list_arg(im, 0), 1)); }
+static void get_items(Importer *im) { give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false)); }
+static void length(Importer *im) { give_tensor(im, add_number(im->g, BERTH_I32, (double)list_arg(im, 0).length)); }
+
+static void set_items(Importer *im) {
+  bool several = tf_is(im->node, " TensorListScatterIntoExistingList ");
+  Term list = list_arg(im, 0);
+  Value *items = tensor_arg(im, several ? 1 : 2), *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list.length);
+  if (several) checked_axis(im, 0, items->type.rank);
+  Type element = several ? type_row(&items->type) : items->type;
+  PUSH(im->arena, im->results, list_of(add_at_row(im->g, OP_SET, shaped(im, list, &element), index, items)));
+}
+
+static void concat_items(Importer *im) {
+  Value *items = elements_of(im, list_arg(im, 0), 1);
+  checked_axis(im, 1, items->type.rank);
+  Type type = type_row(&items->type), lengths = vector_type(BERTH_I64, items->type.dims[0]);
+  type.dims[0] *= items->type.dims[0];
+  give_tensor(im, add_reshaped(im->g, items, &type));
+  give_tensor(im, add_filled(im->g, &lengths, (double)items->type.dims[1]));
+}
+
+/* -- Branches -- */
+
+/* TensorFlow takes any scalar as a condition, and any other tensor as true unless it is empty. */
+static Value *truth_of(Importer *im, Term term) {
+  if (term.is_list || !term.tensor) import_fail(im, "its condition is not a tensor");
+  const Type *type = &term.tensor->type;
+  return type->rank ? add_number(im->g, BERTH_BOOL, type_count(type) > 0) : add_cast(im->g, term.tensor, BERTH_BOOL);
+}
+
+static void branch(Importer *im) {
+  Graph *g = im->g;
+  const TfNode *tf = im->node;
+  Value *condition = truth_of(im, im->args.at[0]);
+  Terms arguments = {im->args.at + 1, im->args.count - 1, 0}, arms[2], results = {0};
+  const uint8_t *known = known_data(im, condition, false);
+  if (known) {
+    results = translate_body(im, tf->calls.at[!*known], arguments, tf->calls.at[!*known]->results, true);
+    im->results = results;
+    return;
+  }
+  Node *node = node_new(g, OP_IF);
+  PUSH(im->arena, node->args, condition);
+  for (int arm = 0; arm < 2; arm++) {
+    region_open(g, node, arm);
+    arms[arm] = translate_body(im, tf->calls.at[arm], arguments, tf->calls.at[arm]->results, true);
+    region_close(g);
+  }
+  if (arms[0].count != arms[1].count) import_fail(im, "its branches give different numbers of results");
+  EACH(i, arms[0])
+    for (int arm = 0; arm < 2 && (arms[0].at[i].tensor || arms[1].at[i].tensor); arm++) {
+      const Term *own = &arms[arm].at[i], *other = &arms[!arm].at[i];
+      if (own->is_list != other->is_list) import_fail(im, "only one of its branches gives a list");
+      Type element = own->tensor ? own->tensor->type : type_row(&other->tensor->type);
+      g->current = node->bodies[arm];
+      PUSH(im->arena, g->current->yields, shaped(im, *own, &element));
+      g->current = g->current->parent;
+    }
+  Value *const *made = graph_add(g, node)->results.at;
+  EACH(i, arms[0]) {
+    Term term = arms[0].at[i];
+    if (term.tensor || arms[1].at[i].tensor) term.tensor = *made++;
+    PUSH(im->arena, results, term);
+  }
+  im->results = results;
+}
+
+/* -- Loops -- */
+
+typedef enum { CARRIED, INVARIANT, COUNTS, FILLED } Role;
+
+typedef struct {
+  Importer *im;
+  const TfBody *test, *body;
+  Terms firsts;
+  Role *roles;
+  int64_t *starts; /* of the counters */
+  TfEnd *items;    /* what a filled list gets */
+  int64_t trips;   /* or BERTH_ANY */
+} TfLoop;
+
+static TfEnd skip_identities(const TfBody *body, TfEnd end) {
+  while (end.node != TF_ARGUMENT && tf_is(&body->nodes.at[end.node], " Identity ") && body->nodes.at[end.node].inputs.count == 1)
+    end = body->nodes.at[end.node].inputs.at[0];
+  return end;
+}
+
+/* The node that gives this end, if it is one of the ops and has that many inputs. */
+static const TfNode *made_by(const TfBody *body, TfEnd end, const char *ops, int inputs) {
+  end = skip_identities(body, end);
+  const TfNode *node = end.node == TF_ARGUMENT ? NULL : &body->nodes.at[end.node];
+  return node && tf_is(node, ops) && node->inputs.count == inputs ? node : NULL;
+}
+
+static int argument_at(const TfBody *body, TfEnd end) {
+  end = skip_identities(body, end);
+  return end.node == TF_ARGUMENT ? end.output : -1;
+}
+
+/* The value of an integer in the test or the body, if it is the same on every trip and known with the shapes. */
+static bool known_in(const TfLoop *l, const TfBody *body, TfEnd end, int64_t *number) {
+  Ints pending = {0};
+  bool *seen = NEW_ARRAY(l->im->arena, bool, body->nodes.count);
+  for (TfEnds ends = {&end, 1, 1};; ends = body->nodes.at[pending.at[--pending.count]].inputs) {
+    EACH(i, ends) {
+      if (ends.at[i].node == TF_ARGUMENT && l->roles[ends.at[i].output] != INVARIANT) return false;
+      if (ends.at[i].node == TF_ARGUMENT || seen[ends.at[i].node]) continue;
+      if (body->nodes.at[ends.at[i].node].calls.count || body->nodes.at[ends.at[i].node].controls.count) return false;
+      seen[ends.at[i].node] = true;
+      PUSH(l->im->arena, pending, ends.at[i].node);
+    }
+    if (!pending.count) break;
+  }
+  const Value *value = translate_body(l->im, body, l->firsts, (TfEnds){&end, 1, 1}, false).at[0].tensor;
+  const void *data = value && is_integer(value->type.dtype) && !value->type.rank ? known_data(l->im, value, true) : NULL;
+  if (data) *number = clamp(scalar_load(data, value->type.dtype, 0).i, -MAX_ELEMENTS, MAX_ELEMENTS);
+  return data;
+}
+
+static bool counts_up(const TfLoop *l, int carry) {
+  const TfNode *next = made_by(l->body, l->body->results.at[carry], " Add AddV2 ", 2);
+  const Value *first = l->firsts.at[carry].tensor;
+  int64_t step;
+  if (!next || !first || first->type.rank || !is_integer(first->type.dtype)) return false;
+  int side = argument_at(l->body, next->inputs.at[0]) != carry;
+  if (argument_at(l->body, next->inputs.at[side]) != carry || !known_in(l, l->body, next->inputs.at[!side], &step) || step != 1) return false;
+  const void *start = known_data(l->im, first, false);
+  if (start) l->starts[carry] = clamp(scalar_load(start, first->type.dtype, 0).i, -MAX_ELEMENTS, MAX_ELEMENTS);
+  return start;
+}
+
+/* The trips that a conjunction of `counter < bound` allows, or BERTH_ANY. */
+static int64_t trips_allowed(const TfLoop *l, TfEnd end, int depth) {
+  const TfNode *both = made_by(l->test, end, " LogicalAnd ", 2), *less = made_by(l->test, end, " Less LessEqual ", 2);
+  if (both && depth < 4) {
+    int64_t a = trips_allowed(l, both->inputs.at[0], depth + 1), b = trips_allowed(l, both->inputs.at[1], depth + 1);
+    return MIN(a, b);
+  }
+  int counter = less ? argument_at(l->test, less->inputs.at[0]) : -1;
+  int64_t bound;
+  if (counter < 0 || l->roles[counter] != COUNTS || !known_in(l, l->test, less->inputs.at[1], &bound)) return BERTH_ANY;
+  return MAX(bound - l->starts[counter] + tf_is(less, " LessEqual "), 0);
+}
+
+/* Whether anything but Identity and the one node reads the argument or that node. */
+static bool has_other_reader(const TfBody *body, int argument, const TfNode *writer) {
+  EACH(n, body->nodes) {
+    const TfNode *node = &body->nodes.at[n];
+    for (int i = node == writer; i < node->inputs.count && !tf_is(node, " Identity "); i++)
+      if (argument_at(body, node->inputs.at[i]) == argument || (writer && made_by(body, node->inputs.at[i], " TensorListSetItem ", 3) == writer)) return true;
+  }
+  EACH(i, body->results)
+    if (writer && i != argument && (argument_at(body, body->results.at[i]) == argument || made_by(body, body->results.at[i], " TensorListSetItem ", 3) == writer))
+      return true;
+  return false;
+}
+
+static bool is_filled(const TfLoop *l, int carry) {
+  const TfNode *set = made_by(l->body, l->body->results.at[carry], " TensorListSetItem ", 3);
+  int counter = set ? argument_at(l->body, set->inputs.at[1]) : -1;
+  int64_t length = l->firsts.at[carry].length;
+  if (counter < 0 || l->roles[counter] != COUNTS || l->starts[counter] || argument_at(l->body, set->inputs.at[0]) != carry) return false;
+  l->items[carry] = set->inputs.at[2];
+  return l->firsts.at[carry].is_list && (length == l->trips || (length < l->trips && tf_flag(set->def, "resize_if_index_out_of_bounds"))) &&
+         !has_other_reader(l->body, carry, set);
+}
+
+static void find_roles(TfLoop *l) {
+  bool has_lists = false;
+  EACH(i, l->firsts) {
+    if (argument_at(l->body, l->body->results.at[i]) == i) l->roles[i] = INVARIANT;
+    has_lists |= l->firsts.at[i].is_list;
+  }
+  if (!has_lists || l->test->kept.count) return;
+  EACH(i, l->firsts)
+    if (l->roles[i] == CARRIED && counts_up(l, i)) l->roles[i] = COUNTS;
+  l->trips = trips_allowed(l, l->test->results.at[0], 0);
+  EACH(i, l->firsts) {
+    if (l->trips == BERTH_ANY && l->roles[i] == COUNTS) l->roles[i] = CARRIED;
+    if (l->trips != BERTH_ANY && l->roles[i] == CARRIED && is_filled(l, i)) l->roles[i] = FILLED;
+  }
+}
+
+Value *loop_element(Importer *im, Value *x, const Value *index) {
+  EACH(i, im->counters) {
+    Node *loop = im->counters.at[i].loop;
+    Region *body = loop->bodies[0];
+    if (im->counters.at[i].value != index || x->type.dims[0] != loop->attributes.length || region_contains(body, value_region(x))) continue;
+    PUSH(im->arena, loop->args, x);
+    return param_new(im->g, body, type_row(&x->type));
+  }
+  return NULL;
+}
+
+/* The arguments of the body, given the parameters for what is carried. */
+static Terms arguments_from(const TfLoop *l, Value *const *params) {
+  Terms arguments = {arena_copy(l->im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
+  EACH(i, arguments)
+    if (l->roles[i] == CARRIED && arguments.at[i].tensor) arguments.at[i].tensor = *params++;
+  return arguments;
+}
+
+/* The next carries, and then the items of the lists being filled. */
+static Terms translate_trip(const TfLoop *l, Terms arguments) {
+  TfEnds wanted = {0};
+  for (int filled = 0; filled < 2; filled++)
+    EACH(i, l->firsts)
+      if (l->roles[i] == (filled ? FILLED : CARRIED)) PUSH(l->im->arena, wanted, filled ? l->items[i] : l->body->results.at[i]);
+  return translate_body(l->im, l->body, arguments, wanted, true);
+}
+
+/* A carried list with no shape gets that of what the body writes to it, which a trip built on the side shows. */
+static void shape_lists(TfLoop *l) {
+  Importer *im = l->im;
+  bool any = false;
+  EACH(i, l->firsts) any |= l->roles[i] == CARRIED && !l->firsts.at[i].tensor;
+  if (!any) return;
+  Region *side = region_open(im->g, node_new(im->g, OP_WHILE), 0);
+  Terms arguments = {arena_copy(im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
+  EACH(i, arguments)
+    if (l->roles[i] != INVARIANT && arguments.at[i].tensor) arguments.at[i].tensor = param_new(im->g, side, arguments.at[i].tensor->type);
+  const Term *next = translate_trip(l, arguments).at;
+  region_close(im->g);
+  EACH(i, l->firsts) {
+    if (l->roles[i] != CARRIED) continue;
+    const Term *written = next++;
+    if (l->firsts.at[i].tensor) continue;
+    if (!written->tensor || !written->is_list) import_fail(im, "nothing gives a shape to the list that it carries");
+    Type element = type_row(&written->tensor->type);
+    l->firsts.at[i].tensor = shaped(im, l->firsts.at[i], &element);
+  }
+}
+
+static Values tensors_of(const TfLoop *l, Terms terms) {
+  Values tensors = {0};
+  EACH(i, terms) {
+    if (!terms.at[i].tensor) import_fail(l->im, "its body gives a list with no shape");
+    PUSH(l->im->arena, tensors, terms.at[i].tensor);
+  }
+  return tensors;
+}
+
+static Values build_counted(const TfLoop *l, Values firsts) {
+  Importer *im = l->im;
+  Graph *g = im->g;
+  int outer = im->counters.count;
+  Node *loop = scan_begin(g, firsts, VALUES(ADD(g, OP_RANGE, add_integer(g, l->trips))));
+  Terms arguments = arguments_from(l, loop->bodies[0]->params.at);
+  Value *trip = loop->bodies[0]->params.at[firsts.count];
+  trip->name = "i";
+  EACH(i, arguments) {
+    if (l->roles[i] != COUNTS) continue;
+    Value *counter = l->starts[i] ? ADD(g, OP_ADD, trip, add_integer(g, l->starts[i])) : trip;
+    arguments.at[i].tensor = add_cast(g, counter, l->firsts.at[i].tensor->type.dtype);
+    if (!l->starts[i]) PUSH(im->arena, im->counters, (TripCounter){loop, arguments.at[i].tensor});
+  }
+  Values yields = tensors_of(l, translate_trip(l, arguments));
+  im->counters.count = outer;
+  return loop_end(g, yields);
+}
+
+static Values build_while(const TfLoop *l, Values firsts) {
+  Graph *g = l->im->g;
+  Region *test = while_begin(g, firsts);
+  Terms results = translate_body(l->im, l->test, arguments_from(l, test->params.at), l->test->results, true);
+  const Region *body = while_do(g, truth_of(l->im, results.at[0]));
+  return loop_end(g, tensors_of(l, translate_trip(l, arguments_from(l, body->params.at))));
+}
+
+static void loop(Importer *im) {
+  int count = im->args.count;
+  TfLoop l = {im, im->node->calls.at[0], im->node->calls.at[1], {arena_copy(im->arena, im->args.at, (size_t)count * sizeof(Term)), count, 0},
+            NEW_ARRAY(im->arena, Role, count), NEW_ARRAY(im->arena, int64_t, count), NEW_ARRAY(im->arena, TfEnd, count), BERTH_ANY};
+  if (l.body->results.count != count || l.test->results.count != 1) import_fail(im, "its functions give the wrong numbers of results");
+  find_roles(&l);
+  shape_lists(&l);
+  Values firsts = {0};
+  EACH(i, l.firsts)
+    if (l.roles[i] == CARRIED) PUSH(im->arena, firsts, l.firsts.at[i].tensor);
+  Values results = (l.trips == BERTH_ANY ? build_while : build_counted)(&l, firsts);
+  for (int i = 0, carried = 0, filled = firsts.count; i < count; i++) {
+    Term term = l.firsts.at[i];
+    if (l.roles[i] == CARRIED) term.tensor = results.at[carried++];
+    if (l.roles[i] == FILLED) term = list_of(results.at[filled++]);
+    if (l.roles[i] == COUNTS) term.tensor = add_number(im->g, term.tensor->type.dtype, (double)(l.starts[i] + l.trips));
+    PUSH(im->arena, im->results, term);
+  }
+}
+
+/* The first entry also serves a node whose op is the name of a function. */
+const Translation CONTROL_OPS[] = {{TF_CALL, call},
+                                   {TF_IF, branch},
+                                   {TF_WHILE, loop},
+                                   {" TensorListReserve ", reserve},
+                                   {" TensorListFromTensor ", from_tensor},
+                                   {" TensorListStack ", stack},
+                                   {" TensorListGetItem TensorListGather ", get_items},
+                                   {" TensorListSetItem TensorListScatterIntoExistingList ", set_items},
+                                   {" TensorListLength ", length},
+                                   {" TensorListConcatV2 ", concat_items},
+                                   {NULL, NULL}};

@@ -1,0 +1,229 @@
+/* Constants, inputs, and the ops that compute. Where TensorFlow's meaning differs from Berth's, TensorFlow's is built. */
+#include "frontend/tensorflow/import.h"
+
+#include <math.h>
+#include <string.h>
+
+/* In postfix, on the inputs a, b and c. For one input, b is the attribute `alpha`. */
+static const char *const FORMULAS[][2] = {
+    {" Add AddV2 ", "a b add"}, {" Sub ", "a b sub"}, {" Mul ", "a b mul"}, {" RealDiv ", "a b div"},
+    {" FloorDiv ", "a b floordiv"}, {" FloorMod ", "a b mod"}, {" Pow ", "a b pow"},
+    {" Mod TruncateMod ", "a abs b abs mod a sign mul"},
+    {" Maximum ", "a b maximum"}, {" Minimum ", "a b minimum"}, {" SquaredDifference ", "a b sub square"},
+    {" DivNoNan ", "b 0 eq 0 a b div where"}, {" MulNoNan ", "b 0 eq 0 a b mul where"},
+    {" Xlogy ", "a 0 eq 0 a b log mul where"}, {" Xdivy ", "a 0 eq 0 a b div where"},
+    {" Less ", "a b lt"}, {" LessEqual ", "a b le"}, {" Greater ", "a b gt"}, {" GreaterEqual ", "a b ge"},
+    {" Equal ", "a b eq"}, {" NotEqual ", "a b ne"},
+    {" LogicalAnd ", "a b and"}, {" LogicalOr ", "a b or"}, {" LogicalNot ", "a not"},
+    {" SelectV2 ", "a b c where"}, {" ClipByValue ", "a c minimum b maximum"},
+    {" Neg ", "a neg"}, {" Abs ", "a abs"}, {" Sign ", "a sign"}, {" Square ", "a square"}, {" Sqrt ", "a sqrt"},
+    {" Rsqrt ", "1 a sqrt div"}, {" Reciprocal Inv ", "1 a div"}, {" Exp ", "a exp"}, {" Log ", "a log"},
+    /* These two correct for the rounding of 1 + a and of exp(a). */
+    {" Log1p ", "a 1 add 1 eq a inf eq or a a 1 add log a a 1 add 1 sub div mul where"},
+    {" Expm1 ", "a exp 1 eq a a abs 1 gt a exp 1 sub a exp 1 sub a a exp log div mul where where"},
+    {" Sin ", "a sin"}, {" Cos ", "a cos"}, {" Tan ", "a sin a cos div"}, {" Tanh ", "a tanh"},
+    {" Floor ", "a floor"}, {" Ceil ", "a neg floor neg"},
+    {" IsNan ", "a isnan"}, {" IsInf ", "a abs inf eq"}, {" IsFinite ", "a abs inf lt"},
+    {" Sigmoid ", "a sigmoid"}, {" Relu ", "a relu"}, {" Relu6 ", "a relu 6 minimum"},
+    {" LeakyRelu ", "a 0 gt a a b mul where"}, {" Elu ", "a 0 lt a exp 1 sub a where"},
+    {" Selu ", "a 0 lt a exp 1 sub 1.6732632423543772 mul a where 1.0507009873554805 mul"},
+    {" Softplus ", "a -15 lt a exp a relu a abs neg exp 1 add log add where"}, {" Softsign ", "a a abs 1 add div"},
+    {" TanhGrad ", "b 1 a square sub mul"}, {" SigmoidGrad ", "b a mul 1 a sub mul"}, {" ReluGrad ", "b 0 gt a 0 where"},
+    {" SqrtGrad ", "b 0.5 mul a div"}};
+
+const char *tf_formula(const TfNode *node) {
+  for (int i = 0; i < LENGTH(FORMULAS); i++)
+    if (tf_is(node, FORMULAS[i][0])) return FORMULAS[i][1];
+  return NULL;
+}
+
+static Value *formula(Importer *im, const char *text, int count, Value *const *operands) {
+  Postfix postfix = {"abc", .dtype = operands[count - 1]->type.dtype};
+  for (int i = 0; i < 3; i++) postfix.values[i] = operands[MIN(i, count - 1)];
+  return add_postfix(im->g, text, &postfix);
+}
+
+void translate_formula(Importer *im) {
+  const char *text = tf_formula(im->node);
+  const Tf__Value *alpha = tf_attribute(im->node->def, "alpha");
+  Value *operands[3] = {tensor_arg(im, 0)};
+  int count = strstr(text, " c ") ? 3 : strstr(text, " b ") || *text == 'b' ? 2 : 1;
+  for (int i = 1; i < count; i++)
+    operands[i] = tf_is(im->node, " LeakyRelu ") ? add_number(im->g, operands[0]->type.dtype, alpha ? alpha->f : 0.2F) : tensor_arg(im, i);
+  give_tensor(im, formula(im, text, count, operands));
+}
+
+static Value *truncated_quotient(Importer *im, Value *a, Value *b) {
+  return formula(im, is_float(a->type.dtype) ? "a b div" : "a 0 lt b 0 lt ne a neg b floordiv neg a b floordiv where", 2, (Value *[]){a, b});
+}
+
+static void divide(Importer *im) { give_tensor(im, truncated_quotient(im, tensor_arg(im, 0), tensor_arg(im, 1))); }
+
+/* Halves go to the even neighbour. */
+static void round_to_even(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  give_tensor(im, !is_float(x->type.dtype) ? x : formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2, (Value *[]){x, ADD(im->g, OP_FLOOR, x)}));
+}
+
+static Value *with_trailing_axes(Importer *im, Value *x, int rank) {
+  Type type = x->type;
+  while (type.rank < rank) type.dims[type.rank++] = 1;
+  return add_reshaped(im->g, x, &type);
+}
+
+/* A condition that is a vector chooses whole rows. */
+static void select_rows(Importer *im) {
+  Value *a = tensor_arg(im, 1);
+  give_tensor(im, ADD(im->g, OP_WHERE, with_trailing_axes(im, tensor_arg(im, 0), a->type.rank), a, tensor_arg(im, 2)));
+}
+
+static void bias_add(Importer *im) {
+  const Tf__Value *format = tf_attribute(im->node->def, "data_format");
+  Value *x = tensor_arg(im, 0), *bias = tensor_arg(im, 1);
+  bool channels_first = format && format->s.len > 1 && format->s.data[1] == 'C';
+  give_tensor(im, ADD(im->g, OP_ADD, x, channels_first ? with_trailing_axes(im, bias, x->type.rank - 1) : bias));
+}
+
+static void add_all(Importer *im) {
+  Value *sum = tensor_arg(im, 0);
+  for (int i = 1; i < im->args.count; i++) sum = ADD(im->g, OP_ADD, sum, tensor_arg(im, i));
+  give_tensor(im, sum);
+}
+
+static void cast(Importer *im) { give_tensor(im, add_cast(im->g, tensor_arg(im, 0), dtype_attribute(im, "DstT", BERTH_F32))); }
+
+static Scalar listed_value(const Tf__Tensor *tensor, Dtype dtype, size_t at) {
+  const size_t counts[DTYPE_COUNT] = {tensor->n_float_val, tensor->n_double_val, tensor->n_int_val, tensor->n_int64_val, tensor->n_bool_val};
+  const void *lists[DTYPE_COUNT] = {tensor->float_val, tensor->double_val, tensor->int_val, tensor->int64_val, tensor->bool_val};
+  if (!counts[dtype]) return (Scalar){0};
+  return scalar_load(lists[dtype], dtype == BERTH_BOOL ? BERTH_I32 : dtype, (int64_t)MIN(at, counts[dtype] - 1));
+}
+
+/* The last value of a list repeats, and one value by itself needs no memory. */
+static void constant(Importer *im) {
+  const Tf__Value *value = tf_attribute(im->node->def, "value");
+  const Tf__Tensor *tensor = value ? value->tensor : NULL;
+  Type type = {0};
+  if (!tensor || !tf_dtype((int)tensor->dtype, &type.dtype) || (tensor->tensor_shape && !tf_shape(tensor->tensor_shape, &type)) || type_count(&type) < 0)
+    import_fail(im, "it has no value with a dtype and a shape that Berth takes");
+  size_t listed = tensor->n_float_val + tensor->n_double_val + tensor->n_int_val + tensor->n_int64_val + tensor->n_bool_val;
+  const ProtobufCBinaryData *content = &tensor->tensor_content;
+  if (content->len && content->len != type_bytes(&type))
+    import_fail(im, "it has %zu bytes, but %s takes %zu", content->len, type_string(im->arena, &type), type_bytes(&type));
+  Type stored = content->len || listed > 1 || type_count(&type) == 1 ? type : scalar_type(type.dtype);
+  void *data = content->len ? arena_copy(im->arena, content->data, content->len) : arena_alloc(im->arena, type_bytes(&stored), 1);
+  for (int64_t i = 0; i < type_count(&stored) && (!content->len || type.dtype == BERTH_BOOL); i++)
+    scalar_store(data, type.dtype, i, content->len ? scalar_load(data, type.dtype, i) : listed_value(tensor, type.dtype, (size_t)i));
+  Value *made = add_constant(im->g, &stored, data);
+  give_tensor(im, stored.rank == type.rank ? made : ADD(im->g, OP_FILL, add_shape(im->g, &type), made));
+}
+
+static void placeholder(Importer *im) {
+  int slot = find_slot(im->stub, im->node->name, OP_INPUT);
+  if (im->args.count) {
+    give_tensor(im, tensor_arg(im, 0));
+    return;
+  }
+  if (slot < 0) import_fail(im, "it is not an input of the graph");
+  const Input *input = &im->stub->graph->inputs.at[slot];
+  if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
+    fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value", input->name, input_type_string(im->arena, input));
+  give_tensor(im, im->g->inputs.at[slot].node->results.at[0]);
+}
+
+static void pass_on(Importer *im) { im->results = im->args; }
+
+static void assertion(Importer *im) {
+  Node *node = node_new(im->g, OP_ASSERT);
+  PUSH(im->arena, node->args, add_reduction(im->g, OP_ALL, tensor_arg(im, 0), ~0U));
+  PUSH(im->arena, node->texts, "the condition is false");
+  graph_add(im->g, node);
+}
+
+/* An empty list of axes reduces nothing, and the extremes of no elements are the lowest or highest value. */
+static void reduction(Importer *im) {
+  static const struct {
+    const char *op;
+    OpCode ours;
+  } KINDS[] = {{" Sum Mean ", OP_SUM}, {" Prod ", OP_PROD}, {" Max ", OP_MAX}, {" Min ", OP_MIN}, {" Any ", OP_ANY}, {" All ", OP_ALL}};
+  int kind = 0;
+  while (!tf_is(im->node, KINDS[kind].op)) kind++;
+  Value *x = tensor_arg(im, 0);
+  Numbers given = numbers_arg(im, 1);
+  unsigned axes = 0;
+  for (int i = 0; i < given.count; i++) axes |= 1U << checked_axis(im, given.at[i], x->type.rank);
+  Type kept = x->type, dropped = scalar_type(x->type.dtype);
+  int64_t terms = 1;
+  for (int axis = 0; axis < kept.rank; axis++) {
+    if (!(axes >> axis & 1)) dropped.dims[dropped.rank++] = kept.dims[axis];
+    if (axes >> axis & 1) terms *= kept.dims[axis], kept.dims[axis] = 1;
+  }
+  OpCode op = KINDS[kind].ours;
+  Value *result = !axes                                      ? x
+                  : !terms && (op == OP_MAX || op == OP_MIN) ? add_filled(im->g, &dropped, op == OP_MAX ? -INFINITY : INFINITY)
+                                                             : add_reduction(im->g, op, x, axes);
+  if (tf_is(im->node, " Mean ")) result = truncated_quotient(im, result, add_number(im->g, x->type.dtype, (double)terms));
+  give_tensor(im, tf_flag(im->node->def, "keep_dims") ? add_reshaped(im->g, result, &kept) : result);
+}
+
+static void find_extreme(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  unsigned axis = 1U << checked_axis(im, numbers_arg(im, 1).at[0], x->type.rank);
+  Value *at = add_reduction(im->g, tf_is(im->node, " ArgMax ") ? OP_ARGMAX : OP_ARGMIN, x, axis);
+  give_tensor(im, add_cast(im->g, at, dtype_attribute(im, "output_type", BERTH_I64)));
+}
+
+static Value *swapped(Importer *im, Value *x, int a, int b) {
+  int8_t order[MAX_RANK] = {0};
+  for (int axis = 0; axis < x->type.rank; axis++) order[axis] = (int8_t)(axis == a ? b : axis == b ? a : axis);
+  return add_transposed(im->g, x, order);
+}
+
+static void matmul(Importer *im) {
+  static const char *const FLAGS[][2] = {{"transpose_a", "adj_x"}, {"transpose_b", "adj_y"}};
+  Value *factors[2];
+  for (int i = 0; i < 2; i++) {
+    int rank = (factors[i] = tensor_arg(im, i))->type.rank;
+    if (rank < 2) import_fail(im, "it takes matrices, not %s", type_string(im->arena, &factors[i]->type));
+    if (tf_flag(im->node->def, FLAGS[i][0]) || tf_flag(im->node->def, FLAGS[i][1])) factors[i] = swapped(im, factors[i], rank - 2, rank - 1);
+  }
+  give_tensor(im, add_op(im->g, OP_MATMUL, 2, factors));
+}
+
+static void softmax(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  unsigned last = 1U << checked_axis(im, -1, x->type.rank);
+  give_tensor(im, tf_is(im->node, " Softmax ") ? ADD(im->g, OP_SOFTMAX, x)
+                                               : ADD(im->g, OP_SUB, x, add_kept_axes(im->g, add_reduction(im->g, OP_LOGSUMEXP, x, last), &x->type, last)));
+}
+
+static void cumulate(Importer *im) {
+  Graph *g = im->g;
+  Value *x = tensor_arg(im, 0);
+  int axis = checked_axis(im, numbers_arg(im, 1).at[0], x->type.rank);
+  bool sums = tf_is(im->node, " Cumsum "), backwards = tf_flag(im->node->def, "reverse");
+  x = swapped(im, x, 0, axis);
+  Type row = type_row(&x->type);
+  Value *first = add_filled(g, &row, !sums), *rows = backwards ? add_reversed(g, x) : x;
+  Value *const *params = scan_begin(g, VALUES(first), VALUES(rows))->bodies[0]->params.at;
+  Value *next = ADD(g, sums ? OP_ADD : OP_MUL, params[0], params[1]);
+  rows = loop_end(g, VALUES(next, tf_flag(im->node->def, "exclusive") ? params[0] : next)).at[1];
+  give_tensor(im, swapped(im, backwards ? add_reversed(g, rows) : rows, 0, axis));
+}
+
+const Translation TENSOR_OPS[] = {{" Const ", constant},
+                                  {TF_PLACEHOLDER, placeholder},
+                                  {" Identity IdentityN StopGradient PreventGradient Snapshot EnsureShape NoOp ", pass_on},
+                                  {" Assert ", assertion},
+                                  {" Cast ", cast},
+                                  {" Div TruncateDiv ", divide},
+                                  {" Round Rint ", round_to_even},
+                                  {" Select ", select_rows},
+                                  {" BiasAdd ", bias_add},
+                                  {" AddN ", add_all},
+                                  {" Sum Mean Prod Max Min Any All ", reduction},
+                                  {" ArgMax ArgMin ", find_extreme},
+                                  {" MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 ", matmul},
+                                  {" Softmax LogSoftmax ", softmax},
+                                  {" Cumsum Cumprod ", cumulate},
+                                  {NULL, NULL}};

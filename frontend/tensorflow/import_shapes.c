@@ -1,0 +1,365 @@
+/* The ops that measure, make, rearrange and slice tensors. */
+#include "frontend/tensorflow/import.h"
+
+#include <math.h>
+
+static Value *integers(Importer *im, const int64_t *numbers, int count, bool scalar, Dtype dtype) {
+  Type type = scalar ? scalar_type(dtype) : vector_type(dtype, count);
+  void *data = arena_alloc(im->arena, (size_t)count, sizeof(int64_t));
+  for (int i = 0; i < count; i++) scalar_store(data, dtype, i, (Scalar){.i = numbers[i]});
+  return add_constant(im->g, &type, data);
+}
+
+static void measure(Importer *im) {
+  Dtype dtype = dtype_attribute(im, "out_type", BERTH_I32);
+  if (!is_integer(dtype)) import_fail(im, "its out_type is not an integer");
+  for (int i = 0; i < MAX(im->args.count, 1); i++) {
+    const Type *type = &tensor_arg(im, i)->type;
+    int64_t number = tf_is(im->node, " Rank ") ? type->rank : type_count(type);
+    give_tensor(im, tf_is(im->node, " Shape ShapeN ") ? integers(im, type->dims, type->rank, false, dtype) : integers(im, &number, 1, true, dtype));
+  }
+}
+
+static Value *shape_arg(Importer *im, int position) {
+  Numbers sizes = numbers_arg(im, position);
+  return integers(im, sizes.at, sizes.count, false, BERTH_I64);
+}
+
+static void reshape(Importer *im) { give_tensor(im, ADD(im->g, OP_RESHAPE, tensor_arg(im, 0), shape_arg(im, 1))); }
+static void broadcast(Importer *im) { give_tensor(im, ADD(im->g, OP_BROADCAST, tensor_arg(im, 0), shape_arg(im, 1))); }
+static void fill(Importer *im) { give_tensor(im, ADD(im->g, OP_FILL, shape_arg(im, 0), tensor_arg(im, 1))); }
+static void fill_like(Importer *im) { give_tensor(im, add_filled(im->g, &tensor_arg(im, 0)->type, tf_is(im->node, " OnesLike "))); }
+
+/* BroadcastArgs gives the joint shape, and BroadcastGradientArgs the axes along which each side is repeated. */
+static void compare_shapes(Importer *im) {
+  Numbers sides[] = {numbers_arg(im, 0), numbers_arg(im, 1)}, joint = {.count = MAX(sides[0].count, sides[1].count)}, repeated[2] = {0};
+  for (int axis = 0; axis < joint.count; axis++) {
+    int64_t sizes[2];
+    for (int i = 0; i < 2; i++) {
+      int at = axis - joint.count + sides[i].count;
+      sizes[i] = at < 0 ? 1 : sides[i].at[at];
+      if (sizes[i] == 1) repeated[i].at[repeated[i].count++] = axis;
+    }
+    if (sizes[0] != sizes[1] && sizes[0] != 1 && sizes[1] != 1) import_fail(im, "its shapes do not broadcast");
+    joint.at[axis] = sizes[0] == 1 ? sizes[1] : sizes[0];
+  }
+  Dtype dtype = tensor_arg(im, 0)->type.dtype;
+  if (tf_is(im->node, " BroadcastArgs ")) give_tensor(im, integers(im, joint.at, joint.count, false, dtype));
+  for (int i = 0; i < 2 && !tf_is(im->node, " BroadcastArgs "); i++) give_tensor(im, integers(im, repeated[i].at, repeated[i].count, false, dtype));
+}
+
+static Value *with_new_axis(Importer *im, Value *x, int64_t given) {
+  Type type = stacked_type(im->g, &x->type, 1);
+  int axis = checked_axis(im, given, type.rank);
+  for (int i = 0; i < type.rank; i++) type.dims[i] = i == axis ? 1 : x->type.dims[i - (i > axis)];
+  return add_reshaped(im->g, x, &type);
+}
+
+static void expand_dims(Importer *im) { give_tensor(im, with_new_axis(im, tensor_arg(im, 0), numbers_arg(im, 1).at[0])); }
+
+static void squeeze(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  const Tf__Value *given = tf_attribute(im->node->def, "squeeze_dims");
+  unsigned axes = 0;
+  for (size_t i = 0; given && given->list && i < given->list->n_i; i++) axes |= 1U << checked_axis(im, given->list->i[i], x->type.rank);
+  Type type = scalar_type(x->type.dtype);
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (axes ? !(axes >> axis & 1) : x->type.dims[axis] != 1) type.dims[type.rank++] = x->type.dims[axis];
+  give_tensor(im, add_reshaped(im->g, x, &type));
+}
+
+static void transpose(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  Numbers given = numbers_arg(im, 1);
+  int8_t order[MAX_RANK] = {0};
+  if (given.count != x->type.rank) import_fail(im, "it has %d axes for %s", given.count, type_string(im->arena, &x->type));
+  for (int i = 0; i < given.count; i++) order[i] = (int8_t)checked_axis(im, given.at[i], x->type.rank);
+  give_tensor(im, add_transposed(im->g, x, order));
+}
+
+static Value *joined(Importer *im, Values parts, int axis) {
+  return add_with(im->g, OP_CONCAT, (Attributes){.axis_count = 1, .axes = {(int8_t)axis}}, parts);
+}
+
+static void concat(Importer *im) {
+  Values parts = {0};
+  int axis = checked_axis(im, numbers_arg(im, im->args.count - 1).at[0], tensor_arg(im, 0)->type.rank);
+  for (int i = 0; i < MAX(im->args.count - 1, 1); i++) PUSH(im->arena, parts, tensor_arg(im, i));
+  give_tensor(im, joined(im, parts, axis));
+}
+
+static void pack(Importer *im) {
+  Values parts = {0};
+  int axis = checked_axis(im, tf_integer(im->node->def, "axis", 0), tensor_arg(im, 0)->type.rank + 1);
+  EACH(i, im->args) PUSH(im->arena, parts, axis ? with_new_axis(im, tensor_arg(im, i), axis) : tensor_arg(im, i));
+  give_tensor(im, axis ? joined(im, parts, axis) : add_op(im->g, OP_STACK, parts.count, parts.at));
+}
+
+/* A negative index is moved below the range, so that the usual check refuses it. */
+Value *unwrapped(Importer *im, Value *index, int64_t size) {
+  Graph *g = im->g;
+  if (!is_integer(index->type.dtype)) import_fail(im, "an index must be an integer");
+  const void *data = type_count(&index->type) == 1 ? known_data(im, index, false) : NULL;
+  if (data && scalar_load(data, index->type.dtype, 0).i >= 0) return index;
+  Value *zero = add_number(g, index->type.dtype, 0);
+  return ADD(g, OP_WHERE, ADD(g, OP_LT, index, zero), ADD(g, OP_SUB, index, add_number(g, index->type.dtype, (double)size)), index);
+}
+
+static Attributes subscripts_up_to(int axis, unsigned form) {
+  Attributes attributes = {.subscript_count = (int16_t)(axis + 1)};
+  for (int i = 0; i <= axis; i++) attributes.subscripts[i] = (uint8_t)(i < axis ? SLICE : form);
+  return attributes;
+}
+
+Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps) {
+  checked_axis(im, axis, x->type.rank);
+  Value *element = axis ? NULL : loop_element(im, x, index);
+  return element ? element : add_with(im->g, OP_INDEX, subscripts_up_to(axis, PICK), VALUES(x, wraps ? index : unwrapped(im, index, x->type.dims[axis])));
+}
+
+static void unpack(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  int axis = checked_axis(im, tf_integer(im->node->def, "axis", 0), x->type.rank);
+  for (int64_t i = 0; i < MIN(x->type.dims[axis], INT16_MAX); i++) give_tensor(im, pick_along(im, x, axis, add_integer(im->g, i), true));
+}
+
+static void split(Importer *im) {
+  bool even = tf_is(im->node, " Split ");
+  Value *x = tensor_arg(im, even);
+  int axis = checked_axis(im, numbers_arg(im, even ? 0 : 2).at[0], x->type.rank);
+  Numbers sizes = even ? (Numbers){0} : numbers_arg(im, 1);
+  int64_t count = even ? tf_integer(im->node->def, "num_split", 1) : sizes.count, rest = x->type.dims[axis], start = 0;
+  if (count < 1 || count > INT16_MAX || (even && rest % count)) import_fail(im, "%s cannot be cut into that many parts", type_string(im->arena, &x->type));
+  for (int i = 0; i < sizes.count; i++) rest -= MAX(sizes.at[i], 0);
+  for (int64_t i = 0, size; i < count; i++, start += size) {
+    size = even ? rest / count : sizes.at[i] < 0 ? rest : sizes.at[i];
+    give_tensor(im, add_slice(im->g, x, axis, start, start + size));
+  }
+}
+
+static void gather(Importer *im) {
+  Value *x = tensor_arg(im, 0), *index = tensor_arg(im, 1);
+  int axis = checked_axis(im, im->args.count > 2 ? numbers_arg(im, 2).at[0] : 0, x->type.rank);
+  int64_t given = tf_integer(im->node->def, "batch_dims", 0), batch = given < 0 ? given + index->type.rank : given;
+  if (batch < 0 || batch > axis) import_fail(im, "its batch_dims do not fit its axis");
+  for (int i = 0; i < batch; i++) {
+    Value *const *params = scan_begin(im->g, (Values){0}, VALUES(x, index))->bodies[0]->params.at;
+    x = params[0];
+    index = params[1];
+  }
+  Value *result = pick_along(im, x, axis - (int)batch, index, false);
+  for (int i = 0; i < batch; i++) result = loop_end(im->g, VALUES(result)).at[0];
+  give_tensor(im, result);
+}
+
+/* The last axis of the indices picks on the first axes of x. Those become one axis, which is given back in `x`. */
+static Value *flat_index(Importer *im, Value **x, Value *indices) {
+  Graph *g = im->g;
+  int last = checked_axis(im, -1, indices->type.rank), depth = (int)MIN(indices->type.dims[last], MAX_RANK + 1);
+  if (depth < 1 || depth > (*x)->type.rank) import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
+  Type rows = (*x)->type;
+  Value *flat = NULL;
+  for (int i = 0; i < depth; i++) {
+    Value *size = add_integer(g, (*x)->type.dims[i]), *index = pick_along(im, indices, last, add_integer(g, i), true);
+    index = pick_along(im, ADD(g, OP_RANGE, size), 0, index, false);
+    flat = flat ? ADD(g, OP_ADD, ADD(g, OP_MUL, flat, size), index) : index;
+    int64_t before = rows.dims[0];
+    if (i) rows = type_row(&rows), rows.dims[0] *= before;
+  }
+  *x = add_reshaped(g, *x, &rows);
+  return flat;
+}
+
+static void gather_or_scatter(Importer *im) {
+  Value *whole = tensor_arg(im, 0), *x = whole, *index = flat_index(im, &x, tensor_arg(im, 1));
+  if (tf_is(im->node, " GatherNd "))
+    give_tensor(im, add_at_row(im->g, OP_INDEX, x, index, NULL));
+  else
+    give_tensor(im, add_reshaped(im->g, add_at_row(im->g, tf_is(im->node, " TensorScatterAdd ") ? OP_ADD_TO : OP_SET, x, index, tensor_arg(im, 2)), &whole->type));
+}
+
+/* One of the integers in an operand. It is `value + offset`, and constant if there is no value. */
+typedef struct {
+  Value *value;
+  int64_t offset;
+} Limit;
+
+static bool known_number(Importer *im, const Value *value, int at, bool by_inputs, int64_t *number) {
+  const void *data = known_data(im, value, by_inputs);
+  if (data) *number = clamp(scalar_load(data, value->type.dtype, at).i, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS);
+  return data;
+}
+
+static Limit bound_at(Importer *im, int position, int at) {
+  Value *list = tensor_arg(im, position);
+  Limit bound = {0};
+  if (!is_integer(list->type.dtype) || list->type.rank != 1 || at >= list->type.dims[0]) import_fail(im, "its input %d is too short, or is not integers", position);
+  if (known_number(im, list, at, false, &bound.offset)) return bound;
+  Value *value = list->node && list->node->op == OP_STACK ? list->node->args.at[at] : pick_along(im, list, 0, add_integer(im->g, at), true);
+  return known_number(im, value, 0, false, &bound.offset) ? bound : (Limit){value, 0};
+}
+
+/* Takes constant terms out of the value, so that the ends of a moving window can be compared. */
+static Limit split_constant(Importer *im, Limit bound) {
+  for (int64_t number; bound.value && bound.value->node && (bound.value->node->op == OP_ADD || bound.value->node->op == OP_SUB);) {
+    const Node *node = bound.value->node;
+    int side = known_number(im, node->args.at[1], 0, true, &number) ? 1 : node->op == OP_ADD && known_number(im, node->args.at[0], 0, true, &number) ? 0 : -1;
+    if (side < 0) break;
+    bound = (Limit){node->args.at[!side], clamp(bound.offset + (node->op == OP_ADD ? number : -number), -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS)};
+  }
+  return bound;
+}
+
+static Value *window(Importer *im, Value *x, int axis, Value *start, int64_t length) {
+  Graph *g = im->g;
+  return pick_along(im, x, axis, ADD(g, OP_ADD, add_cast(g, start, BERTH_I64), ADD(g, OP_RANGE, add_integer(g, length))), true);
+}
+
+static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], int64_t step) {
+  Values args = {0};
+  unsigned form = SLICE | HAS_STEP;
+  checked_axis(im, axis, x->type.rank);
+  if (ends[0] && ends[1] && ends[0]->value && step == 1) {
+    Limit from = split_constant(im, *ends[0]), to = split_constant(im, *ends[1]);
+    if (from.value == to.value) return window(im, x, axis, ends[0]->value, to.offset - from.offset);
+  }
+  if (!ends[0] && !ends[1] && step == 1) return x;
+  PUSH(im->arena, args, x);
+  for (int i = 0; i < 2; i++) {
+    int64_t number = ends[i] ? ends[i]->offset : 0;
+    if (!ends[i]) continue;
+    if (ends[i]->value && !known_number(im, ends[i]->value, 0, true, &number)) import_fail(im, "the length of its slice depends on the data");
+    form |= HAS_START << i;
+    PUSH(im->arena, args, add_integer(im->g, number));
+  }
+  if (step != 1) PUSH(im->arena, args, add_integer(im->g, step));
+  return add_with(im->g, OP_INDEX, subscripts_up_to(axis, step == 1 ? form & ~(unsigned)HAS_STEP : form), args);
+}
+
+static void strided_slice(Importer *im) {
+  const Tf__Node *def = im->node->def;
+  Value *x = tensor_arg(im, 0);
+  Numbers steps = numbers_arg(im, 3);
+  int64_t fresh = tf_integer(def, "new_axis_mask", 0), ellipsis = tf_integer(def, "ellipsis_mask", 0);
+  for (int i = 0, axis = 0; i < steps.count; i++) {
+    if (ellipsis >> i & 1) {
+      int after = 0;
+      for (int j = i + 1; j < steps.count; j++) after += !(fresh >> j & 1);
+      axis = MAX(axis, x->type.rank - after);
+    } else if (fresh >> i & 1) {
+      x = with_new_axis(im, x, axis++);
+    } else if (tf_integer(def, "shrink_axis_mask", 0) >> i & 1) {
+      Limit at = bound_at(im, 1, i);
+      x = pick_along(im, x, axis, at.value ? at.value : add_integer(im->g, at.offset), true);
+    } else {
+      Limit ends[] = {bound_at(im, 1, i), bound_at(im, 2, i)};
+      x = strided(im, x, axis++, (const Limit *[]){tf_integer(def, "begin_mask", 0) >> i & 1 ? NULL : &ends[0], tf_integer(def, "end_mask", 0) >> i & 1 ? NULL : &ends[1]}, steps.at[i]);
+    }
+  }
+  give_tensor(im, x);
+}
+
+static void slice(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  Numbers sizes = numbers_arg(im, 2);
+  for (int axis = 0; axis < sizes.count; axis++) {
+    Limit start = bound_at(im, 1, axis);
+    int64_t size = x->type.dims[checked_axis(im, axis, x->type.rank)];
+    if (start.value && sizes.at[axis] >= 0) {
+      x = window(im, x, axis, unwrapped(im, start.value, size + sizes.at[axis]), sizes.at[axis]);
+      continue;
+    }
+    if (start.value && !known_number(im, start.value, 0, true, &start.offset)) import_fail(im, "the length of its slice depends on the data");
+    int64_t stop = sizes.at[axis] < 0 ? size : start.offset + sizes.at[axis];
+    if (start.offset < 0 || start.offset > stop || stop > size) import_fail(im, "its slice is out of range for axis %d of %s", axis, type_string(im->arena, &x->type));
+    if (start.offset || stop < size) x = add_slice(im->g, x, axis, start.offset, stop);
+  }
+  give_tensor(im, x);
+}
+
+static void reverse(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  Numbers axes = numbers_arg(im, 1);
+  for (int i = 0; i < axes.count; i++) x = strided(im, x, checked_axis(im, axes.at[i], x->type.rank), (const Limit *[2]){0}, -1);
+  give_tensor(im, x);
+}
+
+static void tile(Importer *im) {
+  Graph *g = im->g;
+  Value *x = tensor_arg(im, 0);
+  Numbers times = numbers_arg(im, 1);
+  for (int axis = 0; axis < times.count; axis++) {
+    int64_t size = x->type.dims[checked_axis(im, axis, x->type.rank)];
+    Value *positions = ADD(g, OP_RANGE, add_integer(g, (int64_t)MIN((double)size * (double)MAX(times.at[axis], 0), 2.0 * (double)MAX_ELEMENTS)));
+    if (times.at[axis] != 1) x = pick_along(im, x, axis, ADD(g, OP_MOD, positions, add_integer(g, MAX(size, 1))), true);
+  }
+  give_tensor(im, x);
+}
+
+static void pad(Importer *im) {
+  Value *x = tensor_arg(im, 0), *value = im->args.count > 2 ? tensor_arg(im, 2) : add_number(im->g, x->type.dtype, 0);
+  Numbers widths = numbers_arg(im, 1);
+  for (int i = 0; i < widths.count; i++) {
+    Type edge = x->type;
+    if (widths.at[i] < 0) import_fail(im, "a width is negative");
+    edge.dims[checked_axis(im, i / 2, edge.rank)] = widths.at[i];
+    Value *border = ADD(im->g, OP_FILL, add_shape(im->g, &edge), value);
+    if (widths.at[i]) x = joined(im, i % 2 ? VALUES(x, border) : VALUES(border, x), i / 2);
+  }
+  give_tensor(im, x);
+}
+
+static void range(Importer *im) {
+  Graph *g = im->g;
+  Dtype dtype = tensor_arg(im, 0)->type.dtype;
+  double parts[3];
+  for (int i = 0; i < 3; i++) {
+    const Value *part = tensor_arg(im, i);
+    const void *data = part->type.rank ? NULL : known_data(im, part, true);
+    if (!data) import_fail(im, "its length depends on the data");
+    parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, BERTH_F64).f;
+  }
+  double count = ceil(scalar_narrow((Scalar){.f = (parts[1] - parts[0]) / parts[2]}, is_float(dtype) ? dtype : BERTH_F64).f);
+  if (!(count >= 0 && count <= (double)MAX_ELEMENTS)) import_fail(im, "its step does not lead from its start to its limit");
+  Value *numbers = add_cast(g, ADD(g, OP_RANGE, add_integer(g, (int64_t)count)), dtype);
+  if (parts[2] != 1) numbers = ADD(g, OP_MUL, numbers, tensor_arg(im, 2));
+  give_tensor(im, parts[0] != 0 ? ADD(g, OP_ADD, numbers, tensor_arg(im, 0)) : numbers);
+}
+
+static void linspace(Importer *im) {
+  give_tensor(im, ADD(im->g, OP_LINSPACE, tensor_arg(im, 0), tensor_arg(im, 1), add_integer(im->g, numbers_arg(im, 2).at[0])));
+}
+
+static void one_hot(Importer *im) {
+  Graph *g = im->g;
+  int64_t given = tf_integer(im->node->def, "axis", -1);
+  Value *indices = with_new_axis(im, add_cast(g, tensor_arg(im, 0), BERTH_I64), given);
+  Value *classes = ADD(g, OP_RANGE, add_integer(g, numbers_arg(im, 1).at[0]));
+  for (int axis = checked_axis(im, given, indices->type.rank) + 1; axis < indices->type.rank; axis++) classes = with_new_axis(im, classes, -1);
+  give_tensor(im, ADD(g, OP_WHERE, ADD(g, OP_EQ, indices, classes), tensor_arg(im, 2), tensor_arg(im, 3)));
+}
+
+const Translation SHAPE_OPS[] = {{" Shape ShapeN Size Rank ", measure},
+                                 {" Reshape ", reshape},
+                                 {" BroadcastTo ", broadcast},
+                                 {" BroadcastArgs BroadcastGradientArgs ", compare_shapes},
+                                 {" Fill ", fill},
+                                 {" ZerosLike OnesLike ", fill_like},
+                                 {" ExpandDims ", expand_dims},
+                                 {" Squeeze ", squeeze},
+                                 {" Transpose ", transpose},
+                                 {" ConcatV2 ", concat},
+                                 {" Pack ", pack},
+                                 {" Unpack ", unpack},
+                                 {" Split SplitV ", split},
+                                 {" Gather GatherV2 ", gather},
+                                 {" GatherNd TensorScatterUpdate TensorScatterAdd ", gather_or_scatter},
+                                 {" StridedSlice ", strided_slice},
+                                 {" Slice ", slice},
+                                 {" ReverseV2 ", reverse},
+                                 {" Tile ", tile},
+                                 {" Pad PadV2 ", pad},
+                                 {" Range ", range},
+                                 {" LinSpace ", linspace},
+                                 {" OneHot ", one_hot},
+                                 {NULL, NULL}};

@@ -1,0 +1,43 @@
+/* Gives a graph the inputs and outputs that stand for those of a TensorFlow file. */
+#include "frontend/tensorflow/import.h"
+
+#include <string.h>
+
+static void declare_placeholder(berth_graph *g, const TfNode *node) {
+  const Tf__Value *dtype = tf_attribute(node->def, "dtype"), *shape = tf_attribute(node->def, "shape");
+  Type type = {0};
+  if (!dtype || !tf_dtype((int)dtype->type, &type.dtype)) return;
+  bool any_rank = !shape || !shape->shape || !tf_shape(shape->shape, &type);
+  g->graph->where = node->where;
+  add_input(g, node->name, &type, NULL);
+  LAST(g->graph->inputs).any_rank = any_rank;
+}
+
+void tf_declare(berth_graph *g, TfModel *model) {
+  const TfBody *top = &model->top;
+  bool *read = NEW_ARRAY(&g->arena, bool, top->nodes.count);
+  g->tensorflow = model;
+  add_number(g->graph, BERTH_BOOL, 0);
+  EACH(n, top->nodes) {
+    const TfNode *node = &top->nodes.at[n];
+    if (tf_is(node, TF_PLACEHOLDER)) declare_placeholder(g, node);
+    EACH(i, node->inputs) read[node->inputs.at[i].node] = true;
+    EACH(i, node->controls) read[node->controls.at[i]] = true;
+  }
+  EACH(n, top->nodes)
+    if (!read[n] && !tf_is(&top->nodes.at[n], TF_PLACEHOLDER "Const NoOp Assert "))
+      PUSH(&g->arena, g->graph->outputs, (Output){top->nodes.at[n].name, g->graph->values.at[0]});
+}
+
+void tf_load(berth_graph *g, const char *path) {
+  if (g->graph->node_count) fail(&g->trap, BERTH_ERROR_USAGE, NOWHERE, "a TensorFlow file must be all that its graph holds");
+  const Tf__Graph *graph = tf_read_file(&g->arena, path);
+  tf_declare(g, tf_model(&g->arena, path, graph, tf_table(&g->arena, NULL)));
+}
+
+Output tf_result(Arena *arena, const berth_graph *g, const char *name) {
+  const TfModel *model = g->tensorflow;
+  TfEnd end = tf_find(arena, model, name);
+  const char *own = model->top.nodes.at[end.node].name;
+  return (Output){strcmp(own, name) ? arena_string(arena, name) : own, g->graph->values.at[0]};
+}

@@ -1,0 +1,218 @@
+/* TensorFlow's rules for groups. They depend on the order of the joins, so the joins are replayed here, to find which
+ * requests still stand. Berth's placer then gets those requests and links. */
+#include "frontend/tensorflow/flat.h"
+
+#include <string.h>
+
+/* A group, while it is being formed. */
+typedef struct {
+  int parent, size;
+  DeviceName requested, binding; /* the second is that of the variables and other resources in it */
+  unsigned kinds;
+  int first, last; /* of the list of its members whose requests stand */
+} Member;
+
+typedef struct {
+  Arena *arena;
+  const FlatGraph *flat;
+  const Variant *variant;
+  Problem *problem;
+  Member *members;
+  int *next;           /* by node, in that list */
+  const char **causes; /* by node: why its request was set aside, or NULL */
+  Table wishes;
+} Replay;
+
+static int root_of(Replay *r, int node) {
+  while (r->members[node].parent != node) node = r->members[node].parent = r->members[r->members[node].parent].parent;
+  return node;
+}
+
+static bool is_handle(TfPort port) { return port.is_ref || !strcmp(port.dtype, "resource"); }
+
+static bool makes_handle(const Flat *node) {
+  return !node->inputs.count && node->ports[1].count == 1 && is_handle(node->ports[1].at[0]);
+}
+
+static bool compatible(const DeviceName *a, const DeviceName *b) {
+  DeviceName both = device_name_merge(a, b);
+  return device_name_matches(a, &both);
+}
+
+static DeviceName without_device(DeviceName name) {
+  name.type = NULL;
+  name.id = UNSET;
+  return name;
+}
+
+static const Wish *wish_for(Replay *r, const DeviceName *name, const char *text) {
+  if (device_name_is_empty(name)) return NULL;
+  Wish **wish = (Wish **)name_slot(r->arena, &r->wishes, device_name_string(r->arena, name));
+  DeviceSet matches = devices_matching(r->problem->devices, name);
+  if (!*wish) *wish = arena_copy(r->arena, &(Wish){text ? text : device_name_string(r->arena, name), .matches = matches, .same_kind = matches}, sizeof(Wish));
+  return *wish;
+}
+
+static void add_item(Replay *r, int n) {
+  const Flat *node = &r->flat->nodes.at[n];
+  DeviceName request = node->request;
+  bool moved = r->variant->moved && r->variant->moved[n] && (request.type || request.id != UNSET);
+  if (moved) request = device_name_merge(&request, &(DeviceName){NULL, kind_name(r->variant->kind), UNSET, UNSET, 0});
+  Item item = {node->name, node->node->op, node->node->where, wish_for(r, &request, moved ? NULL : node->device), .dtype = "",
+               .requested = *node->device ? node->device : NULL, .leader = NO_ITEM};
+  unsigned kinds = 0;
+  for (int kind = 0; kind < DEVICE_KINDS; kind++) {
+    const TfMatch *match = &node->kernels[kind];
+    kinds |= (unsigned)(!node->registered || match->kernel) << kind;
+    item.offered[kind] = match->offered;
+    item.priorities[kind] = match->kernel ? match->kernel->priority : 0;
+    if (!match->kernel && match->refused) item.dtype = match->refused;
+  }
+  if (!*item.dtype) item.dtype = flat_port(node, node->ports[1].count, 0).dtype;
+  EACH(d, r->problem->devices->all)
+    if (kinds >> r->problem->devices->all.at[d].kind & 1) item.runs_on |= only_device(d);
+  bool passes = tf_is(node->node, " Identity RefIdentity ") && !*node->device && node->inputs.count == 1 && !node->controls.count &&
+                node->readers.count == 1 && !strcmp(r->flat->nodes.at[node->inputs.at[0].node].device, r->flat->nodes.at[node->readers.at[0]].device);
+  if (passes || (node->inputs.count && tf_is(node->node, " Shape Size Rank "))) item.leader = node->inputs.at[0].node;
+  item.follows = !node->inputs.count && node->ports[1].count == 1 && !node->ports[1].at[0].is_ref;
+  PUSH(r->arena, r->problem->items, item);
+  PUSH(r->arena, r->problem->flows, (Flow){n, .readers = node->readers});
+  r->members[n] = (Member){n, 1, request, makes_handle(node) ? request : ANY_DEVICE, kinds, item.wish ? n : NO_ITEM, n};
+  r->next[n] = NO_ITEM;
+}
+
+/* The requests of the nodes that make handles are binding, and stay. */
+static void set_aside(Replay *r, Member *group, const char *cause) {
+  int node = group->first;
+  group->first = NO_ITEM;
+  for (int after; node != NO_ITEM; node = after) {
+    after = r->next[node];
+    if (!makes_handle(&r->flat->nodes.at[node])) r->causes[node] = cause;
+  }
+}
+
+static void join(Replay *r, int a, int b, DeviceName requested) {
+  int roots[] = {root_of(r, a), root_of(r, b)};
+  bool swap = r->members[roots[0]].size < r->members[roots[1]].size;
+  Member *kept = &r->members[roots[swap]], *gone = &r->members[roots[!swap]];
+  gone->parent = kept->parent;
+  kept->size += gone->size;
+  kept->kinds &= gone->kinds;
+  kept->binding = device_name_merge(&kept->binding, &gone->binding);
+  kept->requested = device_name_merge(&requested, &kept->binding);
+  if (gone->first == NO_ITEM) return;
+  *(kept->first == NO_ITEM ? &kept->first : &r->next[kept->last]) = gone->first;
+  kept->last = gone->last;
+}
+
+static void join_by_handle(Replay *r, int producer, int consumer) {
+  Member *from = &r->members[root_of(r, producer)], *to = &r->members[root_of(r, consumer)];
+  PUSH(r->arena, r->problem->links, (Link){producer, consumer, LINK_RESOURCE, r->flat->nodes.at[consumer].node->where});
+  if (from == to) return;
+  if (!compatible(&from->requested, &to->requested) && compatible(&from->binding, &to->binding)) {
+    set_aside(r, to, "it takes a ref or a resource from a node that asks for another device");
+    if (!compatible(&from->requested, &to->binding)) set_aside(r, from, "it shares a resource that is bound to another device");
+    to->requested = from->requested;
+  }
+  join(r, producer, consumer, device_name_merge(&to->requested, &from->requested));
+}
+
+/* In soft mode a join that would fail is skipped, and one whose types or numbers clash clears them. */
+static void join_by_class(Replay *r, int anchor, int member) {
+  Member *a = &r->members[root_of(r, anchor)], *b = &r->members[root_of(r, member)];
+  DeviceName merged = device_name_merge(&a->requested, &b->requested);
+  if (a != b && r->variant->soft) {
+    DeviceName places[] = {without_device(a->requested), without_device(b->requested)};
+    if (!compatible(&places[0], &places[1]) || !compatible(&a->binding, &b->binding) || !(a->kinds & b->kinds)) return;
+    if (!compatible(&a->requested, &b->requested)) {
+      if (a->requested.type && b->requested.type && strcmp(a->requested.type, b->requested.type) != 0) merged.type = NULL;
+      merged.id = UNSET;
+      set_aside(r, a, "`_class` ties it to a node that asks for another device");
+      set_aside(r, b, "`_class` ties it to a node that asks for another device");
+    }
+  }
+  if (anchor != member) PUSH(r->arena, r->problem->links, (Link){anchor, member, LINK_CLASS, r->flat->nodes.at[member].node->where});
+  if (a != b) join(r, anchor, member, merged);
+}
+
+static void join_by_key(Replay *r, Table *keys, const char *key, int node) {
+  Member **first = (Member **)name_slot(r->arena, keys, key);
+  if (!*first) *first = &r->members[node];
+  int other = (int)(*first - r->members);
+  bool names_it = !strcmp(key, r->flat->nodes.at[node].name);
+  join_by_class(r, names_it ? node : other, names_it ? other : node);
+}
+
+/* Calls pass handles on to their bodies, and datasets to their functions. */
+static bool is_exempt(const TfNode *node) {
+  bool has_function = false;
+  for (size_t i = 0; i < node->def->n_attr; i++) has_function |= node->def->attr[i]->value && node->def->attr[i]->value->func;
+  return tf_is(node, TF_CALL) || (has_function && strstr(node->op, "Dataset"));
+}
+
+static void form_groups(Replay *r) {
+  Table keys = {0};
+  EACH(n, r->flat->nodes) {
+    const Flat *node = &r->flat->nodes.at[n];
+    for (int i = 0; i < node->inputs.count && !is_exempt(node->node); i++)
+      if (is_handle(flat_port(node, false, i))) join_by_handle(r, node->inputs.at[i].node, n);
+  }
+  EACH(n, r->flat->nodes) {
+    const Flat *node = &r->flat->nodes.at[n];
+    const Tf__Value *classes = n == r->variant->unclassed ? NULL : tf_attribute(node->node->def, "_class");
+    for (size_t i = 0; classes && classes->list && i < classes->list->n_s; i++) {
+      const ProtobufCBinaryData *entry = &classes->list->s[i];
+      if (entry->len > 5 && !memcmp(entry->data, "loc:@", 5))
+        join_by_key(r, &keys, arena_format(r->arena, "%s%.*s", node->prefix, (int)entry->len - 5, (char *)entry->data + 5), n);
+    }
+    join_by_key(r, &keys, node->name, n);
+  }
+}
+
+static DeviceSet devices_of_kinds(const Devices *devices, unsigned kinds) {
+  DeviceSet set = 0;
+  EACH(d, devices->all) set |= kinds >> devices->all.at[d].kind & 1 ? only_device(d) : 0;
+  return set;
+}
+
+/* Soft placement acts only on a group with no candidate, and drops its type and number. */
+static void settle_requests(Replay *r) {
+  const Devices *devices = r->problem->devices;
+  EACH(n, r->flat->nodes) {
+    const Member *group = &r->members[root_of(r, n)];
+    Item *item = &r->problem->items.at[n];
+    DeviceSet able = devices_of_kinds(devices, group->kinds), matches = devices_matching(devices, &group->requested);
+    DeviceName loose = without_device(group->requested);
+    bool stands = !makes_handle(&r->flat->nodes.at[n]) || compatible(&r->flat->nodes.at[n].request, &group->binding);
+    bool loosened = r->variant->soft && !(able & matches) && able & devices_matching(devices, &loose) && stands;
+    if (!item->wish || !(loosened || r->causes[n])) continue;
+    if (loosened && !r->causes[n]) r->causes[n] = matches ? "a node of its group has no kernel there" : "there is no such device";
+    item->preferred = item->wish;
+    item->wish = loosened ? wish_for(r, &loose, NULL) : r->variant->soft ? wish_for(r, &group->requested, NULL) : NULL;
+  }
+}
+
+Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
+  int count = flat->nodes.count;
+  Placement placement = {.problem = {variant->devices, .in_order = true}};
+  Replay r = {arena, flat, variant, &placement.problem, NEW_ARRAY(arena, Member, count), NEW_ARRAY(arena, int, count),
+              .causes = NEW_ARRAY(arena, const char *, count)};
+  EACH(n, flat->nodes) add_item(&r, n);
+  form_groups(&r);
+  settle_requests(&r);
+  Solution *solution = &placement.solution;
+  *solution = place(arena, &placement.problem);
+  EACH(n, flat->nodes) {
+    const Wish *wish = placement.problem.items.at[n].preferred;
+    int device = solution->devices[n];
+    group_of[n] = root_of(&r, n);
+    if (flat->nodes.at[n].problem) solution->devices[n] = NO_DEVICE;
+    if (flat->nodes.at[n].problem) solution->reasons[n] = "its request is not a device name";
+    if (!wish || device == NO_DEVICE || wish->matches >> device & 1) continue;
+    bool silent = strstr(r.causes[n], "resource");
+    PUSH(arena, solution->overrides, (Override){wish, n, device, r.causes[n], "", silent});
+    solution->reasons[n] = arena_format(arena, "moved from %s%s: %s", wish->text, silent ? ", silently" : " by soft placement", r.causes[n]);
+    solution->toward[n] = NO_ITEM;
+  }
+  return placement;
+}

@@ -1,0 +1,187 @@
+/* The table of TensorFlow's ops and kernels, which scripts/tensorflow_table.py writes and describes. */
+#include "frontend/tensorflow/model.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_PORTS = 1 << 16, REF_OFFSET = 100 };
+
+__asm__(".pushsection .rodata\n"
+        "built_in_table: .incbin \"" BERTH_TENSORFLOW_TABLE "\"\n"
+        ".byte 0\n"
+        ".popsection");
+extern const char built_in_table[] __attribute__((visibility("hidden")));
+
+static char *split(char *word, char at) {
+  char *rest = strchr(word, at);
+  if (rest) *rest++ = '\0';
+  return rest;
+}
+
+static bool read_op_word(Arena *arena, TfOp *op, char *word) {
+  char *rest = split(word, *word == '<' || *word == '>' ? ':' : '=');
+  if (!rest) return false;
+  if (*word != '<' && *word != '>') {
+    PUSH(arena, op->defaults, (TfSetting){word, rest});
+    return true;
+  }
+  bool is_ref = split(rest, '&');
+  const char *count = split(rest, '*');
+  PUSH(arena, op->arguments[*word == '>'], (TfArgument){word + 1, rest, count, is_ref});
+  return true;
+}
+
+static bool read_kernel_word(Arena *arena, TfKernel *kernel, char *word) {
+  const char *values = split(word, '=');
+  if (values) PUSH(arena, kernel->constraints, (TfSetting){word, values});
+  if (*word == '!') PUSH(arena, kernel->in_host_memory, word + 1);
+  if (*word == '@') kernel->label = word + 1;
+  if (*word == '^') kernel->priority = (int)strtol(word + 1, NULL, 10);
+  return values || strchr("!@^", *word);
+}
+
+/* Kernels follow their op. Returns false for a line that is not of the table's form. */
+static bool read_line(Arena *arena, TfTable *table, TfOp **op, char *line) {
+  char *rest = NULL, *first = strtok_r(line, " \t", &rest);
+  if (!first || *first == '#') return true;
+  if (!table->build) return !strcmp(first, "tensorflow") && *(table->build = rest);
+  bool is_op = !strcmp(first, "op"), fits = true;
+  if (is_op) {
+    const char *name = strtok_r(NULL, " \t", &rest);
+    if (!name) return false;
+    *name_slot(arena, &table->ops, name) = *op = NEW(arena, TfOp);
+  } else {
+    if (!*op || (strcmp(first, "CPU") != 0 && strcmp(first, "GPU") != 0 && strcmp(first, "DEFAULT") != 0)) return false;
+    table->gpu_ops += *first == 'G' && (!(*op)->kernels.count || *LAST((*op)->kernels).device != 'G');
+    PUSH(arena, (*op)->kernels, (TfKernel){first, .label = ""});
+  }
+  for (char *word; fits && (word = strtok_r(NULL, " \t", &rest));)
+    fits = is_op ? read_op_word(arena, *op, word) : read_kernel_word(arena, &LAST((*op)->kernels), word);
+  return fits;
+}
+
+const TfTable *tf_table_from(Arena *arena, const Source *source) {
+  TfTable *table = NEW(arena, TfTable);
+  TfOp *op = NULL;
+  for (int i = 0; i < source->line_count; i++)
+    if (!read_line(arena, table, &op, arena_string(arena, source->lines[i])))
+      fail(arena->trap, BERTH_ERROR_DATA, (Location){source, i + 1, 1},
+           "this is not a line of a table of TensorFlow's kernels; scripts/tensorflow_table.py writes one");
+  if (!op) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists none of TensorFlow's ops", source->name);
+  return table;
+}
+
+const TfTable *tf_table(Arena *arena, const char *path) {
+  return tf_table_from(arena, source_new(arena, path ? path : "the built-in table", path ? read_text_file(arena, path) : built_in_table));
+}
+
+const Tf__Value *tf_attribute(const Tf__Node *node, const char *name) {
+  for (size_t i = 0; i < node->n_attr; i++)
+    if (node->attr[i]->key && !strcmp(node->attr[i]->key, name)) return node->attr[i]->value;
+  return NULL;
+}
+
+int64_t tf_integer(const Tf__Node *node, const char *name, int64_t fallback) {
+  return tf_attribute(node, name) ? tf_attribute(node, name)->i : fallback;
+}
+
+bool tf_flag(const Tf__Node *node, const char *name) { return tf_attribute(node, name) && tf_attribute(node, name)->b; }
+
+const char *tf_dtype_name(Arena *arena, int dtype) {
+  const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(&tf__data_type__descriptor, dtype % REF_OFFSET);
+  char *name = value ? arena_string(arena, value->name + strlen("DT_")) : arena_format(arena, "dtype%d", dtype);
+  for (char *c = name; *c; c++)
+    if (*c >= 'A' && *c <= 'Z') *c |= 32;
+  return name;
+}
+
+bool tf_dtype(int dtype, Dtype *ours) {
+  static const int THEIRS[DTYPE_COUNT] = {TF__DATA_TYPE__DT_FLOAT, TF__DATA_TYPE__DT_DOUBLE, TF__DATA_TYPE__DT_INT32,
+                                          TF__DATA_TYPE__DT_INT64, TF__DATA_TYPE__DT_BOOL};
+  for (int i = 0; i < DTYPE_COUNT; i++)
+    if (THEIRS[i] == dtype) return *ours = i, true;
+  return false;
+}
+
+/* An attribute as the table writes it: a word for each of its values. */
+static Strings words_of(Arena *arena, const TfOp *op, const Tf__Node *node, const char *name) {
+  Strings words = {0};
+  const Tf__Value *value = tf_attribute(node, name);
+  for (size_t i = 0; value && value->list && i < value->list->n_type; i++) PUSH(arena, words, tf_dtype_name(arena, (int)value->list->type[i]));
+  if (value && !value->list)
+    PUSH(arena, words,
+         value->has_type ? tf_dtype_name(arena, (int)value->type)
+         : value->has_s  ? arena_format(arena, "%.*s", (int)value->s.len, value->s.len ? (char *)value->s.data : "")
+         : value->has_b  ? (value->b ? "true" : "false")
+                         : arena_format(arena, "%" PRId64, value->i));
+  for (int i = 0; i < op->defaults.count && !value; i++) {
+    char *rest = NULL;
+    if (strcmp(op->defaults.at[i].attribute, name) != 0) continue;
+    for (char *word = strtok_r(arena_string(arena, op->defaults.at[i].values), ",", &rest); word; word = strtok_r(NULL, ",", &rest))
+      PUSH(arena, words, word);
+  }
+  return words;
+}
+
+TfPorts tf_ports(Arena *arena, const TfOp *op, const Tf__Node *node, bool outputs) {
+  TfPorts ports = {0};
+  for (int i = 0; op && i < op->arguments[outputs].count; i++) {
+    const TfArgument *argument = &op->arguments[outputs].at[i];
+    Strings dtypes = *argument->type == '$' ? words_of(arena, op, node, argument->type + 1) : (Strings){(const char *[]){argument->type}, 1, 1};
+    Strings counts = argument->count ? words_of(arena, op, node, argument->count) : (Strings){0};
+    long count = counts.count ? strtol(counts.at[0], NULL, 10) : 1;
+    for (long copy = 0; copy < clamp(count, 0, outputs ? MOST_PORTS : (int64_t)node->n_input); copy++)
+      for (int j = 0; j < dtypes.count && ports.count < MOST_PORTS + (int)node->n_input; j++)
+        PUSH(arena, ports, (TfPort){argument->name, dtypes.at[j], argument->is_ref});
+  }
+  return ports;
+}
+
+static bool lists(const char *values, const char *word) {
+  size_t length = strlen(word);
+  for (const char *at = values; *at; at += strcspn(at, ","), at += *at == ',')
+    if (!strncmp(at, word, length) && (!at[length] || at[length] == ',')) return true;
+  return false;
+}
+
+/* The number of constraints that the node breaks, with the last of them and the value that breaks it. */
+static int count_broken(Arena *arena, const TfOp *op, const TfKernel *kernel, const Tf__Node *node, TfSetting *broken, const char **value) {
+  int count = 0;
+  EACH(i, kernel->constraints) {
+    Strings words = words_of(arena, op, node, kernel->constraints.at[i].attribute);
+    int at = 0;
+    while (at < words.count && lists(kernel->constraints.at[i].values, words.at[at])) at++;
+    if (at == words.count) continue;
+    count++;
+    *broken = kernel->constraints.at[i];
+    *value = words.at[at];
+  }
+  return count;
+}
+
+static void offer(Arena *arena, Text *offered, const char *values) {
+  char *rest = NULL;
+  for (char *word = strtok_r(arena_string(arena, values), ",", &rest); word; word = strtok_r(NULL, ",", &rest))
+    if (!lists(text_string(offered), word)) text_add(offered, "%s%s", offered->length ? "," : "", word);
+}
+
+TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const char *device) {
+  Strings label = words_of(arena, op, node, "_kernel");
+  TfMatch match = {0};
+  Text offered = {.arena = arena};
+  const char *attribute = NULL;
+  for (int fallback = 0; fallback < 2 && !match.kernel; fallback++)
+    EACH(i, op->kernels) {
+      const TfKernel *kernel = &op->kernels.at[i];
+      if (strcmp(kernel->device, fallback ? "DEFAULT" : device) != 0 || strcmp(kernel->label, label.count ? label.at[0] : "") != 0) continue;
+      TfSetting broken = {0};
+      const char *value = NULL;
+      int count = count_broken(arena, op, kernel, node, &broken, &value);
+      if (!count && (!match.kernel || kernel->priority > match.kernel->priority)) match.kernel = kernel;
+      if (count && (!attribute || (count == 1 && !offered.length))) attribute = broken.attribute, match.refused = value;
+      if (count == 1 && !strcmp(attribute, broken.attribute)) offer(arena, &offered, broken.values);
+    }
+  match.offered = attribute ? arena_format(arena, "%s for %s", offered.length ? offered.chars : "other values", attribute) : NULL;
+  return match;
+}

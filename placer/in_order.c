@@ -1,0 +1,50 @@
+/* TensorFlow's way of choosing: no costs, but a fixed order of devices, and the first item of a group decides for it. */
+#include "placer/groups.h"
+
+#include <string.h>
+
+/* A kernel's priority counts first, then a GPU comes before a CPU, and then the names decide. */
+static int first_candidate(const Groups *groups, const Group *group) {
+  const Device *devices = groups->problem->devices->all.at;
+  int priorities[DEVICE_KINDS] = {0}, best = __builtin_ctzll(group->candidates);
+  EACH(i, group->items)
+    for (int kind = 0; kind < DEVICE_KINDS; kind++) priorities[kind] = MAX(priorities[kind], item_at(groups, group->items.at[i])->priorities[kind]);
+  for (DeviceSet left = group->candidates; left; left &= left - 1) {
+    const Device *device = &devices[__builtin_ctzll(left)];
+    int better = priorities[device->kind] - priorities[devices[best].kind];
+    if (!better) better = (int)device->kind - (int)devices[best].kind;
+    if (better > 0 || (!better && strcmp(device->full_name, devices[best].full_name) < 0)) best = (int)(device - devices);
+  }
+  return best;
+}
+
+static int common_device(Ints readers, const int *placed) {
+  EACH(i, readers)
+    if (placed[readers.at[i]] != placed[readers.at[0]]) return NO_DEVICE;
+  return readers.count ? placed[readers.at[0]] : NO_DEVICE;
+}
+
+static void decide(Groups *groups, Group *group, int index, const int *placed) {
+  const Item *item = item_at(groups, index);
+  int wanted = item->follows ? common_device(groups->problem->flows.at[index].readers, placed) : item->leader == NO_ITEM ? NO_DEVICE : placed[item->leader];
+  bool follows = wanted != NO_DEVICE && group->candidates >> wanted & 1;
+  group->device = follows ? wanted : first_candidate(groups, group);
+  if (!(group->candidates & (group->candidates - 1))) return;
+  group->preference = !follows        ? "the first of its candidates, in TensorFlow's order"
+                      : item->follows ? "follows the nodes that read it"
+                                      : arena_format(groups->arena, "follows its input `%s`", item_at(groups, item->leader)->name);
+  group->decider = index;
+}
+
+void choose_in_order(Groups *groups) {
+  int *placed = NEW_ARRAY(groups->scratch, int, groups->problem->items.count);
+  EACH(i, groups->problem->items) placed[i] = NO_DEVICE;
+  EACH(g, groups->groups) groups->groups.at[g].device = NO_DEVICE;
+  for (int last = 0; last < 2; last++)
+    EACH(i, groups->problem->items) {
+      Group *group = &groups->groups.at[groups->group_of[i]];
+      if (item_at(groups, i)->follows != last || !group->candidates) continue;
+      if (group->device == NO_DEVICE) decide(groups, group, i, placed);
+      placed[i] = group->device;
+    }
+}
