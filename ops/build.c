@@ -89,7 +89,8 @@ Value *add_postfix(Graph *g, const char *text, Postfix *postfix) {
       top -= 2;
       value = scaled(g, *word, top[0], top[1], postfix->guarded);
     } else {
-      value = letter ? postfix->values[letter - postfix->letters] : add_number(g, postfix->dtype, parse_float(word, NULL));
+      value =
+          letter ? postfix->values[letter - postfix->letters] : add_number(g, postfix->dtype, parse_float(word, NULL));
     }
     *top++ = value;
   }

@@ -29,7 +29,7 @@ Value *add_stop_gradient(Graph *g, Value *x);
 typedef struct {
   const char *letters;
   Value *values[4];
-  Dtype dtype; /* of the numbers */
+  Dtype dtype;  /* of the numbers */
   bool guarded; /* a cotangent's zeros must stay zero */
   bool chooses; /* set if the formula makes such zeros */
 } Postfix;

@@ -19,8 +19,9 @@ void graph_fail(const Graph *g, const char *format, ...) {
   va_start(args, format);
   berth_error *error = error_vnew(BERTH_ERROR_GRAPH, g->where, format, args);
   va_end(args);
- if (!g->subject) fail_with(g->arena->trap, error);
- fail(g->arena->trap, BERTH_ERROR_GRAPH, g->where, "cannot run `%s`: %s", g->subject, berth_error_message(arena_adopt_error(g->arena, error)));
+  if (!g->subject) fail_with(g->arena->trap, error);
+  fail(g->arena->trap, BERTH_ERROR_GRAPH, g->where, "cannot run `%s`: %s", g->subject,
+       berth_error_message(arena_adopt_error(g->arena, error)));
 }
 
 Node *node_new(Graph *g, OpCode op) {

@@ -107,7 +107,7 @@ typedef struct {
   Type declared;
   const char *dim_names[MAX_RANK];
   bool any_rank; /* only its dtype is declared */
- int device; /* where its value is before a run */
+  int device;    /* where its value is before a run */
 } Input;
 
 typedef struct {
@@ -138,8 +138,8 @@ struct Graph {
   Region *current;
   const Scope *scope;
   Location where;
- const char *subject; /* the foreign node that they stand for, which errors name; or NULL */
- const Node *origin; /* the node being rewritten, which they take their name and source from */
+  const char *subject; /* the foreign node that they stand for, which errors name; or NULL */
+  const Node *origin;  /* the node being rewritten, which they take their name and source from */
 
   bool simplify;         /* fold, merge and hoist nodes as they are added */
   bool before_gradients; /* grads are still to be expanded, so stop_gradient stays */

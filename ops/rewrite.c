@@ -133,7 +133,7 @@ static Value *rewrite_special(Rewriter *r, const Node *node) {
   if (value && value->node && value->node->id >= first_new && !is_constant(value)) {
     value->node->name = node->name;
     value->node->label = node->label;
-    value->node->shown = node->op;
+    if (op_is(node->op, IS_COMPOSITE)) value->node->shown = node->op;
   }
   return value;
 }

@@ -1,4 +1,4 @@
-/* The groups of a problem, and walks along their links. Private to the placer. */
+/* The groups of a problem, and walks along their links.  For the placer, and for retelling its conflicts. */
 #pragma once
 
 #include "placer/placer.h"
@@ -10,7 +10,7 @@ typedef struct {
   bool takes_default;     /* its first item stands for the default request */
   bool derived;           /* all its members are */
   const char *preference; /* the reason, if something other than cost chose among its candidates */
- int decider; /* the member that has that reason, in a problem that is solved in order */
+  int decider;            /* the member that has that reason, in a problem that is solved in order */
   int64_t nanoseconds[DEVICE_KINDS];
 
   /* A group with a conflict is given what soft placement would give it, so that the rest can be costed. */

@@ -1,4 +1,5 @@
-/* TensorFlow's way of choosing: no costs, but a fixed order of devices, and the first item of a group decides for it. */
+/* TensorFlow's way of choosing: no costs, but a fixed order of devices, and the first item of a group decides for it.
+ */
 #include "placer/groups.h"
 
 #include <string.h>
@@ -8,12 +9,14 @@ static int first_candidate(const Groups *groups, const Group *group) {
   const Device *devices = groups->problem->devices->all.at;
   int priorities[DEVICE_KINDS] = {0}, best = __builtin_ctzll(group->candidates);
   EACH(i, group->items)
-    for (int kind = 0; kind < DEVICE_KINDS; kind++) priorities[kind] = MAX(priorities[kind], item_at(groups, group->items.at[i])->priorities[kind]);
+    for (int kind = 0; kind < DEVICE_KINDS; kind++)
+      priorities[kind] = MAX(priorities[kind], item_at(groups, group->items.at[i])->priorities[kind]);
   for (DeviceSet left = group->candidates; left; left &= left - 1) {
     const Device *device = &devices[__builtin_ctzll(left)];
     int better = priorities[device->kind] - priorities[devices[best].kind];
     if (!better) better = (int)device->kind - (int)devices[best].kind;
-    if (better > 0 || (!better && strcmp(device->full_name, devices[best].full_name) < 0)) best = (int)(device - devices);
+    if (better > 0 || (!better && strcmp(device->full_name, devices[best].full_name) < 0))
+      best = (int)(device - devices);
   }
   return best;
 }
@@ -26,13 +29,16 @@ static int common_device(Ints readers, const int *placed) {
 
 static void decide(Groups *groups, Group *group, int index, const int *placed) {
   const Item *item = item_at(groups, index);
-  int wanted = item->follows ? common_device(groups->problem->flows.at[index].readers, placed) : item->leader == NO_ITEM ? NO_DEVICE : placed[item->leader];
+  int wanted = item->follows             ? common_device(groups->problem->flows.at[index].readers, placed)
+               : item->leader == NO_ITEM ? NO_DEVICE
+                                         : placed[item->leader];
   bool follows = wanted != NO_DEVICE && group->candidates >> wanted & 1;
   group->device = follows ? wanted : first_candidate(groups, group);
   if (!(group->candidates & (group->candidates - 1))) return;
-  group->preference = !follows        ? "the first of its candidates, in TensorFlow's order"
-                      : item->follows ? "follows the nodes that read it"
-                                      : arena_format(groups->arena, "follows its input `%s`", item_at(groups, item->leader)->name);
+  group->preference = !follows ? "the first of its candidates, in TensorFlow's order"
+                      : item->follows
+                          ? "follows the nodes that read it"
+                          : arena_format(groups->arena, "follows its input `%s`", item_at(groups, item->leader)->name);
   group->decider = index;
 }
 

@@ -83,7 +83,7 @@ static void add_item(Node *node, void *poser) {
     item.wish = NULL;
   }
   item.derived = node->derived;
- item.requested = request_of(node);
+  item.requested = request_of(node);
   item.is_input = node->op == OP_INPUT;
   item.prominence = item.follows || node->op == OP_VAR ? 0 : node->bodies[0] && !node->region->node ? 2 : 1;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = node_nanoseconds(node, kind);

@@ -3,18 +3,20 @@
 
 static const char *link_reason(const Groups *groups, int item) {
   const Link *link = &groups->problem->links.at[groups->via[item]];
-  static const char *const FORMS[][2] = {[LINK_BODY] = {"its body holds", "in the body of"},
-                                         [LINK_VARIABLE] = {"kept where it is updated, by", "updates"},
-                                         [LINK_COLOCATE] = {"colocated with", "colocated with"},
-[LINK_RESOURCE] = {"gives a ref or a resource to", "takes a ref or a resource from"},
-[LINK_CLASS] = {"tied by `_class` to", "tied by `_class` to"}};
+  static const char *const FORMS[][2] = {
+      [LINK_BODY] = {"its body holds", "in the body of"},
+      [LINK_VARIABLE] = {"kept where it is updated, by", "updates"},
+      [LINK_COLOCATE] = {"colocated with", "colocated with"},
+      [LINK_RESOURCE] = {"gives a ref or a resource to", "takes a ref or a resource from"},
+      [LINK_CLASS] = {"tied by `_class` to", "tied by `_class` to"}};
   return arena_format(groups->arena, "%s `%s`", FORMS[link->kind][link->member == item],
                       item_at(groups, other_end(link, item))->name);
 }
 
 static const char *wish_reason(Arena *arena, const Wish *wish) {
   if (wish->is_default) return arena_format(arena, "requested by --device %s", wish->text);
-  return arena_format(arena, wish->where.line ? "requested %s on line %d" : "requested %s", wish->text, wish->where.line);
+  return arena_format(arena, wish->where.line ? "requested %s on line %d" : "requested %s", wish->text,
+                      wish->where.line);
 }
 
 /* The member that rules out the most devices, if one rules out any. */
@@ -75,7 +77,7 @@ static const char *own_reason(const Groups *groups, const Group *group, int *ite
   DeviceSet every = every_device(groups->problem->devices);
   *item = group->items.at[0];
   if (group->preference && groups->problem->in_order) *item = group->decider;
-if (item_at(groups, *item)->is_resident) return "its tensor is there";
+  if (item_at(groups, *item)->is_resident) return "its tensor is there";
   if (group->preference) return group->preference;
   if (group->candidates & (group->candidates - 1)) {
     EACH(i, group->items)
@@ -98,8 +100,12 @@ static const char *requested_reason(Groups *groups, int index, int item, Solutio
   if (wish->matches >> group->device & 1) return wish_reason(groups->arena, wish);
   const Override *last = solution->overrides.count ? &LAST(solution->overrides) : NULL;
   bool same = last && last->wish == wish && groups->group_of[last->item] == index;
-  Override override = {wish, item, group->device, same ? last->cause : override_cause(groups, group, wish),
-                       same ? "" : added_copies(groups, (Ints){&index, 1, 1}, wish), false};
+  Override override = {wish,
+                       item,
+                       group->device,
+                       same ? last->cause : override_cause(groups, group, wish),
+                       same ? "" : added_copies(groups, (Ints){&index, 1, 1}, wish),
+                       false};
   PUSH(groups->arena, solution->overrides, override);
   return arena_format(groups->arena, "moved from %s by soft placement: %s", wish->text, override.cause);
 }
@@ -139,7 +145,7 @@ static const char *note_conflict(Groups *groups, int index, Table *by_wish, Fail
   Conflict conflict = find_conflict(groups, &groups->groups.at[index]);
   Failing *own = NULL,
           **failing = conflict.kind == NO_SUCH_DEVICE && !groups->problem->in_order
- ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
+                          ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
                           : &own;
   if (!*failing) {
     *failing = arena_copy(groups->scratch, &(Failing){conflict, {0}}, sizeof(Failing));
@@ -185,7 +191,8 @@ Solution place(Arena *arena, const Problem *problem) {
     Group *group = &groups.groups.at[g];
     group->candidates = group->runs_on & group->wished;
     if (!group->candidates && problem->soft) group->candidates = soft_candidates(&groups, group, problem->soft);
-    if ((fails[g] = !group->candidates) && !problem->in_order) group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
+    if ((fails[g] = !group->candidates) && !problem->in_order)
+      group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
   }
   EACH(g, groups.groups)
     if (groups.groups.at[g].derived) apply_preferences(&groups, &groups.groups.at[g]);

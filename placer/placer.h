@@ -29,9 +29,9 @@ typedef struct {
   bool derived;
   const Wish *preferred;
   int leader;
-  const char *requested; /* as reports show it, or NULL */
- int priorities[DEVICE_KINDS]; /* of its kernels, for a problem that is solved in order */
- int prominence;                    /* the member with the most speaks for its group */
+  const char *requested;             /* as reports show it, or NULL */
+  int priorities[DEVICE_KINDS];      /* of its kernels, for a problem that is solved in order */
+  int prominence;                    /* the member with the most speaks for its group */
   int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
 } Item;
 
@@ -67,9 +67,9 @@ typedef struct {
   VEC(Flow) flows;
   const Wish *default_wish; /* for the groups that have none */
   unsigned soft;
- /* Choose as TensorFlow does, and find no fixes. An item that `follows` is placed last, with the readers of the flow
- * that has its number, and any other goes with its `leader` if it can. */
- bool in_order;
+  /* Choose as TensorFlow does, and find no fixes. An item that `follows` is placed last, with the readers of the flow
+   * that has its number, and any other goes with its `leader` if it can. */
+  bool in_order;
 } Problem;
 
 typedef enum {
@@ -108,9 +108,9 @@ typedef struct {
   const Wish *wish; /* the request at the start of the chain, if there is one */
   const char *message;
   VEC(Remark) remarks;
-  Ints also;      /* other members with no kernel there, one for each op and dtype */
+  Ints also;        /* other members with no kernel there, one for each op and dtype */
   const char *note; /* further lines, each after a line end; or NULL */
- VEC(Fix) fixes; /* each was checked by placing again */
+  VEC(Fix) fixes;   /* each was checked by placing again */
 } Conflict;
 
 typedef struct {
@@ -118,7 +118,7 @@ typedef struct {
   int item, device;
   const char *cause;
   const char *copies; /* such as " and adds 1 copy (72 B)", or "" */
- bool silent; /* TensorFlow does it even without soft placement */
+  bool silent;        /* TensorFlow does it even without soft placement */
 } Override;
 
 typedef struct {

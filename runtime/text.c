@@ -105,7 +105,8 @@ char *read_file(Arena *arena, const char *path, size_t *size) {
 char *read_text_file(Arena *arena, const char *path) {
   size_t size;
   char *text = read_file(arena, path, &size);
-  if (strlen(text) < size) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s is not UTF-8 text: it has a zero byte", path);
+  if (strlen(text) < size)
+    fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s is not UTF-8 text: it has a zero byte", path);
   return text;
 }
 

@@ -62,6 +62,9 @@ endif
 foreach name : ['ops', 'cases', 'command', 'profile', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
+if with_tensorflow
+  test('tensorflow', python, args: [files('test_tensorflow.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
+endif
 # These two load or link the library from programs that a sanitizer has not been built into.
 if get_option('b_sanitize') == 'none'
   test('dlpack', python, args: [files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)

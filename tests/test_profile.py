@@ -39,16 +39,29 @@ class Profile(unittest.TestCase):
         self.assertAlmostEqual(sum(row["host_seconds"] for row in profile["rows"]), profile["seconds"]["running"], 7)
 
     def test_a_row_has_its_lines_bytes_and_estimate(self):
-        Path("p.berth").write_text("input x: f32[n] = uniform([50000], 1)\ny = x * 2\n\nz = y + 1\ndead = x @ x\noutput z\n")
+        Path("p.berth").write_text(
+            "input x: f32[n] = uniform([50000], 1)\ny = x * 2\n\nz = y + 1\ndead = x @ x\noutput z\n"
+        )
         profile = json.loads(self.berth("run", "p.berth", "--profile", "--json", "--steps", "2").stdout)["profile"]
         (row,) = profile["rows"]
         self.assertEqual([row[key] for key in ["lines", "bytes_read", "bytes_written"]], ["2, 4", 400000, 400000])
         self.assertGreater(row["estimated_seconds"], 0)
-        self.assertEqual(profile["peak_memory"][0]["bytes"], 400000)
+        self.assertEqual(profile["peak_memory"][0]["bytes"], 400000 + 2 * 4)  # with the two constants
         self.assertIn("`dead` (line 5)", profile["verdict"][-1])
 
     def test_a_trace_is_capped_and_the_totals_are_not(self):
-        words = ["--steps", "5000", "--trace", "t.json", "--trace-events", "100", "--profile", "--json", "--threads", "2"]
+        words = [
+            "--steps",
+            "5000",
+            "--trace",
+            "t.json",
+            "--trace-events",
+            "100",
+            "--profile",
+            "--json",
+            "--threads",
+            "2",
+        ]
         run = self.berth("run", "nested_grad", *words)
         trace = json.loads(Path("t.json").read_text())
         events = [event for event in trace["traceEvents"] if event["ph"] == "X"]
@@ -60,12 +73,19 @@ class Profile(unittest.TestCase):
 
     def test_a_path_that_will_not_do_is_refused_before_the_run(self):
         Path("p.berth").write_text('print("ran")\n')
-        for flag, path, status in [("--trace", "no/t.json", 1), ("--picture", "no/p.dot", 1), ("--picture", "p.gif", 2)]:
+        for flag, path, status in [
+            ("--trace", "no/t.json", 1),
+            ("--picture", "no/p.dot", 1),
+            ("--picture", "p.gif", 2),
+        ]:
             run = self.berth("run", "p.berth", flag, path, status=status)
             self.assertEqual((run.stdout, path in run.stderr), ("", True))
 
     def test_without_graphviz_only_dot_is_written(self):
-        self.assertIn("install the package graphviz", self.berth("explain", "rnn", "--picture", "p.svg", status=1, path="/").stderr)
+        self.assertIn(
+            "install the package graphviz",
+            self.berth("explain", "rnn", "--picture", "p.svg", status=1, path="/").stderr,
+        )
         self.berth("explain", "rnn", "--picture", "p.dot", path="/")
         self.assertEqual(os.listdir(), ["p.dot"])
 

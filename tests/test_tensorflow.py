@@ -37,7 +37,7 @@ class TensorFlow(unittest.TestCase):
 
     def berth(self, *words, status=0):
         run = subprocess.run([BERTH, *words], capture_output=True, text=True, check=False)
-        self.assertIn(run.returncode, np.atleast_1d(status), run.stderr)
+        self.assertEqual(run.returncode, status, run.stderr)
         return run.stdout + run.stderr
 
     def explain(self, graph, *words, status=0):
@@ -69,6 +69,80 @@ class TensorFlow(unittest.TestCase):
                     got, expected = np.load("out/result.npy"), np.load(folder / "result.npy")
                     self.assertEqual((got.dtype, got.shape), (expected.dtype, expected.shape))
                     np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-6)
+
+    def test_nested_maps_become_maps(self):
+        text = self.berth("show", DATA / "runs/pairwise_full_size/graph.pb", "--stage", "pruned")
+        self.assertEqual((text.count("map "), text.count("while")), (2, 0))
+        self.assertIn(": tile,", self.berth("show", DATA / "runs/pairwise_full_size/graph.pb", "--stage", "plan"))
+
+    def test_the_pruned_stage_is_a_program_with_the_same_result(self):
+        for folder in (path.parent for path in DATA.glob("runs/*/result.npy")):
+            with self.subTest(folder.name):
+                words = self.run_words(folder)
+                Path("p.berth").write_text(self.berth("show", *words, "--stage", "pruned"))
+                self.berth("run", "p.berth", *words[1:], "--out", "out", "--interpret")
+                np.testing.assert_allclose(np.load("out/result.npy"), np.load(folder / "result.npy"), 2e-5, 2e-6)
+
+    def test_classic_errors_are_traced_within_a_screen(self):
+        for name, words in {
+            "nested_grad_adam_v1": ["V2 has no GPU kernel for resource", "StackPushV2 on", "StackPopV2 on", "`_class`"],
+            "multi_input_map_v1": ["TensorArrayWriteV3 has no GPU kernel for int32", "TensorArrayV3 on int32"],
+        }.items():
+            for form in ["pb", "pbtxt"]:
+                text = self.explain(f"{name}.{form}", status=1)
+                self.assertLess(len(text.splitlines()), 40)
+                for word in words:
+                    self.assertIn(word, text)
+            self.assertIn("soft placement moves", self.explain(f"{name}.pb", "--soft"))
+
+    def test_views_work_as_for_native_graphs(self):
+        report = json.JSONDecoder().raw_decode(self.explain("nested_grad_adam_v1.pb", "--json", status=1))[0]
+        self.assertEqual([error["kind"] for error in report["errors"]], ["no_kernel"])
+        self.assertIn("works in host memory", self.explain("linspace_raw_v1.pbtxt", "--why", "LinSpace"))
+        text = self.explain("multi_input_map_v2.pb", "--picture", "p.dot")
+        self.assertRegex(text, "(?s)on every trip.*approximation")
+        self.assertIn("map/while", Path("p.dot").read_text())
+
+    def test_a_table_of_ones_own_decides(self):
+        Path("t").write_text(
+            "tensorflow mine\nop Placeholder >output:$dtype\nCPU\nop Neg <x:$T >y:$T\nCPU\nGPU T=half\n"
+        )
+        Path("g.pbtxt").write_text(INPUT + node("y", "Neg", "x", more=FLOAT + ' device: "/gpu:0"'))
+        self.berth("explain", "g.pbtxt", "--devices", "gpu=1")
+        text = self.berth("explain", "g.pbtxt", "--devices", "gpu=1", "--kernels", "t", status=1)
+        self.assertRegex(text, "(?s)TensorFlow mine.*no CUDA.*Neg has no GPU kernel for float")
+
+    def test_every_wrapping_and_saving_gives_the_same_graph(self):
+        graph = (DATA / "graphs/multi_input_map_v2.pb").read_bytes()
+        Path("model").mkdir()
+        Path("m.meta").write_bytes(wrapped(2, graph))
+        Path("model/saved_model.pb").write_bytes(b"\x08\x01" + wrapped(2, wrapped(2, graph)))
+        for path in ["m.meta", "model", "model/saved_model.pb"]:
+            self.assertEqual(self.explain(Path(path).resolve()), self.explain("multi_input_map_v2.pb"))
+        text = INPUT + node("y", "Neg", "x", more=FLOAT + " later { a: [1, 2] b { c: '}' } } # caf\u00e9\n")
+        Path("g.pbtxt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+        self.assertIn("[-1.0, 2.0]", self.berth("run", "g.pbtxt", "x=[1,-2]"))
+
+    def test_what_cannot_run_is_listed_at_once(self):
+        text = self.berth("run", DATA / "graphs/nested_grad_adam_v1.pb", status=1)
+        self.assertRegex(text, "(?s)variables.*v1 control flow.*the op StackPushV2")
+
+    def test_bad_files_get_clear_errors(self):
+        call = node("again", "f", "a", more="", field="node_def")
+        signature = 'signature { name: "f" input_arg { name: "a" type: DT_FLOAT } }'
+        for name, content, words in [
+            ("g.pb", (DATA / "graphs/multi_input_map_v2.pb").read_bytes()[:-90], "cut off"),
+            ("g.pbtxt", INPUT + 'node { name: "y"\n op: "Ne', "g.pbtxt:3"),
+            ("g.pbtxt", node("a", "Neg", "b") + node("b", "Neg", "a"), "cycle"),
+            ("g.pbtxt", INPUT + node("y", "Neg", "z"), "g.pbtxt:2.*`z`"),
+            ("g.pbtxt", INPUT + node("y", "f", "x") + f"library {{ function {{ {signature} {call} }} }}", "recurs"),
+            ("g.pb", (DATA / "runs/pairwise/a.npy").read_bytes(), "as a TensorFlow graph"),
+            ("g.pb", b"", "as a TensorFlow graph"),
+        ]:
+            with self.subTest(words):
+                Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+                self.assertRegex(self.berth("explain", name, status=1), words)
+        self.assertRegex(self.berth("run", DATA / "runs/pairwise/graph.pb", status=1), "input `a`")
 
 
 unittest.main()

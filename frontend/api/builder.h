@@ -34,8 +34,8 @@ struct berth_graph {
   Trap trap;    /* its error is the one that sticks */
   Arena arena;
   Graph *graph;
-  berth_context *context; /* or NULL */
- const struct TfModel *tensorflow; /* or NULL; `graph` then only stands for its inputs and outputs */
+  berth_context *context;           /* or NULL */
+  const struct TfModel *tensorflow; /* or NULL; `graph` then only stands for its inputs and outputs */
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */
   Strings names;    /* the keys of `named` */

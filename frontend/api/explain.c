@@ -55,7 +55,7 @@ static berth_error *try_fill(const Session *s, berth_report *report) {
   (s->builder->tensorflow ? fill_foreign_report : fill_report)(s, report);
   if (s->settings.no_loop_copies) forbid_loop_copies(&report->arena, &report->findings, &report->placement.solution);
   if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(&report->arena, &report->findings));
- return NULL;
+  return NULL;
 }
 
 berth_error *berth_explain(berth_session *s, berth_report **report) {

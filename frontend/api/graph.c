@@ -44,8 +44,8 @@ const char *berth_graph_warning(const berth_graph *g, int index) {
 bool can_build(berth_graph *g) {
   if (berth_graph_error(g)) return false;
   if (g->frozen)
- g->trap.error = error_new(BERTH_ERROR_USAGE, NOWHERE, "a graph cannot be changed after a session has opened it");
- return !g->frozen;
+    g->trap.error = error_new(BERTH_ERROR_USAGE, NOWHERE, "a graph cannot be changed after a session has opened it");
+  return !g->frozen;
 }
 
 static const Source *source_named(berth_graph *g, const char *file) {
@@ -353,8 +353,9 @@ static void freeze(berth_graph *g) {
     g->graph->where = LAST(g->blocks).where;
     graph_fail(g->graph, "this `%s` is never ended", LAST(g->blocks).what);
   }
-  if (g->tensorflow && g->graph->node_count > 1 + g->graph->inputs.count) graph_fail(g->graph, "a TensorFlow file must be all that its graph holds");
-g->frozen = true;
+  if (g->tensorflow && g->graph->node_count > 1 + g->graph->inputs.count)
+    graph_fail(g->graph, "a TensorFlow file must be all that its graph holds");
+  g->frozen = true;
   FOR_EACH(const char, name, g->names) {
     Value *value = literal_settles(g, name_get(&g->named, name));
     *name_slot(&g->arena, &g->named, name) = value;

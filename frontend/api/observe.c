@@ -57,12 +57,12 @@ static void save_picture(Arena *arena, void *argument) {
   const Asking *job = argument;
   const Session *s = job->s;
   if (s->builder->tensorflow && !s->last) {
-Findings findings = tf_explain(arena, s->builder, &s->settings, &s->devices, s->selection);
-Drawing drawing = sketch_flows(arena, &findings);
-save_drawing(&drawing, job->word);
-return;
-}
-Request request = session_request(s, FOR_RUN);
+    Findings findings = tf_explain(arena, s->builder, &s->settings, &s->devices, s->selection);
+    Drawing drawing = sketch_flows(arena, &findings);
+    save_drawing(&drawing, job->word);
+    return;
+  }
+  Request request = session_request(s, FOR_RUN);
   request.assume = true;
   request.read_only = s->last && s->last == s->ready[1];
   Specialised specialised = session_specialise(s, arena, &request);

@@ -157,7 +157,8 @@ Devices settings_devices(Arena *arena, const Settings *settings) {
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs) {
   KernelTable table = kernels_built_in();
   kernels_add_customs(&table, customs);
-  if (settings->kernels && !is_tensorflow_table(arena, settings->kernels)) kernels_read(arena, &table, settings->kernels);
+  if (settings->kernels && !is_tensorflow_table(arena, settings->kernels))
+    kernels_read(arena, &table, settings->kernels);
   return table;
 }
 

@@ -20,8 +20,8 @@ Request session_request(const Session *s, Purpose purpose) {
 
 Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {
   Request own = *request;
- const Graph *graph = s->builder->tensorflow ? tf_translate(arena, s->builder, &own, s->keyed) : s->graph;
- Specialised specialised = specialise(arena, graph, &own);
+  const Graph *graph = s->builder->tensorflow ? tf_translate(arena, s->builder, &own, s->keyed) : s->graph;
+  Specialised specialised = specialise(arena, graph, &own);
   if (s->settings.verify) graph_verify(specialised.graph);
   return specialised;
 }
@@ -68,8 +68,9 @@ static Program *place_plan(Session *s, Plan *plan, const Request *request) {
   if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &findings));
   session_log(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
   /* Whoever picks results or discards updates means the rest to be pruned. */
-  const char *pruning =
-      s->warned_of_pruning || s->selection.count || request->read_only || s->builder->tensorflow ? NULL : pruning_warning(scratch, &findings);
+  const char *pruning = s->warned_of_pruning || s->selection.count || request->read_only || s->builder->tensorflow
+                            ? NULL
+                            : pruning_warning(scratch, &findings);
   if (pruning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, pruning);
   s->warned_of_pruning |= pruning != NULL;
   arena_free(scratch);
@@ -128,15 +129,15 @@ typedef VEC(int64_t) Key;
 static void add_tensor_key(Arena *arena, Key *key, const Tensor *tensor, bool with_value) {
   PUSH(arena, *key, tensor ? tensor->type.rank : -1);
   for (int axis = 0; tensor && axis < tensor->type.rank; axis++) PUSH(arena, *key, tensor->type.dims[axis]);
-  for (int i = 0; tensor && with_value && i < MIN(type_count(&tensor->type), MAX_RANK); i++) PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, i).i);
+  for (int i = 0; tensor && with_value && i < MIN(type_count(&tensor->type), MAX_RANK); i++)
+    PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, i).i);
 }
 
 static Key key_of(Arena *arena, const Session *s, const Request *request) {
- const Graph *graph = s->graph;
+  const Graph *graph = s->graph;
   Key key = {0};
   PUSH(arena, key, 2 * (int64_t)request->purpose + request->read_only);
-  EACH(i, graph->inputs)
-    add_tensor_key(arena, &key, request->inputs[i], s->keyed[i]);
+  EACH(i, graph->inputs) add_tensor_key(arena, &key, request->inputs[i], s->keyed[i]);
   EACH(i, graph->inputs) PUSH(arena, key, request->input_devices[i]);
   EACH(i, graph->variables) add_tensor_key(arena, &key, request->variables[i], false);
   EACH(i, request->outputs) {
@@ -186,8 +187,8 @@ Plan *session_plan(Session *s, Arena *scratch, const Request *request) {
   if (plan->key) return plan;
   plan->arena.trap = &s->trap;
   make_plan(s, plan, request);
- key = key_of(scratch, s, request); /* translating may have found that it depends on more */
- plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
+  key = key_of(scratch, s, request); /* translating may have found that it depends on more */
+  plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
   plan->key_length = key.count;
   return plan;
 }

@@ -37,10 +37,11 @@ static berth_error *start(Session *s, const berth_options *options, const Sessio
   s->input_homes = residences_new(arena, &s->devices, s->graph->inputs.count);
   s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
   s->keyed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
-EACH(i, s->graph->inputs) s->keyed[i] = s->graph->inputs.at[i].node->results.at[0]->shapes;
-if (s->settings.kernels && !s->builder->tensorflow && !like && is_tensorflow_table(s->scratch, s->settings.kernels))
-fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists TensorFlow's kernels, so it is only for TensorFlow's graphs", s->settings.kernels);
-s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
+  EACH(i, s->graph->inputs) s->keyed[i] = s->graph->inputs.at[i].node->results.at[0]->shapes;
+  if (s->settings.kernels && !s->builder->tensorflow && !like && is_tensorflow_table(s->scratch, s->settings.kernels))
+    fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists TensorFlow's kernels, so it is only for TensorFlow's graphs",
+         s->settings.kernels);
+  s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   s->fresh = NEW_ARRAY(arena, bool, s->graph->variables.count);
   s->inputs = NEW_ARRAY(arena, Tensor *, s->graph->inputs.count);
   s->variables = NEW_ARRAY(arena, Tensor *, s->graph->variables.count);
@@ -113,7 +114,8 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   const Tensor *old = s->inputs[slot];
   arena_free(s->scratch);
   if (tensor) check_feed(s->scratch, input, &tensor->type);
-  bool shapes = s->keyed[slot] || (s->builder->tensorflow && !is_float(input->declared.dtype) && tensor && type_count(&tensor->type) <= MAX_RANK && tensor->device);
+  bool shapes = s->keyed[slot] || (s->builder->tensorflow && !is_float(input->declared.dtype) && tensor &&
+                                   type_count(&tensor->type) <= MAX_RANK && tensor->device);
   int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
   /* A size is needed on the host, and the memory of another context is out of reach. */
   if (device == NO_HOME || device >= s->devices.all.count || shapes || !s->devices.all.at[device].gpu) device = HOST;
@@ -141,12 +143,12 @@ berth_error *berth_feed(berth_session *s, const char *name, berth_tensor *tensor
 
 Output session_result(Session *s, const char *name) {
   if (s->builder->tensorflow) {
-Output *known = name_get(&s->foreign_results, name), made = known ? *known : tf_result(&s->arena, s->builder, name);
-if (!known) *name_slot(&s->arena, &s->foreign_results, name) = arena_copy(&s->arena, &made, sizeof made);
-return made;
-}
-Guess guess = {.typed = name};
- EACH(i, s->graph->outputs)
+    Output *known = name_get(&s->foreign_results, name), made = known ? *known : tf_result(&s->arena, s->builder, name);
+    if (!known) *name_slot(&s->arena, &s->foreign_results, name) = arena_copy(&s->arena, &made, sizeof made);
+    return made;
+  }
+  Guess guess = {.typed = name};
+  EACH(i, s->graph->outputs)
     if (!strcmp(s->graph->outputs.at[i].name, name)) return s->graph->outputs.at[i];
   FOR_EACH(const char, other, s->builder->names) {
     if (!strcmp(other, name)) return (Output){other, final_value(s->builder, name_get(&s->builder->named, name))};

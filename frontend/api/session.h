@@ -41,12 +41,12 @@ struct berth_session {
 
   Tensor **inputs; /* what was fed, or the default once it is computed; NULL until then */
   bool *fed;
- bool *keyed; /* by input: plans depend on its value */
+  bool *keyed;        /* by input: plans depend on its value */
   int *input_devices; /* for one that was fed on a GPU, `inputs` has room for a copy */
   Tensor **variables;
   Residence *input_homes, *variable_homes; /* where those are up to date */
   Outputs selection;
- Table foreign_results; /* the outputs that stand for nodes of a TensorFlow graph, by name */
+  Table foreign_results; /* the outputs that stand for nodes of a TensorFlow graph, by name */
   VEC(Bound) bound;
   atomic_bool cancelled;
   Arena *scratch; /* emptied by each call that uses it */

@@ -25,8 +25,10 @@ static const char *code_text(Program *p, int vector_bytes) {
 
 static const char *stage_text(Arena *arena, const Session *s, const char *stage) {
   Request request = session_request(s, FOR_TEXT);
-request.assume = true;
-if (!strcmp(stage, "graph")) return print_graph(arena, s->builder->tensorflow ? tf_translate(arena, s->builder, &request, s->keyed) : s->graph, false);
+  request.assume = true;
+  if (!strcmp(stage, "graph"))
+    return print_graph(arena, s->builder->tensorflow ? tf_translate(arena, s->builder, &request, s->keyed) : s->graph,
+                       false);
   bool pruned = !strcmp(stage, "pruned"), code = !strcmp(stage, "code");
   if (!pruned && !code && strcmp(stage, "plan") != 0)
     fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "there is no stage `%s`: the stages are graph, pruned, plan and code",

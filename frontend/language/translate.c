@@ -410,6 +410,8 @@ static void load_tensorflow(berth_graph *g, const char *path) {
 }
 
 void berth_graph_load(berth_graph *g, const char *path) {
-  if (path && is_tensorflow_path(path)) load_tensorflow(g, path);
-  else read_into(g, path, NULL);
+  if (path && is_tensorflow_path(path))
+    load_tensorflow(g, path);
+  else
+    read_into(g, path, NULL);
 }

@@ -46,7 +46,9 @@ void mark_copies(Drawing *d, const Findings *findings) {
     const CopyRow *copy = &findings->copies.at[c];
     const Ints *arrows = name_get(&by_name, copy->maker ? copy->maker : copy->name);
     if (!arrows) continue;
-    const char *label = arena_format(d->arena, "%s %s", copy->bytes == UNKNOWN_BYTES ? "copied" : format_bytes(d->arena, (double)copy->bytes), WHEN[copy->when]);
+    const char *label = arena_format(
+        d->arena, "%s %s", copy->bytes == UNKNOWN_BYTES ? "copied" : format_bytes(d->arena, (double)copy->bytes),
+        WHEN[copy->when]);
     int source = (int)(arrows - leaving), found = 0;
     for (int i = 0; i < arrows->count && !found; i++) {
       Arrow *arrow = &d->arrows.at[arrows->at[i]];

@@ -38,8 +38,8 @@ static void begin_list(Writer *out, const char *key, bool first) {
 }
 
 static json_t *node_json(Arena *arena, const char *name, const char *op, Location where) {
-  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid_utf8(arena, name), "op", valid_utf8(arena, op), "line", where.line, "column",
-                   where.column);
+  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid_utf8(arena, name), "op", valid_utf8(arena, op), "line",
+                   where.line, "column", where.column);
 }
 
 static json_t *extended(json_t *object, json_t *more) {
@@ -66,17 +66,18 @@ static json_t *conflict_json(Arena *arena, const Problem *problem, const Conflic
   json_t *culprit = item ? node_json(arena, item->name, item->op, item->where)
                          : node_json(arena, "", conflict->kind == COPY_IN_LOOP ? "copy" : "on",
                                      conflict->remarks.count ? conflict->remarks.at[0].where : NOWHERE);
-  return json_pack("{s:s?, s:s, s:o, s:o, s:o, s:s}", "note", valid_utf8(arena, conflict->note ? conflict->note + 1 : NULL), "kind", KINDS[conflict->kind], "culprit", culprit, "chain",
-                   strings_json(arena, chain), "fixes", strings_json(arena, fixes), "message",
-                   valid_utf8(arena, conflict->message));
+  return json_pack("{s:s?, s:s, s:o, s:o, s:o, s:s}", "note",
+                   valid_utf8(arena, conflict->note ? conflict->note + 1 : NULL), "kind", KINDS[conflict->kind],
+                   "culprit", culprit, "chain", strings_json(arena, chain), "fixes", strings_json(arena, fixes),
+                   "message", valid_utf8(arena, conflict->message));
 }
 
 static json_t *copy_json(Arena *arena, const Device *devices, const CopyRow *copy) {
   static const char *const WHEN[] = {"once", "step", "trip"};
   return json_pack("{s:s, s:i, s:s, s:s, s:o, s:b, s:s, s:s}", "node", valid_utf8(arena, copy->name), "line",
                    copy->where.line, "from", devices[copy->from].full_name, "to", devices[copy->to].full_name, "bytes",
-                   copy->bytes == UNKNOWN_BYTES ? json_null() : json_integer(copy->bytes), "in_loop", copy->when == PER_TRIP, "per", WHEN[copy->when], "cause",
-                   valid_utf8(arena, copy->cause));
+                   copy->bytes == UNKNOWN_BYTES ? json_null() : json_integer(copy->bytes), "in_loop",
+                   copy->when == PER_TRIP, "per", WHEN[copy->when], "cause", valid_utf8(arena, copy->cause));
 }
 
 static json_t *fusion_json(Arena *arena, const FusionRow *row) {
@@ -129,7 +130,7 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
   EACH(i, specialised->assumptions)
     write_entry(&out, i, json_string(valid_utf8(arena, specialised->assumptions.at[i])));
   begin_list(&out, "notes", false);
-EACH(i, findings->notes) write_entry(&out, i, json_string(valid_utf8(arena, findings->notes.at[i])));
-text_add(&out.text, "]}");
+  EACH(i, findings->notes) write_entry(&out, i, json_string(valid_utf8(arena, findings->notes.at[i])));
+  text_add(&out.text, "]}");
   return out.text.chars;
 }

@@ -9,7 +9,7 @@ typedef enum { ONCE, PER_STEP, PER_TRIP } Frequency;
 enum { UNKNOWN_BYTES = -1 };
 
 typedef struct {
- const char *name; /* of the node whose value is copied */
+  const char *name; /* of the node whose value is copied */
   Location where;
   int from, to;
   int64_t bytes;
@@ -34,8 +34,8 @@ typedef struct {
   const Placement *placement;
   VEC(CopyRow) copies;
   VEC(FusionRow) fusions;
- bool foreign; /* it is TensorFlow's placement, whose items have no nodes */
- Strings notes;
+  bool foreign; /* it is TensorFlow's placement, whose items have no nodes */
+  Strings notes;
 } Findings;
 
 /* Whether a placed graph can have any copy, map or loop to report. */

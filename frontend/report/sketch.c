@@ -103,7 +103,8 @@ Drawing sketch_flows(Arena *arena, const Findings *findings) {
   const Problem *problem = &findings->placement->problem;
   Drawing d = drawing_new(arena, problem, &findings->placement->solution);
   EACH(f, problem->flows)
-    EACH(i, problem->flows.at[f].readers) add_arrow(&d, (Arrow){problem->flows.at[f].maker, problem->flows.at[f].readers.at[i], ARROW_DATA, NULL});
+    EACH(i, problem->flows.at[f].readers)
+      add_arrow(&d, (Arrow){problem->flows.at[f].maker, problem->flows.at[f].readers.at[i], ARROW_DATA, NULL});
   mark_copies(&d, findings);
   return d;
 }

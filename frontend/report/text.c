@@ -12,7 +12,9 @@ static Row row_of(const Placement *placement, int item) {
   const Wish *fallback = placement->problem.default_wish;
   int device = placement->solution.devices[item];
   const char *requested = !own->requested && fallback && !own->follows ? fallback->text : own->requested;
-  return (Row){own->name, own->op, own->where, device == NO_DEVICE ? NULL : &placement->problem.devices->all.at[device], requested, placement->solution.reasons[item]};
+  return (Row){own->name,  own->op,
+               own->where, device == NO_DEVICE ? NULL : &placement->problem.devices->all.at[device],
+               requested,  placement->solution.reasons[item]};
 }
 
 Rows report_rows(Arena *arena, const Findings *findings) {
@@ -38,8 +40,10 @@ static const char *printable(char *text) {
 const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *copy) {
   static const char *const WHEN[] = {"once", "on every step", "on every trip"};
   const Device *devices = findings->placement->problem.devices->all.at;
-  return arena_format(arena, "`%s`%s goes from %s to %s %s", copy->name, copy->bytes == UNKNOWN_BYTES ? "" : arena_format(arena, " (%s)", format_bytes(arena, (double)copy->bytes)),
-                      devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when]);
+  return arena_format(
+      arena, "`%s`%s goes from %s to %s %s", copy->name,
+      copy->bytes == UNKNOWN_BYTES ? "" : arena_format(arena, " (%s)", format_bytes(arena, (double)copy->bytes)),
+      devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when]);
 }
 
 const char *fusion_text(Arena *arena, const FusionRow *row) {
@@ -98,7 +102,8 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
   FOR_EACH(Tally, tally, tallies) {
     const Override *override = tally->first;
     const char *message = arena_format(
-        arena, "%s moves `%s`%s from %s to %s%s: %s", override->silent ? "TensorFlow silently" : "soft placement", placement->problem.items.at[override->item].name,
+        arena, "%s moves `%s`%s from %s to %s%s: %s", override->silent ? "TensorFlow silently" : "soft placement",
+        placement->problem.items.at[override->item].name,
         tally->more ? arena_format(arena, " and %d more", tally->more) : "", override->wish->text,
         placement->problem.devices->all.at[override->device].short_name, override->copies, override->cause);
     PUSH(arena, warnings,
@@ -147,7 +152,11 @@ const char *pruning_warning(Arena *arena, const Findings *findings) {
 
 const char *place_text(Arena *arena, Location where) {
   if (!where.source) return "";
-  return arena_format(arena, where.column ? "%s:%d:%d" : where.line ? "%s:%d" : "%s", where.source->name, where.line, where.column);
+  return arena_format(arena,
+                      where.column ? "%s:%d:%d"
+                      : where.line ? "%s:%d"
+                                   : "%s",
+                      where.source->name, where.line, where.column);
 }
 
 /* The line, or as much of it round the column as fits. */
@@ -176,14 +185,16 @@ static void write_conflict(Text *text, Arena *arena, const Problem *problem, con
       i += hidden;
     }
     const Remark *remark = &conflict->remarks.at[i];
-    text_add(text, "\n  %-*s%-*s%s", place_width ? place_width + 2 : 0, place_text(arena, remark->where), excerpt_width ? excerpt_width + 3 : 0, excerpt(arena, remark->where), remark->note);
+    text_add(text, "\n  %-*s%-*s%s", place_width ? place_width + 2 : 0, place_text(arena, remark->where),
+             excerpt_width ? excerpt_width + 3 : 0, excerpt(arena, remark->where), remark->note);
   }
   EACH(i, conflict->also) {
     const Item *item = &problem->items.at[conflict->also.at[i]];
-    text_add(text, "%s\nin the same group, `%s`%s has no kernel there either (%s on %s)", i ? "" : "\n", item->name, item->where.line ? arena_format(arena, " on line %d", item->where.line) : "", item->op, item->dtype);
+    text_add(text, "%s\nin the same group, `%s`%s has no kernel there either (%s on %s)", i ? "" : "\n", item->name,
+             item->where.line ? arena_format(arena, " on line %d", item->where.line) : "", item->op, item->dtype);
   }
   if (conflict->note) text_add(text, "%s%s", conflict->also.count ? "" : "\n", conflict->note);
- if (conflict->fixes.count) text_add(text, "\n\neach of these was checked by placing the graph again:");
+  if (conflict->fixes.count) text_add(text, "\n\neach of these was checked by placing the graph again:");
   EACH(i, conflict->fixes) text_add(text, "\n  - %s", conflict->fixes.at[i].text);
 }
 
@@ -228,10 +239,17 @@ static void write_summary(Text *text, const Findings *findings) {
   if (on[0])
     text_add(text, ", %d with no device (%d error%s)", on[0], placement->solution.conflicts.count,
              plural(placement->solution.conflicts.count));
-  if (findings->foreign) text_add(text, "; %d request%s overridden\n", placement->solution.overrides.count, plural(placement->solution.overrides.count));
-else text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count, placement->solution.overrides.count);
-if (!on[0] && findings->foreign) text_line(text, "copies: %d per step, %d per trip", copies[PER_STEP], copies[PER_TRIP]);
-  else if (!on[0]) text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel", copies[ONCE], copies[PER_STEP], copies[PER_TRIP], split, findings->fusions.count);
+  if (findings->foreign)
+    text_add(text, "; %d request%s overridden\n", placement->solution.overrides.count,
+             plural(placement->solution.overrides.count));
+  else
+    text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count,
+             placement->solution.overrides.count);
+  if (!on[0] && findings->foreign)
+    text_line(text, "copies: %d per step, %d per trip", copies[PER_STEP], copies[PER_TRIP]);
+  else if (!on[0])
+    text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel",
+              copies[ONCE], copies[PER_STEP], copies[PER_TRIP], split, findings->fusions.count);
   text_add(text, "--why NAME tells one node's story\n\n");
 }
 
@@ -250,7 +268,8 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
   }
   for (int i = 0, shown = 0; i < findings->copies.count; i++)
     if (!brief || findings->copies.at[i].when == PER_TRIP)
-      text_line(&text, "%s  %s: %s", shown++ ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]), findings->copies.at[i].cause);
+      text_line(&text, "%s  %s: %s", shown++ ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]),
+                findings->copies.at[i].cause);
   EACH(i, findings->fusions)
     text_line(&text, "%s  %s", i ? "" : "\nmaps and loops:\n", fusion_text(arena, &findings->fusions.at[i]));
   if (specialised->pruned.count) text_line(&text, "\npruned, because no output or effect uses them:");
@@ -259,7 +278,8 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
     text_line(&text, "  %s (%s), line %d", node->name, node_op_name(node), node->where.line);
   }
   EACH(i, warnings) text_line(&text, "%s%s", i ? "" : "\n", warnings.at[i]);
-EACH(i, findings->notes) text_line(&text, "%snote: %s", i || !strcmp(text.chars + MAX(text.length, 2) - 2, "\n\n") ? "" : "\n", findings->notes.at[i]);
+  EACH(i, findings->notes)
+    text_line(&text, "%snote: %s", i || !strcmp(text.chars + MAX(text.length, 2) - 2, "\n\n") ? "" : "\n",
+              findings->notes.at[i]);
   return printable(text.chars);
 }
-

@@ -1,6 +1,7 @@
-/* Conflicts in TensorFlow's terms. A fix is offered only if placing the whole graph again, with that change, gives every
- * node of the conflict a device. */
+/* Conflicts in TensorFlow's terms. A fix is offered only if placing the whole graph again, with that change, gives
+ * every node of the conflict a device. */
 #include "frontend/tensorflow/flat.h"
+#include "placer/groups.h"
 
 #include <string.h>
 
@@ -47,9 +48,11 @@ static void offer_other_device(const Teller *t, Folded *folded) {
     variant.kind = kind;
     if (!fixes_it(t, folded, variant, &(int){0})) continue;
     offer(t, folded, FIX_REQUEST,
-          arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")", item_of(t, folded->conflict.chain.at[0])->name,
-                       count > 1 ? arena_format(t->arena, " and the %d other node%s with a request in %s", count - 1, plural(count - 1),
-                                                folded->more ? "these groups" : "its group") : "",
+          arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")",
+                       item_of(t, folded->conflict.chain.at[0])->name,
+                       count > 1 ? arena_format(t->arena, " and the %d other node%s with a request in %s", count - 1,
+                                                plural(count - 1), folded->more ? "these groups" : "its group")
+                                 : "",
                        kind == DEVICE_CPU ? "cpu" : "gpu"));
     return;
   }
@@ -61,7 +64,8 @@ static void offer_devices(const Teller *t, Folded *folded) {
   Table seen = {0};
   EACH(n, t->flat->nodes) {
     DeviceName name = t->flat->nodes.at[n].request, local = device_name_local("CPU", 0);
-    if (device_name_is_empty(&name) || (name.type && strcmp(name.type, "CPU") != 0 && strcmp(name.type, "GPU") != 0)) continue;
+    if (device_name_is_empty(&name) || (name.type && strcmp(name.type, "CPU") != 0 && strcmp(name.type, "GPU") != 0))
+      continue;
     name = device_name_merge(&local, &name);
     const char *text = device_name_short(t->arena, &name);
     if (name_get(&seen, text)) continue;
@@ -80,10 +84,11 @@ static void offer_devices(const Teller *t, Folded *folded) {
   arena_free(arena);
   if (found)
     offer(t, folded, FIX_REQUEST,
-          arena_format(t->arena, "explain it on the devices that it was built for%s: --devices %s", left ? ", which shows other errors" : "", list.chars));
+          arena_format(t->arena, "explain it on the devices that it was built for%s: --devices %s",
+                       left ? ", which shows other errors" : "", list.chars));
 }
 
-static void find_fixes(const Teller *t, Folded *folded) {
+static void offer_fixes(const Teller *t, Folded *folded) {
   const Conflict *conflict = &folded->conflict;
   if (conflict->kind == NO_SUCH_DEVICE) offer_devices(t, folded);
   offer_other_device(t, folded);
@@ -92,19 +97,24 @@ static void find_fixes(const Teller *t, Folded *folded) {
     Variant variant = *t->variant;
     variant.unclassed = link->member;
     if (link->kind == LINK_CLASS && ++tried && fixes_it(t, folded, variant, &(int){0}))
-      offer(t, folded, FIX_UNCOLOCATE, arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it", item_of(t, link->member)->name));
+      offer(t, folded, FIX_UNCOLOCATE,
+            arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it",
+                         item_of(t, link->member)->name));
   }
   Variant soft = *t->variant;
   int moved = 0;
   soft.soft = true;
   if (!t->variant->soft && fixes_it(t, folded, soft, &moved))
-    offer(t, folded, FIX_SOFT, arena_format(t->arena, "set allow_soft_placement, here --soft: it overrides %d request%s", moved, plural(moved)));
+    offer(t, folded, FIX_SOFT,
+          arena_format(t->arena, "set allow_soft_placement, here --soft: it overrides %d request%s", moved,
+                       plural(moved)));
 }
 
 static void remark(const Teller *t, Conflict *conflict, int node, const char *note) {
   Location where = item_of(t, node)->where;
   PUSH(t->arena, conflict->remarks,
-       (Remark){where.line ? where : NOWHERE, arena_format(t->arena, "`%s` (%s) %s", item_of(t, node)->name, item_of(t, node)->op, note)});
+       (Remark){where.line ? where : NOWHERE,
+                arena_format(t->arena, "`%s` (%s) %s", item_of(t, node)->name, item_of(t, node)->op, note)});
 }
 
 static const char *lack_of(const Teller *t, const Item *item) {
@@ -114,18 +124,41 @@ static const char *lack_of(const Teller *t, const Item *item) {
   const char *attribute = strstr(offered, " for ");
   int length = (int)(attribute - offered);
   while (length > LONGEST_OFFER || (length && length < attribute - offered && offered[length] != ',')) length--;
-  return arena_format(t->arena, "has %s = %s, and its %s kernels take %.*s%s", attribute + strlen(" for "), item->dtype, kind_name(kind), length,
-                      offered, offered[length] == ',' ? ",..." : "");
+  return arena_format(t->arena, "has %s = %s, and its %s kernels take %.*s%s", attribute + strlen(" for "), item->dtype,
+                      kind_name(kind), length, offered, offered[length] == ',' ? ",..." : "");
+}
+
+static const char *tie_of(const Teller *t, const Link *link) {
+  return arena_format(t->arena,
+                      link->kind == LINK_CLASS ? "has a `_class` that ties it to `%s`"
+                                               : "takes a ref or a resource from `%s`",
+                      item_of(t, link->anchor)->name);
+}
+
+/* Adds the fewest links that lead from the node that TensorFlow may blame to the culprit. */
+static void tell_way(const Teller *t, Text *note, int blamed, int culprit) {
+  Arena *arena = arena_child(t->arena);
+  Groups groups = find_groups(arena, t->problem);
+  if (groups.group_of[blamed] == groups.group_of[culprit]) {
+    walk_group(&groups, &groups.groups.at[groups.group_of[culprit]], (Ints){&culprit, 1, 1});
+    text_add(note, ", and is tied to the culprit:");
+    for (int node = blamed; groups.via[node] != NO_LINK;) {
+      const Link *link = &t->problem->links.at[groups.via[node]];
+      text_add(note, "\n  `%s` %s", item_of(t, link->member)->name, tie_of(t, link));
+      node = other_end(link, node);
+    }
+  }
+  arena_free(arena);
 }
 
 static void tell_chain(const Teller *t, Conflict *conflict) {
   int first = conflict->chain.at[0];
   conflict->remarks.count = 0;
-  remark(t, conflict, first, conflict->wish ? arena_format(t->arena, "asks for %s", conflict->wish->text) : lack_of(t, item_of(t, first)));
+  remark(t, conflict, first,
+         conflict->wish ? arena_format(t->arena, "asks for %s", conflict->wish->text) : lack_of(t, item_of(t, first)));
   EACH(i, conflict->links) {
     const Link *link = &t->problem->links.at[conflict->links.at[i]];
-    remark(t, conflict, link->member,
-           arena_format(t->arena, link->kind == LINK_CLASS ? "has a `_class` that ties it to `%s`" : "takes a ref or a resource from `%s`", item_of(t, link->anchor)->name));
+    remark(t, conflict, link->member, tie_of(t, link));
   }
   const Item *culprit = item_of(t, conflict->culprit);
   if (conflict->kind == CONFLICTING_DEVICES)
@@ -134,7 +167,7 @@ static void tell_chain(const Teller *t, Conflict *conflict) {
     remark(t, conflict, conflict->culprit, lack_of(t, culprit));
 }
 
-static void tell(const Teller *t, Folded *folded, const bool *live) {
+static void tell(const Teller *t, Folded *folded, const bool *live, bool in_full) {
   Conflict *conflict = &folded->conflict;
   Text note = {.arena = t->arena};
   int members = 0, first = NO_ITEM, alive = 0;
@@ -145,10 +178,16 @@ static void tell(const Teller *t, Folded *folded, const bool *live) {
     alive += live && live[n];
     if (first == NO_ITEM || (item_of(t, first)->follows && !item_of(t, n)->follows)) first = n;
   }
-  if (folded->more) text_add(&note, "\n%d more group%s fail%s for the same cause; in all they hold %d nodes", folded->more, plural(folded->more), folded->more == 1 ? "s" : "", members);
-  if (first != conflict->culprit && (conflict->kind == NO_KERNEL || conflict->kind == NO_COMMON_DEVICE))
-    text_add(&note, "\nTensorFlow may blame `%s` (%s), which only comes first in a failing group", item_of(t, first)->name, item_of(t, first)->op);
-  if (live && !alive) text_add(&note, "\nnothing that is fetched needs these nodes, but a Session places a graph before it prunes it");
+  if (folded->more)
+    text_add(&note, "\n%d more group%s fail%s for the same cause; in all they hold %d nodes", folded->more,
+             plural(folded->more), folded->more == 1 ? "s" : "", members);
+  bool blames = first != conflict->culprit && (conflict->kind == NO_KERNEL || conflict->kind == NO_COMMON_DEVICE);
+  if (blames)
+    text_add(&note, "\nTensorFlow may blame `%s` (%s), which only comes first in a failing group",
+             item_of(t, first)->name, item_of(t, first)->op);
+  if (blames && in_full) tell_way(t, &note, first, conflict->culprit);
+  if (live && !alive)
+    text_add(&note, "\nnothing that is fetched needs these nodes, but a Session places a graph before it prunes it");
   conflict->note = note.chars;
 }
 
@@ -164,7 +203,8 @@ static void add_bad_names(const Teller *t, Solution *solution) {
   }
 }
 
-void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of, const bool *live) {
+void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of,
+                      const bool *live) {
   Teller t = {flat->arena, flat, variant, &placement->problem, group_of};
   Solution *solution = &placement->solution;
   Table by_cause = {0};
@@ -172,18 +212,29 @@ void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *
   EACH(i, solution->conflicts) {
     const Conflict *conflict = &solution->conflicts.at[i];
     const Item *culprit = item_of(&t, conflict->culprit);
-    const char *cause = conflict->kind == NO_SUCH_DEVICE        ? ""
-                        : conflict->kind == CONFLICTING_DEVICES ? culprit->wish->text
-                                                                : arena_format(t.arena, "%s %s", culprit->op, culprit->dtype);
-    Folded **folded = (Folded **)name_slot(t.arena, &by_cause, arena_format(t.arena, "%d %s %s", conflict->kind, conflict->wish ? conflict->wish->text : "", cause));
-    if (!*folded) PUSH(t.arena, all, *folded = arena_copy(t.arena, &(Folded){*conflict, NEW_ARRAY(t.arena, bool, flat->nodes.count), -1}, sizeof(Folded)));
+    const char *cause = conflict->kind == NO_SUCH_DEVICE ? ""
+                        : conflict->kind == CONFLICTING_DEVICES
+                            ? culprit->wish->text
+                            : arena_format(t.arena, "%s %s", culprit->op, culprit->dtype);
+    const DeviceName *asked = &flat->nodes.at[conflict->chain.at[0]].request;
+    bool elsewhere = conflict->kind == NO_SUCH_DEVICE && asked->job && strcmp(asked->job, "localhost") != 0;
+    Folded **folded = (Folded **)name_slot(t.arena, &by_cause,
+                                           arena_format(t.arena, "%d %s %s", conflict->kind,
+                                                        elsewhere        ? asked->job
+                                                        : conflict->wish ? conflict->wish->text
+                                                                         : "",
+                                                        cause));
+    if (!*folded)
+      PUSH(t.arena, all,
+           *folded = arena_copy(t.arena, &(Folded){*conflict, NEW_ARRAY(t.arena, bool, flat->nodes.count), -1},
+                                sizeof(Folded)));
     (*folded)->more++;
     (*folded)->groups[group_of[conflict->culprit]] = true;
   }
   solution->conflicts.count = 0;
   EACH(i, all) {
-    tell(&t, all.at[i], live);
-    if (i < MOST_WITH_FIXES) find_fixes(&t, all.at[i]);
+    tell(&t, all.at[i], live, i < MOST_WITH_FIXES);
+    if (i < MOST_WITH_FIXES) offer_fixes(&t, all.at[i]);
     PUSH(t.arena, solution->conflicts, all.at[i]->conflict);
   }
   add_bad_names(&t, solution);

@@ -17,7 +17,9 @@ typedef struct {
 
 static const TfKernel *gpu_kernel(const Explainer *e, int node) {
   int device = e->placement->solution.devices[node];
-  return device > HOST && e->placement->problem.devices->all.at[device].kind == DEVICE_GPU ? e->flat->nodes.at[node].kernels[DEVICE_GPU].kernel : NULL;
+  return device > HOST && e->placement->problem.devices->all.at[device].kind == DEVICE_GPU
+             ? e->flat->nodes.at[node].kernels[DEVICE_GPU].kernel
+             : NULL;
 }
 
 static bool in_host_memory(const TfKernel *kernel, TfPort port) {
@@ -43,7 +45,8 @@ static void note_host_work(const Explainer *e) {
     bool all = kernel && node->ports[1].count;
     for (int outputs = 0; outputs < 2; outputs++)
       EACH(i, node->ports[outputs])
-        all = all && in_host_memory(kernel, node->ports[outputs].at[i]) && strcmp(node->ports[outputs].at[i].dtype, "resource") != 0;
+        all = all && in_host_memory(kernel, node->ports[outputs].at[i]) &&
+              strcmp(node->ports[outputs].at[i].dtype, "resource") != 0;
     if (!all) continue;
     const char **reason = &e->placement->solution.reasons[n];
     *reason = arena_format(e->arena, "%s; but works in host memory", *reason);
@@ -51,21 +54,24 @@ static void note_host_work(const Explainer *e) {
   }
   if (count)
     PUSH(e->arena, e->findings->notes,
-         arena_format(e->arena, "%d node%s GPU but work%s in host memory: %s%s", count, count == 1 ? " says" : "s say", count == 1 ? "s" : "",
-                      names.chars, count > MOST_NAMED ? " and others" : ""));
+         arena_format(e->arena, "%d node%s GPU but work%s in host memory: %s%s", count, count == 1 ? " says" : "s say",
+                      count == 1 ? "s" : "", names.chars, count > MOST_NAMED ? " and others" : ""));
 }
 
 static int64_t bytes_of(const Flat *node, int output) {
   static const char *const DTYPES[DTYPE_COUNT] = {"float", "double", "int32", "int64", "bool"};
-  const Tf__Value *shapes = tf_attribute(node->node->def, "_output_shapes"), *shape = tf_attribute(node->node->def, "shape");
+  const Tf__Value *shapes = tf_attribute(node->node->def, "_output_shapes"),
+                  *shape = tf_attribute(node->node->def, "shape");
   const Tf__Value *value = tf_attribute(node->node->def, "value");
-  const Tf__Shape *known = shapes && shapes->list && (size_t)output < shapes->list->n_shape ? shapes->list->shape[output]
-                           : value && value->tensor                                         ? value->tensor->tensor_shape
-                           : shape && tf_is(node->node, TF_PLACEHOLDER)                     ? shape->shape
-                                                                                            : NULL;
+  const Tf__Shape *known = shapes && shapes->list && (size_t)output < shapes->list->n_shape
+                               ? shapes->list->shape[output]
+                           : value && value->tensor                     ? value->tensor->tensor_shape
+                           : shape && tf_is(node->node, TF_PLACEHOLDER) ? shape->shape
+                                                                        : NULL;
   Type type = {0};
   while (type.dtype < BERTH_BOOL && strcmp(DTYPES[type.dtype], flat_port(node, true, output).dtype) != 0) type.dtype++;
-  bool sized = known && !strcmp(DTYPES[type.dtype], flat_port(node, true, output).dtype) && tf_shape(known, &type) && type_count(&type) != BERTH_ANY;
+  bool sized = known && !strcmp(DTYPES[type.dtype], flat_port(node, true, output).dtype) && tf_shape(known, &type) &&
+               type_count(&type) != BERTH_ANY;
   return sized ? (int64_t)type_bytes(&type) : UNKNOWN_BYTES;
 }
 
@@ -76,7 +82,8 @@ static void add_copy(Explainer *e, TfEnd end, int to, bool each_trip, const char
   if (from == to || from == NO_DEVICE || to == NO_DEVICE || table_get(&e->copied, key, sizeof key)) return;
   *table_slot(e->arena, &e->copied, key, sizeof key) = e;
   PUSH(e->arena, e->findings->copies,
-       (CopyRow){source->name, source->node->where, from, to, bytes_of(source, end.output), each_trip ? PER_TRIP : PER_STEP, .cause = cause});
+       (CopyRow){source->name, source->node->where, from, to, bytes_of(source, end.output),
+                 each_trip ? PER_TRIP : PER_STEP, .cause = cause});
 }
 
 /* Calls, Whiles and Ifs only pass their inputs on to the nodes of their bodies. */
@@ -84,7 +91,8 @@ static void find_copies(Explainer *e) {
   EACH(n, e->flat->nodes) {
     const Flat *node = &e->flat->nodes.at[n];
     if (node->predicate.node != NO_ITEM)
-      add_copy(e, node->predicate, HOST, true, arena_format(e->arena, "the host decides by it whether `%s` goes on", node->name));
+      add_copy(e, node->predicate, HOST, true,
+               arena_format(e->arena, "the host decides by it whether `%s` goes on", node->name));
     for (int i = 0; i < node->inputs.count && !node->node->calls.count; i++) {
       const Flat *source = &e->flat->nodes.at[node->inputs.at[i].node];
       TfPort port = flat_port(node, false, i);
@@ -92,8 +100,9 @@ static void find_copies(Explainer *e) {
       if (port.is_ref || !strcmp(port.dtype, "resource")) continue;
       bool leaves = tf_is(source->node, " Exit RefExit ") && source->loops == 1;
       add_copy(e, node->inputs.at[i], to, source->loops && !leaves,
-               to == e->placement->solution.devices[n] ? arena_format(e->arena, "`%s` reads it there", node->name)
-                                                       : arena_format(e->arena, "the kernel of `%s` keeps `%s` in host memory", node->name, port.name));
+               to == e->placement->solution.devices[n]
+                   ? arena_format(e->arena, "`%s` reads it there", node->name)
+                   : arena_format(e->arena, "the kernel of `%s` keeps `%s` in host memory", node->name, port.name));
     }
   }
 }
@@ -118,11 +127,18 @@ static void note_limits(const Explainer *e) {
   Strings *notes = &e->findings->notes;
   Table seen = {0};
   Text unknown = {.arena = e->arena};
-  PUSH(e->arena, *notes, arena_format(e->arena, "this is TensorFlow's placement, by the kernels of TensorFlow %s", flat->table->build));
+  PUSH(e->arena, *notes,
+       arena_format(e->arena, "this is TensorFlow's placement, by the kernels of TensorFlow %s", flat->table->build));
   if (flat->table->gpu_ops < FEWEST_GPU_OPS)
-    PUSH(e->arena, *notes, arena_format(e->arena, "warning: only %d ops have a GPU kernel in that table, so it seems to be from a build with no CUDA, and misleads", flat->table->gpu_ops));
+    PUSH(e->arena, *notes,
+         arena_format(e->arena,
+                      "warning: only %d ops have a GPU kernel in that table, so it seems to be from a build with no "
+                      "CUDA, and misleads",
+                      flat->table->gpu_ops));
   if (flat->nodes.count > flat->model->top.nodes.count)
-    PUSH(e->arena, *notes, "it is an approximation: TensorFlow lowers While and If and inlines calls before it places, and here their bodies are placed as they stand");
+    PUSH(e->arena, *notes,
+         "it is an approximation: TensorFlow lowers While and If and inlines calls before it places, and here their "
+         "bodies are placed as they stand");
   EACH(n, flat->nodes) {
     const TfNode *node = flat->nodes.at[n].node;
     if (flat->nodes.at[n].registered || node->calls.count || name_get(&seen, node->op)) continue;
@@ -130,10 +146,13 @@ static void note_limits(const Explainer *e) {
     if (seen.count <= MOST_NAMED) text_add(&unknown, "%s%s", unknown.length ? ", " : "", node->op);
   }
   if (seen.count)
-    PUSH(e->arena, *notes, arena_format(e->arena, "it is an approximation: the table lacks %s%s, taken to run anywhere", unknown.chars, seen.count > MOST_NAMED ? " and other ops" : ""));
+    PUSH(e->arena, *notes,
+         arena_format(e->arena, "it is an approximation: the table lacks %s%s, taken to run anywhere", unknown.chars,
+                      seen.count > MOST_NAMED ? " and other ops" : ""));
 }
 
-Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices, Outputs fetched) {
+Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
+                    Outputs fetched) {
   const TfModel *model = g->tensorflow;
   FlatGraph flat = flatten(arena, model, settings->kernels ? tf_table(arena, settings->kernels) : model->table,
                            settings->device ? arena_string(arena, settings->device) : NULL);

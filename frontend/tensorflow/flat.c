@@ -1,6 +1,5 @@
 #include "frontend/tensorflow/flat.h"
 
-
 enum { MOST_FLAT_NODES = 1000000 };
 
 TfPort flat_port(const Flat *node, bool output, int position) {
@@ -9,13 +8,18 @@ TfPort flat_port(const Flat *node, bool output, int position) {
 
 static Flat flat_node(const FlatGraph *f, const TfNode *node, const Flat *caller, const char *fallback) {
   const TfOp *op = name_get(&f->table->ops, node->op);
-  Flat flat = {node, caller ? arena_format(f->arena, "%s%s", caller->prefix, node->name) : node->name, caller ? caller->prefix : "",
-               node->def->device && *node->def->device ? node->def->device : fallback, .registered = op,
-               .caller = caller ? caller->caller : NO_ITEM, .predicate = {NO_ITEM, 0}};
+  Flat flat = {node,
+               caller ? arena_format(f->arena, "%s%s", caller->prefix, node->name) : node->name,
+               caller ? caller->prefix : "",
+               node->def->device && *node->def->device ? node->def->device : fallback,
+               .registered = op,
+               .caller = caller ? caller->caller : NO_ITEM,
+               .predicate = {NO_ITEM, 0}};
   flat.problem = device_name_parse(f->arena, flat.device, &flat.request);
   if (flat.problem) flat.request = ANY_DEVICE;
   for (int outputs = 0; outputs < 2; outputs++) flat.ports[outputs] = tf_ports(f->arena, op, node->def, outputs);
-  for (int kind = 0; op && kind < DEVICE_KINDS; kind++) flat.kernels[kind] = tf_find_kernel(f->arena, op, node->def, kind_name(kind));
+  for (int kind = 0; op && kind < DEVICE_KINDS; kind++)
+    flat.kernels[kind] = tf_find_kernel(f->arena, op, node->def, kind_name(kind));
   return flat;
 }
 
@@ -28,27 +32,36 @@ static int loops_after(const Flat *source) {
   return source->loops + tf_is(source->node, " Enter RefEnter ") - tf_is(source->node, " Exit RefExit ");
 }
 
-static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments, const char *fallback);
+static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments,
+                     const char *fallback);
 
 static void add_calls(FlatGraph *f, int at) {
   const Flat caller = f->nodes.at[at];
   const TfNode *node = caller.node;
-  bool loops = tf_is(node, TF_WHILE), branches = !loops && !tf_is(node, TF_CALL) && node->inputs.count > node->calls.at[0]->argument_count;
+  bool loops = tf_is(node, TF_WHILE),
+       branches = !loops && !tf_is(node, TF_CALL) && node->inputs.count > node->calls.at[0]->argument_count;
   EACH(i, node->calls) {
     const TfBody *callee = node->calls.at[i];
-    const char *part = loops ? (i ? "body/" : "cond/") : !branches ? "" : tf_is(node, TF_IF) ? (i ? "else/" : "then/") : arena_format(f->arena, "branch%d/", i);
-    Flat context = {.prefix = arena_format(f->arena, "%s/%s", caller.name, part), .loops = caller.loops + loops, .caller = at};
+    const char *part = loops                ? (i ? "body/" : "cond/")
+                       : !branches          ? ""
+                       : tf_is(node, TF_IF) ? (i ? "else/" : "then/")
+                                            : arena_format(f->arena, "branch%d/", i);
+    Flat context = {
+        .prefix = arena_format(f->arena, "%s/%s", caller.name, part), .loops = caller.loops + loops, .caller = at};
     const TfEnd *arguments = caller.inputs.count ? caller.inputs.at + branches : NULL;
     const int *places = add_body(f, callee, &context, arguments, caller.device);
-    if (loops && !i && callee->results.count) f->nodes.at[at].predicate = flat_end(callee->results.at[0], places, arguments);
+    if (loops && !i && callee->results.count)
+      f->nodes.at[at].predicate = flat_end(callee->results.at[0], places, arguments);
   }
 }
 
 /* An input that comes later in the order is the way back of a v1 loop. */
-static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments, const char *fallback) {
+static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments,
+                     const char *fallback) {
   int *places = NEW_ARRAY(f->arena, int, body->nodes.count), first = f->nodes.count;
   if (first + body->nodes.count > MOST_FLAT_NODES)
-    fail(f->arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "with its functions inlined, %s has more than %d nodes", f->model->source->name, MOST_FLAT_NODES);
+    fail(f->arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "with its functions inlined, %s has more than %d nodes",
+         f->model->source->name, MOST_FLAT_NODES);
   EACH(i, body->order) places[body->order.at[i]] = first + i;
   EACH(i, body->order) {
     const TfNode *node = &body->nodes.at[body->order.at[i]];

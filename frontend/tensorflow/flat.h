@@ -16,9 +16,9 @@ typedef struct {
   TfPorts ports[2]; /* inputs, and outputs */
   bool registered;
   TfMatch kernels[DEVICE_KINDS];
-  int loops;         /* round it */
-  int caller;        /* the call, While or If that it stands in, or NO_ITEM */
-  TfEnd predicate;   /* of a While */
+  int loops;       /* round it */
+  int caller;      /* the call, While or If that it stands in, or NO_ITEM */
+  TfEnd predicate; /* of a While */
 } Flat;
 
 /* Nodes are in TensorFlow's order, with the bodies of functions after their callers. */
@@ -45,5 +45,7 @@ typedef struct {
 
 /* Its items are the flat nodes. `group_of` gets a number for each that is the same within a group. */
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of);
-/* Folds the conflicts that have one cause, tells each in TensorFlow's terms, and finds its fixes. `live` is by node, or NULL. */
-void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of, const bool *live);
+/* Folds the conflicts that have one cause, tells each in TensorFlow's terms, and finds its fixes. `live` is by node, or
+ * NULL. */
+void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of,
+                      const bool *live);

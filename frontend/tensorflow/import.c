@@ -3,8 +3,8 @@
 #include "ops/evaluate.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_KNOWN_ELEMENTS = 1 << 16, DEEPEST_KNOWN = 500 };
@@ -30,7 +30,8 @@ bool tf_shape(const Tf__Shape *shape, Type *type) {
 
 Value *tensor_arg(const Importer *im, int position) {
   if (position < 0 || position >= im->args.count) import_fail(im, "it has only %d inputs", im->args.count);
-  if (im->args.at[position].is_list || !im->args.at[position].tensor) import_fail(im, "its input %d is not a tensor", position);
+  if (im->args.at[position].is_list || !im->args.at[position].tensor)
+    import_fail(im, "its input %d is not a tensor", position);
   return im->args.at[position].tensor;
 }
 
@@ -38,7 +39,8 @@ void give_tensor(Importer *im, Value *tensor) { PUSH(im->arena, im->results, (Te
 
 Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback) {
   const Tf__Value *value = tf_attribute(im->node->def, name);
-  if (value && !tf_dtype((int)value->type, &fallback)) import_fail(im, "Berth has no %s", tf_dtype_name(im->arena, (int)value->type));
+  if (value && !tf_dtype((int)value->type, &fallback))
+    import_fail(im, "Berth has no %s", tf_dtype_name(im->arena, (int)value->type));
   return fallback;
 }
 
@@ -60,9 +62,12 @@ static const void *find_known(Importer *im, const Value *value, bool by_inputs, 
   }
   bool can = OPS[node->op].infer && !op_is(node->op, IS_COMPOSITE) && type_count(&value->type) <= MOST_KNOWN_ELEMENTS;
   const void **args = NEW_ARRAY(im->arena, const void *, node->args.count);
-  for (int i = 0; i < node->args.count && can; i++) can = (args[i] = find_known(im, node->args.at[i], by_inputs, depth + 1));
+  for (int i = 0; i < node->args.count && can; i++)
+    can = (args[i] = find_known(im, node->args.at[i], by_inputs, depth + 1));
   bool changes = node->op == OP_SET || node->op == OP_ADD_TO;
-  void *data = !can ? NULL : changes ? arena_copy(im->arena, args[0], type_bytes(&value->type)) : arena_alloc(im->arena, type_bytes(&value->type), 1);
+  void *data = !can      ? NULL
+               : changes ? arena_copy(im->arena, args[0], type_bytes(&value->type))
+                         : arena_alloc(im->arena, type_bytes(&value->type), 1);
   if (data && evaluate(im->arena->trap, node, args, data).kind) data = NULL;
   *table_slot(im->arena, &im->known, key, sizeof key) = data ? data : im;
   return data;
@@ -74,10 +79,12 @@ Numbers numbers_arg(Importer *im, int position) {
   const Value *value = tensor_arg(im, position);
   Numbers numbers = {.count = (int)MIN(type_count(&value->type), INT16_MAX)};
   if (!is_integer(value->type.dtype) || numbers.count > LENGTH(numbers.at))
-    import_fail(im, "its input %d must be at most %d integers, not %s", position, LENGTH(numbers.at), type_string(im->arena, &value->type));
+    import_fail(im, "its input %d must be at most %d integers, not %s", position, LENGTH(numbers.at),
+                type_string(im->arena, &value->type));
   const void *data = known_data(im, value, true);
   if (!data) import_fail(im, "its input %d gives a shape or an axis, but depends on the data", position);
-  for (int i = 0; i < numbers.count; i++) numbers.at[i] = clamp(scalar_load(data, value->type.dtype, i).i, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS);
+  for (int i = 0; i < numbers.count; i++)
+    numbers.at[i] = clamp(scalar_load(data, value->type.dtype, i).i, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS);
   return numbers;
 }
 
@@ -99,7 +106,9 @@ static void (*translation_of(const TfNode *node))(Importer *) {
 /* The inputs that a node's translation reads. The rest of an Assert's are only for its message. */
 static int inputs_read(const Importer *im, const TfBody *body, const TfNode *node) {
   int slot = body->def || !tf_is(node, TF_PLACEHOLDER) ? -1 : find_slot(im->stub, node->name, OP_INPUT);
-  return slot >= 0 && im->request->inputs[slot] ? 0 : tf_is(node, " Assert ") ? MIN(1, node->inputs.count) : node->inputs.count;
+  return slot >= 0 && im->request->inputs[slot] ? 0
+         : tf_is(node, " Assert ")              ? MIN(1, node->inputs.count)
+                                                : node->inputs.count;
 }
 
 /* A loop in v1 form is a cycle, so this cannot go by the order of the nodes. */
@@ -131,22 +140,27 @@ typedef struct {
 
 static void note_obstacle(const Importer *im, Obstacles *o, const char *what, const TfNode *node) {
   Obstacle **known = (Obstacle **)name_slot(im->arena, &o->by_what, what);
-  if (!*known) PUSH(im->arena, o->all, *known = arena_copy(im->arena, &(Obstacle){what, node->name, 0}, sizeof(Obstacle)));
+  if (!*known)
+    PUSH(im->arena, o->all, *known = arena_copy(im->arena, &(Obstacle){what, node->name, 0}, sizeof(Obstacle)));
   (*known)->count++;
 }
 
 static const char *obstacle_in(const Importer *im, const TfNode *node) {
-  if (tf_is(node, " Enter Exit Merge Switch NextIteration LoopCond RefEnter RefExit RefMerge RefSwitch RefNextIteration ") ||
+  if (tf_is(node,
+            " Enter Exit Merge Switch NextIteration LoopCond RefEnter RefExit RefMerge RefSwitch RefNextIteration ") ||
       !strncmp(node->op, "TensorArray", strlen("TensorArray")))
     return "v1 control flow, which tf.function does not use";
-  if (strstr(node->op, "Variable") || !strncmp(node->op, "Resource", strlen("Resource")) || tf_is(node, " VarHandleOp Assign AssignAdd AssignSub "))
+  if (strstr(node->op, "Variable") || !strncmp(node->op, "Resource", strlen("Resource")) ||
+      tf_is(node, " VarHandleOp Assign AssignAdd AssignSub "))
     return "variables, which convert_variables_to_constants_v2 removes";
   if (!translation_of(node)) return arena_format(im->arena, "the op %s", node->op);
   for (size_t i = 0; i < node->def->n_attr && !tf_is(node, " Assert "); i++) {
     const Tf__Value *value = node->def->attr[i]->value;
-    if (value && value->has_type && value->type != TF__DATA_TYPE__DT_VARIANT && !tf_dtype((int)value->type, &(Dtype){0}))
-      return value->type == TF__DATA_TYPE__DT_RESOURCE ? "variables, which convert_variables_to_constants_v2 removes"
-                                                       : arena_format(im->arena, "the dtype %s", tf_dtype_name(im->arena, (int)value->type));
+    if (value && value->has_type && value->type != TF__DATA_TYPE__DT_VARIANT &&
+        !tf_dtype((int)value->type, &(Dtype){0}))
+      return value->type == TF__DATA_TYPE__DT_RESOURCE
+                 ? "variables, which convert_variables_to_constants_v2 removes"
+                 : arena_format(im->arena, "the dtype %s", tf_dtype_name(im->arena, (int)value->type));
   }
   return NULL;
 }
@@ -173,7 +187,8 @@ static void refuse_obstacles(const Importer *im, TfEnds wanted) {
     text_add(&list, "\n  - %s: `%s`%s", obstacle->what, obstacle->first,
              obstacle->count > 1 ? arena_format(im->arena, " and %d more", obstacle->count - 1) : "");
   if (obstacles.all.count)
-    fail(im->arena->trap, BERTH_ERROR_GRAPH, (Location){im->model->source, 0, 0}, "Berth can explain this graph, but cannot run these parts of it:%s", list.chars);
+    fail(im->arena->trap, BERTH_ERROR_GRAPH, (Location){im->model->source, 0, 0},
+         "Berth can explain this graph, but cannot run these parts of it:%s", list.chars);
 }
 
 static const Scope *scope_of(Importer *im, const TfNode *node, const Scope *outer) {
@@ -181,7 +196,8 @@ static const Scope *scope_of(Importer *im, const TfNode *node, const Scope *oute
   if (!text || !*text) return outer;
   Scope **scope = (Scope **)name_slot(im->arena, &im->scopes, text);
   if (*scope) return *scope;
-  *scope = arena_copy(im->arena, &(Scope){.where = node->where, .request_text = text, .request_where = node->where}, sizeof(Scope));
+  *scope = arena_copy(im->arena, &(Scope){.where = node->where, .request_text = text, .request_where = node->where},
+                      sizeof(Scope));
   const char *problem = device_name_parse(im->arena, text, &(*scope)->request);
   if (problem) import_fail(im, "\"%s\" is not a device name: %s", text, problem);
   return *scope;
@@ -190,7 +206,8 @@ static const Scope *scope_of(Importer *im, const TfNode *node, const Scope *oute
 static Term term_at(const Importer *im, const TfBody *body, const Terms *made, Terms arguments, TfEnd end) {
   const Terms *from = end.node == TF_ARGUMENT ? &arguments : &made[end.node];
   if (end.output < from->count) return from->at[end.output];
-  fail(im->arena->trap, BERTH_ERROR_GRAPH, body->nodes.at[end.node].where, "`%s` has no output %d", body->nodes.at[end.node].name, end.output);
+  fail(im->arena->trap, BERTH_ERROR_GRAPH, body->nodes.at[end.node].where, "`%s` has no output %d",
+       body->nodes.at[end.node].name, end.output);
 }
 
 /* The last of the nodes that stand for one of TensorFlow's has its name, and the others are named under that. */
@@ -198,8 +215,9 @@ static void name_nodes(const Importer *im, const TfNode *node, int first) {
   Nodes nodes = im->g->current->nodes;
   for (int i = nodes.count - 1; i >= first; i--)
     if (!nodes.at[i]->name && nodes.at[i]->op != OP_CONST)
-      nodes.at[i]->name = unique_name(im->arena, &im->g->names,
-                                      i == nodes.count - 1 ? node->name : arena_format(im->arena, "%s/%s", node->name, node_op_name(nodes.at[i])));
+      nodes.at[i]->name = unique_name(
+          im->arena, &im->g->names,
+          i == nodes.count - 1 ? node->name : arena_format(im->arena, "%s/%s", node->name, node_op_name(nodes.at[i])));
 }
 
 Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects) {
@@ -213,8 +231,10 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
     if (!needed[n]) continue;
     im->node = node;
     im->args = im->results = (Terms){0};
-    if (++im->steps > MAX_NODES / 8) import_fail(im, "with its functions inlined, the graph has more than %d nodes", MAX_NODES / 8);
-    for (int j = 0; j < inputs_read(im, body, node); j++) PUSH(im->arena, im->args, term_at(im, body, made, arguments, node->inputs.at[j]));
+    if (++im->steps > MAX_NODES / 8)
+      import_fail(im, "with its functions inlined, the graph has more than %d nodes", MAX_NODES / 8);
+    for (int j = 0; j < inputs_read(im, body, node); j++)
+      PUSH(im->arena, im->args, term_at(im, body, made, arguments, node->inputs.at[j]));
     im->g->where = node->where;
     im->g->scope = scope_of(im, node, scope);
     im->g->subject = node->name;
@@ -261,7 +281,8 @@ Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *
   Terms results = translate_body(&im, &im.model->top, (Terms){0}, wanted, true);
   EACH(i, results) {
     const char *name = request->outputs.at[i].name;
-    if (results.at[i].is_list) fail(arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "`%s` is a list: fetch the node that stacks it", name);
+    if (results.at[i].is_list)
+      fail(arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "`%s` is a list: fetch the node that stacks it", name);
     PUSH(arena, im.g->outputs, (Output){name, results.at[i].tensor});
   }
   graph_freeze(im.g);

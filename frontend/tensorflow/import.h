@@ -62,7 +62,8 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
 Value *tensor_arg(const Importer *im, int position);
 void give_tensor(Importer *im, Value *tensor);
 Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback);
-/* A value's elements if they follow from shapes and constants, and with `by_inputs` from small integer inputs; or NULL. */
+/* A value's elements if they follow from shapes and constants, and with `by_inputs` from small integer inputs; or NULL.
+ */
 const void *known_data(Importer *im, const Value *value, bool by_inputs);
 
 typedef struct {

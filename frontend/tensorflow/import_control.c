@@ -6,7 +6,6 @@
  * lists are tensors that change in place. */
 #include "frontend/tensorflow/import.h"
 
-
 static void call(Importer *im) {
   const TfBody *callee = im->node->calls.at[0];
   Terms results = translate_body(im, callee, im->args, callee->results, true);
@@ -18,7 +17,8 @@ static void call(Importer *im) {
 static Term list_of(Value *tensor) { return (Term){tensor, true, tensor->type.dims[0]}; }
 
 static Term list_arg(const Importer *im, int position) {
-  if (position >= im->args.count || !im->args.at[position].is_list) import_fail(im, "its input %d is not a list", position);
+  if (position >= im->args.count || !im->args.at[position].is_list)
+    import_fail(im, "its input %d is not a list", position);
   return im->args.at[position];
 }
 
@@ -33,8 +33,10 @@ static Value *elements_of(Importer *im, Term list, int shape_position) {
   if (list.tensor) return list.tensor;
   Numbers sizes = numbers_arg(im, shape_position);
   Type element = {0};
-  if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK) import_fail(im, "its list is empty, and has no shape");
-  fail_if(im->arena->trap, type_from(dtype_attribute(im, "element_dtype", BERTH_F32), sizes.count, sizes.at, false, im->node->where, &element));
+  if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK)
+    import_fail(im, "its list is empty, and has no shape");
+  fail_if(im->arena->trap, type_from(dtype_attribute(im, "element_dtype", BERTH_F32), sizes.count, sizes.at, false,
+                                     im->node->where, &element));
   return shaped(im, list, &element);
 }
 
@@ -50,7 +52,9 @@ static void from_tensor(Importer *im) {
 }
 
 static void stack(Importer *im) { give_tensor(im, elements_of(im, list_arg(im, 0), 1)); }
-static void get_items(Importer *im) { give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false)); }
+static void get_items(Importer *im) {
+  give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false));
+}
 static void length(Importer *im) { give_tensor(im, add_number(im->g, BERTH_I32, (double)list_arg(im, 0).length)); }
 
 static void set_items(Importer *im) {
@@ -73,6 +77,8 @@ static void concat_items(Importer *im) {
 
 /* -- Branches -- */
 
+enum { MOST_BRANCHES = 64 };
+
 /* TensorFlow takes any scalar as a condition, and any other tensor as true unless it is empty. */
 static Value *truth_of(Importer *im, Term term) {
   if (term.is_list || !term.tensor) import_fail(im, "its condition is not a tensor");
@@ -80,22 +86,22 @@ static Value *truth_of(Importer *im, Term term) {
   return type->rank ? add_number(im->g, BERTH_BOOL, type_count(type) > 0) : add_cast(im->g, term.tensor, BERTH_BOOL);
 }
 
-static void branch(Importer *im) {
+/* The branches from this one on, as a chain of `if`. A Case takes its last for an index that is out of range. */
+static Terms branch_from(Importer *im, const TfNode *tf, Terms args, int first) {
   Graph *g = im->g;
-  const TfNode *tf = im->node;
-  Value *condition = truth_of(im, im->args.at[0]);
-  Terms arguments = {im->args.at + 1, im->args.count - 1, 0}, arms[2], results = {0};
+  const TfBody *taken = tf->calls.at[first];
+  Terms arguments = {args.at + 1, args.count - 1, 0}, arms[2], results = {0};
+  if (first == tf->calls.count - 1) return translate_body(im, taken, arguments, taken->results, true);
+  Value *condition =
+      tf_is(tf, TF_IF) ? truth_of(im, args.at[0]) : ADD(g, OP_EQ, args.at[0].tensor, add_number(g, BERTH_I32, first));
   const uint8_t *known = known_data(im, condition, false);
-  if (known) {
-    results = translate_body(im, tf->calls.at[!*known], arguments, tf->calls.at[!*known]->results, true);
-    im->results = results;
-    return;
-  }
+  if (known)
+    return *known ? translate_body(im, taken, arguments, taken->results, true) : branch_from(im, tf, args, first + 1);
   Node *node = node_new(g, OP_IF);
   PUSH(im->arena, node->args, condition);
   for (int arm = 0; arm < 2; arm++) {
     region_open(g, node, arm);
-    arms[arm] = translate_body(im, tf->calls.at[arm], arguments, tf->calls.at[arm]->results, true);
+    arms[arm] = arm ? branch_from(im, tf, args, first + 1) : translate_body(im, taken, arguments, taken->results, true);
     region_close(g);
   }
   if (arms[0].count != arms[1].count) import_fail(im, "its branches give different numbers of results");
@@ -114,6 +120,15 @@ static void branch(Importer *im) {
     if (term.tensor || arms[1].at[i].tensor) term.tensor = *made++;
     PUSH(im->arena, results, term);
   }
+  return results;
+}
+
+static void branch(Importer *im) {
+  const Value *choice = tensor_arg(im, 0);
+  if (!tf_is(im->node, TF_IF) && choice->type.rank) import_fail(im, "its index is not a scalar");
+  if (!im->node->calls.count || im->node->calls.count > MOST_BRANCHES)
+    import_fail(im, "it must have 1 to %d branches", MOST_BRANCHES);
+  Terms results = branch_from(im, im->node, im->args, 0);
   im->results = results;
 }
 
@@ -132,7 +147,8 @@ typedef struct {
 } TfLoop;
 
 static TfEnd skip_identities(const TfBody *body, TfEnd end) {
-  while (end.node != TF_ARGUMENT && tf_is(&body->nodes.at[end.node], " Identity ") && body->nodes.at[end.node].inputs.count == 1)
+  while (end.node != TF_ARGUMENT && tf_is(&body->nodes.at[end.node], " Identity ") &&
+         body->nodes.at[end.node].inputs.count == 1)
     end = body->nodes.at[end.node].inputs.at[0];
   return end;
 }
@@ -164,7 +180,8 @@ static bool known_in(const TfLoop *l, const TfBody *body, TfEnd end, int64_t *nu
     if (!pending.count) break;
   }
   const Value *value = translate_body(l->im, body, l->firsts, (TfEnds){&end, 1, 1}, false).at[0].tensor;
-  const void *data = value && is_integer(value->type.dtype) && !value->type.rank ? known_data(l->im, value, true) : NULL;
+  const void *data =
+      value && is_integer(value->type.dtype) && !value->type.rank ? known_data(l->im, value, true) : NULL;
   if (data) *number = clamp(scalar_load(data, value->type.dtype, 0).i, -MAX_ELEMENTS, MAX_ELEMENTS);
   return data;
 }
@@ -175,7 +192,9 @@ static bool counts_up(const TfLoop *l, int carry) {
   int64_t step;
   if (!next || !first || first->type.rank || !is_integer(first->type.dtype)) return false;
   int side = argument_at(l->body, next->inputs.at[0]) != carry;
-  if (argument_at(l->body, next->inputs.at[side]) != carry || !known_in(l, l->body, next->inputs.at[!side], &step) || step != 1) return false;
+  if (argument_at(l->body, next->inputs.at[side]) != carry || !known_in(l, l->body, next->inputs.at[!side], &step) ||
+      step != 1)
+    return false;
   const void *start = known_data(l->im, first, false);
   if (start) l->starts[carry] = clamp(scalar_load(start, first->type.dtype, 0).i, -MAX_ELEMENTS, MAX_ELEMENTS);
   return start;
@@ -199,10 +218,14 @@ static bool has_other_reader(const TfBody *body, int argument, const TfNode *wri
   EACH(n, body->nodes) {
     const TfNode *node = &body->nodes.at[n];
     for (int i = node == writer; i < node->inputs.count && !tf_is(node, " Identity "); i++)
-      if (argument_at(body, node->inputs.at[i]) == argument || (writer && made_by(body, node->inputs.at[i], " TensorListSetItem ", 3) == writer)) return true;
+      if (argument_at(body, node->inputs.at[i]) == argument ||
+          (writer && made_by(body, node->inputs.at[i], " TensorListSetItem ", 3) == writer))
+        return true;
   }
   EACH(i, body->results)
-    if (writer && i != argument && (argument_at(body, body->results.at[i]) == argument || made_by(body, body->results.at[i], " TensorListSetItem ", 3) == writer))
+    if (writer && i != argument &&
+        (argument_at(body, body->results.at[i]) == argument ||
+         made_by(body, body->results.at[i], " TensorListSetItem ", 3) == writer))
       return true;
   return false;
 }
@@ -211,9 +234,12 @@ static bool is_filled(const TfLoop *l, int carry) {
   const TfNode *set = made_by(l->body, l->body->results.at[carry], " TensorListSetItem ", 3);
   int counter = set ? argument_at(l->body, set->inputs.at[1]) : -1;
   int64_t length = l->firsts.at[carry].length;
-  if (counter < 0 || l->roles[counter] != COUNTS || l->starts[counter] || argument_at(l->body, set->inputs.at[0]) != carry) return false;
+  if (counter < 0 || l->roles[counter] != COUNTS || l->starts[counter] ||
+      argument_at(l->body, set->inputs.at[0]) != carry)
+    return false;
   l->items[carry] = set->inputs.at[2];
-  return l->firsts.at[carry].is_list && (length == l->trips || (length < l->trips && tf_flag(set->def, "resize_if_index_out_of_bounds"))) &&
+  return l->firsts.at[carry].is_list &&
+         (length == l->trips || (length < l->trips && tf_flag(set->def, "resize_if_index_out_of_bounds"))) &&
          !has_other_reader(l->body, carry, set);
 }
 
@@ -237,7 +263,9 @@ Value *loop_element(Importer *im, Value *x, const Value *index) {
   EACH(i, im->counters) {
     Node *loop = im->counters.at[i].loop;
     Region *body = loop->bodies[0];
-    if (im->counters.at[i].value != index || x->type.dims[0] != loop->attributes.length || region_contains(body, value_region(x))) continue;
+    if (im->counters.at[i].value != index || x->type.dims[0] != loop->attributes.length ||
+        region_contains(body, value_region(x)))
+      continue;
     PUSH(im->arena, loop->args, x);
     return param_new(im->g, body, type_row(&x->type));
   }
@@ -246,7 +274,8 @@ Value *loop_element(Importer *im, Value *x, const Value *index) {
 
 /* The arguments of the body, given the parameters for what is carried. */
 static Terms arguments_from(const TfLoop *l, Value *const *params) {
-  Terms arguments = {arena_copy(l->im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
+  Terms arguments = {arena_copy(l->im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count,
+                     0};
   EACH(i, arguments)
     if (l->roles[i] == CARRIED && arguments.at[i].tensor) arguments.at[i].tensor = *params++;
   return arguments;
@@ -257,7 +286,8 @@ static Terms translate_trip(const TfLoop *l, Terms arguments) {
   TfEnds wanted = {0};
   for (int filled = 0; filled < 2; filled++)
     EACH(i, l->firsts)
-      if (l->roles[i] == (filled ? FILLED : CARRIED)) PUSH(l->im->arena, wanted, filled ? l->items[i] : l->body->results.at[i]);
+      if (l->roles[i] == (filled ? FILLED : CARRIED))
+        PUSH(l->im->arena, wanted, filled ? l->items[i] : l->body->results.at[i]);
   return translate_body(l->im, l->body, arguments, wanted, true);
 }
 
@@ -270,7 +300,8 @@ static void shape_lists(TfLoop *l) {
   Region *side = region_open(im->g, node_new(im->g, OP_WHILE), 0);
   Terms arguments = {arena_copy(im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
   EACH(i, arguments)
-    if (l->roles[i] != INVARIANT && arguments.at[i].tensor) arguments.at[i].tensor = param_new(im->g, side, arguments.at[i].tensor->type);
+    if (l->roles[i] != INVARIANT && arguments.at[i].tensor)
+      arguments.at[i].tensor = param_new(im->g, side, arguments.at[i].tensor->type);
   const Term *next = translate_trip(l, arguments).at;
   region_close(im->g);
   EACH(i, l->firsts) {
@@ -321,9 +352,16 @@ static Values build_while(const TfLoop *l, Values firsts) {
 
 static void loop(Importer *im) {
   int count = im->args.count;
-  TfLoop l = {im, im->node->calls.at[0], im->node->calls.at[1], {arena_copy(im->arena, im->args.at, (size_t)count * sizeof(Term)), count, 0},
-            NEW_ARRAY(im->arena, Role, count), NEW_ARRAY(im->arena, int64_t, count), NEW_ARRAY(im->arena, TfEnd, count), BERTH_ANY};
-  if (l.body->results.count != count || l.test->results.count != 1) import_fail(im, "its functions give the wrong numbers of results");
+  TfLoop l = {im,
+              im->node->calls.at[0],
+              im->node->calls.at[1],
+              {arena_copy(im->arena, im->args.at, (size_t)count * sizeof(Term)), count, 0},
+              NEW_ARRAY(im->arena, Role, count),
+              NEW_ARRAY(im->arena, int64_t, count),
+              NEW_ARRAY(im->arena, TfEnd, count),
+              BERTH_ANY};
+  if (l.body->results.count != count || l.test->results.count != 1)
+    import_fail(im, "its functions give the wrong numbers of results");
   find_roles(&l);
   shape_lists(&l);
   Values firsts = {0};
@@ -341,7 +379,7 @@ static void loop(Importer *im) {
 
 /* The first entry also serves a node whose op is the name of a function. */
 const Translation CONTROL_OPS[] = {{TF_CALL, call},
-                                   {TF_IF, branch},
+                                   {TF_IF "Case StatelessCase ", branch},
                                    {TF_WHILE, loop},
                                    {" TensorListReserve ", reserve},
                                    {" TensorListFromTensor ", from_tensor},

@@ -1,4 +1,5 @@
-/* Constants, inputs, and the ops that compute. Where TensorFlow's meaning differs from Berth's, TensorFlow's is built. */
+/* Constants, inputs, and the ops that compute. Where TensorFlow's meaning differs from Berth's, TensorFlow's is built.
+ */
 #include "frontend/tensorflow/import.h"
 
 #include <math.h>
@@ -6,29 +7,64 @@
 
 /* In postfix, on the inputs a, b and c. For one input, b is the attribute `alpha`. */
 static const char *const FORMULAS[][2] = {
-    {" Add AddV2 ", "a b add"}, {" Sub ", "a b sub"}, {" Mul ", "a b mul"}, {" RealDiv ", "a b div"},
-    {" FloorDiv ", "a b floordiv"}, {" FloorMod ", "a b mod"}, {" Pow ", "a b pow"},
+    {" Add AddV2 ", "a b add"},
+    {" Sub ", "a b sub"},
+    {" Mul ", "a b mul"},
+    {" RealDiv ", "a b div"},
+    {" FloorDiv ", "a b floordiv"},
+    {" FloorMod ", "a b mod"},
+    {" Pow ", "a b pow"},
     {" Mod TruncateMod ", "a abs b abs mod a sign mul"},
-    {" Maximum ", "a b maximum"}, {" Minimum ", "a b minimum"}, {" SquaredDifference ", "a b sub square"},
-    {" DivNoNan ", "b 0 eq 0 a b div where"}, {" MulNoNan ", "b 0 eq 0 a b mul where"},
-    {" Xlogy ", "a 0 eq 0 a b log mul where"}, {" Xdivy ", "a 0 eq 0 a b div where"},
-    {" Less ", "a b lt"}, {" LessEqual ", "a b le"}, {" Greater ", "a b gt"}, {" GreaterEqual ", "a b ge"},
-    {" Equal ", "a b eq"}, {" NotEqual ", "a b ne"},
-    {" LogicalAnd ", "a b and"}, {" LogicalOr ", "a b or"}, {" LogicalNot ", "a not"},
-    {" SelectV2 ", "a b c where"}, {" ClipByValue ", "a c minimum b maximum"},
-    {" Neg ", "a neg"}, {" Abs ", "a abs"}, {" Sign ", "a sign"}, {" Square ", "a square"}, {" Sqrt ", "a sqrt"},
-    {" Rsqrt ", "1 a sqrt div"}, {" Reciprocal Inv ", "1 a div"}, {" Exp ", "a exp"}, {" Log ", "a log"},
+    {" Maximum ", "a b maximum"},
+    {" Minimum ", "a b minimum"},
+    {" SquaredDifference ", "a b sub square"},
+    {" DivNoNan ", "b 0 eq 0 a b div where"},
+    {" MulNoNan ", "b 0 eq 0 a b mul where"},
+    {" Xlogy ", "a 0 eq 0 a b log mul where"},
+    {" Xdivy ", "a 0 eq 0 a b div where"},
+    {" Less ", "a b lt"},
+    {" LessEqual ", "a b le"},
+    {" Greater ", "a b gt"},
+    {" GreaterEqual ", "a b ge"},
+    {" Equal ", "a b eq"},
+    {" NotEqual ", "a b ne"},
+    {" LogicalAnd ", "a b and"},
+    {" LogicalOr ", "a b or"},
+    {" LogicalNot ", "a not"},
+    {" SelectV2 ", "a b c where"},
+    {" ClipByValue ", "a c minimum b maximum"},
+    {" Neg ", "a neg"},
+    {" Abs ", "a abs"},
+    {" Sign ", "a sign"},
+    {" Square ", "a square"},
+    {" Sqrt ", "a sqrt"},
+    {" Rsqrt ", "1 a sqrt div"},
+    {" Reciprocal Inv ", "1 a div"},
+    {" Exp ", "a exp"},
+    {" Log ", "a log"},
     /* These two correct for the rounding of 1 + a and of exp(a). */
     {" Log1p ", "a 1 add 1 eq a inf eq or a a 1 add log a a 1 add 1 sub div mul where"},
     {" Expm1 ", "a exp 1 eq a a abs 1 gt a exp 1 sub a exp 1 sub a a exp log div mul where where"},
-    {" Sin ", "a sin"}, {" Cos ", "a cos"}, {" Tan ", "a sin a cos div"}, {" Tanh ", "a tanh"},
-    {" Floor ", "a floor"}, {" Ceil ", "a neg floor neg"},
-    {" IsNan ", "a isnan"}, {" IsInf ", "a abs inf eq"}, {" IsFinite ", "a abs inf lt"},
-    {" Sigmoid ", "a sigmoid"}, {" Relu ", "a relu"}, {" Relu6 ", "a relu 6 minimum"},
-    {" LeakyRelu ", "a 0 gt a a b mul where"}, {" Elu ", "a 0 lt a exp 1 sub a where"},
+    {" Sin ", "a sin"},
+    {" Cos ", "a cos"},
+    {" Tan ", "a sin a cos div"},
+    {" Tanh ", "a tanh"},
+    {" Floor ", "a floor"},
+    {" Ceil ", "a neg floor neg"},
+    {" IsNan ", "a isnan"},
+    {" IsInf ", "a abs inf eq"},
+    {" IsFinite ", "a abs inf lt"},
+    {" Sigmoid ", "a sigmoid"},
+    {" Relu ", "a relu"},
+    {" Relu6 ", "a relu 6 minimum"},
+    {" LeakyRelu ", "a 0 gt a a b mul where"},
+    {" Elu ", "a 0 lt a exp 1 sub a where"},
     {" Selu ", "a 0 lt a exp 1 sub 1.6732632423543772 mul a where 1.0507009873554805 mul"},
-    {" Softplus ", "a -15 lt a exp a relu a abs neg exp 1 add log add where"}, {" Softsign ", "a a abs 1 add div"},
-    {" TanhGrad ", "b 1 a square sub mul"}, {" SigmoidGrad ", "b a mul 1 a sub mul"}, {" ReluGrad ", "b 0 gt a 0 where"},
+    {" Softplus ", "a -15 lt a exp a relu a abs neg exp 1 add log add where"},
+    {" Softsign ", "a a abs 1 add div"},
+    {" TanhGrad ", "b 1 a square sub mul"},
+    {" SigmoidGrad ", "b a mul 1 a sub mul"},
+    {" ReluGrad ", "b 0 gt a 0 where"},
     {" SqrtGrad ", "b 0.5 mul a div"}};
 
 const char *tf_formula(const TfNode *node) {
@@ -49,12 +85,14 @@ void translate_formula(Importer *im) {
   Value *operands[3] = {tensor_arg(im, 0)};
   int count = strstr(text, " c ") ? 3 : strstr(text, " b ") || *text == 'b' ? 2 : 1;
   for (int i = 1; i < count; i++)
-    operands[i] = tf_is(im->node, " LeakyRelu ") ? add_number(im->g, operands[0]->type.dtype, alpha ? alpha->f : 0.2F) : tensor_arg(im, i);
+    operands[i] = tf_is(im->node, " LeakyRelu ") ? add_number(im->g, operands[0]->type.dtype, alpha ? alpha->f : 0.2F)
+                                                 : tensor_arg(im, i);
   give_tensor(im, formula(im, text, count, operands));
 }
 
 static Value *truncated_quotient(Importer *im, Value *a, Value *b) {
-  return formula(im, is_float(a->type.dtype) ? "a b div" : "a 0 lt b 0 lt ne a neg b floordiv neg a b floordiv where", 2, (Value *[]){a, b});
+  return formula(im, is_float(a->type.dtype) ? "a b div" : "a 0 lt b 0 lt ne a neg b floordiv neg a b floordiv where",
+                 2, (Value *[]){a, b});
 }
 
 static void divide(Importer *im) { give_tensor(im, truncated_quotient(im, tensor_arg(im, 0), tensor_arg(im, 1))); }
@@ -62,7 +100,10 @@ static void divide(Importer *im) { give_tensor(im, truncated_quotient(im, tensor
 /* Halves go to the even neighbour. */
 static void round_to_even(Importer *im) {
   Value *x = tensor_arg(im, 0);
-  give_tensor(im, !is_float(x->type.dtype) ? x : formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2, (Value *[]){x, ADD(im->g, OP_FLOOR, x)}));
+  give_tensor(im, !is_float(x->type.dtype)
+                      ? x
+                      : formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2,
+                                (Value *[]){x, ADD(im->g, OP_FLOOR, x)}));
 }
 
 static Value *with_trailing_axes(Importer *im, Value *x, int rank) {
@@ -90,11 +131,15 @@ static void add_all(Importer *im) {
   give_tensor(im, sum);
 }
 
-static void cast(Importer *im) { give_tensor(im, add_cast(im->g, tensor_arg(im, 0), dtype_attribute(im, "DstT", BERTH_F32))); }
+static void cast(Importer *im) {
+  give_tensor(im, add_cast(im->g, tensor_arg(im, 0), dtype_attribute(im, "DstT", BERTH_F32)));
+}
 
 static Scalar listed_value(const Tf__Tensor *tensor, Dtype dtype, size_t at) {
-  const size_t counts[DTYPE_COUNT] = {tensor->n_float_val, tensor->n_double_val, tensor->n_int_val, tensor->n_int64_val, tensor->n_bool_val};
-  const void *lists[DTYPE_COUNT] = {tensor->float_val, tensor->double_val, tensor->int_val, tensor->int64_val, tensor->bool_val};
+  const size_t counts[DTYPE_COUNT] = {tensor->n_float_val, tensor->n_double_val, tensor->n_int_val, tensor->n_int64_val,
+                                      tensor->n_bool_val};
+  const void *lists[DTYPE_COUNT] = {tensor->float_val, tensor->double_val, tensor->int_val, tensor->int64_val,
+                                    tensor->bool_val};
   if (!counts[dtype]) return (Scalar){0};
   return scalar_load(lists[dtype], dtype == BERTH_BOOL ? BERTH_I32 : dtype, (int64_t)MIN(at, counts[dtype] - 1));
 }
@@ -104,16 +149,21 @@ static void constant(Importer *im) {
   const Tf__Value *value = tf_attribute(im->node->def, "value");
   const Tf__Tensor *tensor = value ? value->tensor : NULL;
   Type type = {0};
-  if (!tensor || !tf_dtype((int)tensor->dtype, &type.dtype) || (tensor->tensor_shape && !tf_shape(tensor->tensor_shape, &type)) || type_count(&type) < 0)
+  if (!tensor || !tf_dtype((int)tensor->dtype, &type.dtype) ||
+      (tensor->tensor_shape && !tf_shape(tensor->tensor_shape, &type)) || type_count(&type) < 0)
     import_fail(im, "it has no value with a dtype and a shape that Berth takes");
-  size_t listed = tensor->n_float_val + tensor->n_double_val + tensor->n_int_val + tensor->n_int64_val + tensor->n_bool_val;
+  size_t listed =
+      tensor->n_float_val + tensor->n_double_val + tensor->n_int_val + tensor->n_int64_val + tensor->n_bool_val;
   const ProtobufCBinaryData *content = &tensor->tensor_content;
   if (content->len && content->len != type_bytes(&type))
-    import_fail(im, "it has %zu bytes, but %s takes %zu", content->len, type_string(im->arena, &type), type_bytes(&type));
+    import_fail(im, "it has %zu bytes, but %s takes %zu", content->len, type_string(im->arena, &type),
+                type_bytes(&type));
   Type stored = content->len || listed > 1 || type_count(&type) == 1 ? type : scalar_type(type.dtype);
-  void *data = content->len ? arena_copy(im->arena, content->data, content->len) : arena_alloc(im->arena, type_bytes(&stored), 1);
+  void *data = content->len ? arena_copy(im->arena, content->data, content->len)
+                            : arena_alloc(im->arena, type_bytes(&stored), 1);
   for (int64_t i = 0; i < type_count(&stored) && (!content->len || type.dtype == BERTH_BOOL); i++)
-    scalar_store(data, type.dtype, i, content->len ? scalar_load(data, type.dtype, i) : listed_value(tensor, type.dtype, (size_t)i));
+    scalar_store(data, type.dtype, i,
+                 content->len ? scalar_load(data, type.dtype, i) : listed_value(tensor, type.dtype, (size_t)i));
   Value *made = add_constant(im->g, &stored, data);
   give_tensor(im, stored.rank == type.rank ? made : ADD(im->g, OP_FILL, add_shape(im->g, &type), made));
 }
@@ -127,7 +177,8 @@ static void placeholder(Importer *im) {
   if (slot < 0) import_fail(im, "it is not an input of the graph");
   const Input *input = &im->stub->graph->inputs.at[slot];
   if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
-    fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value", input->name, input_type_string(im->arena, input));
+    fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value", input->name,
+         input_type_string(im->arena, input));
   give_tensor(im, im->g->inputs.at[slot].node->results.at[0]);
 }
 
@@ -145,7 +196,8 @@ static void reduction(Importer *im) {
   static const struct {
     const char *op;
     OpCode ours;
-  } KINDS[] = {{" Sum Mean ", OP_SUM}, {" Prod ", OP_PROD}, {" Max ", OP_MAX}, {" Min ", OP_MIN}, {" Any ", OP_ANY}, {" All ", OP_ALL}};
+  } KINDS[] = {{" Sum Mean ", OP_SUM}, {" Prod ", OP_PROD}, {" Max ", OP_MAX},
+               {" Min ", OP_MIN},      {" Any ", OP_ANY},   {" All ", OP_ALL}};
   int kind = 0;
   while (!tf_is(im->node, KINDS[kind].op)) kind++;
   Value *x = tensor_arg(im, 0);
@@ -159,10 +211,12 @@ static void reduction(Importer *im) {
     if (axes >> axis & 1) terms *= kept.dims[axis], kept.dims[axis] = 1;
   }
   OpCode op = KINDS[kind].ours;
-  Value *result = !axes                                      ? x
-                  : !terms && (op == OP_MAX || op == OP_MIN) ? add_filled(im->g, &dropped, op == OP_MAX ? -INFINITY : INFINITY)
-                                                             : add_reduction(im->g, op, x, axes);
-  if (tf_is(im->node, " Mean ")) result = truncated_quotient(im, result, add_number(im->g, x->type.dtype, (double)terms));
+  Value *result = !axes ? x
+                  : !terms && (op == OP_MAX || op == OP_MIN)
+                      ? add_filled(im->g, &dropped, op == OP_MAX ? -INFINITY : INFINITY)
+                      : add_reduction(im->g, op, x, axes);
+  if (tf_is(im->node, " Mean "))
+    result = truncated_quotient(im, result, add_number(im->g, x->type.dtype, (double)terms));
   give_tensor(im, tf_flag(im->node->def, "keep_dims") ? add_reshaped(im->g, result, &kept) : result);
 }
 
@@ -185,16 +239,71 @@ static void matmul(Importer *im) {
   for (int i = 0; i < 2; i++) {
     int rank = (factors[i] = tensor_arg(im, i))->type.rank;
     if (rank < 2) import_fail(im, "it takes matrices, not %s", type_string(im->arena, &factors[i]->type));
-    if (tf_flag(im->node->def, FLAGS[i][0]) || tf_flag(im->node->def, FLAGS[i][1])) factors[i] = swapped(im, factors[i], rank - 2, rank - 1);
+    if (tf_flag(im->node->def, FLAGS[i][0]) || tf_flag(im->node->def, FLAGS[i][1]))
+      factors[i] = swapped(im, factors[i], rank - 2, rank - 1);
   }
   give_tensor(im, add_op(im->g, OP_MATMUL, 2, factors));
+}
+
+/* An operand of Einsum with an axis for each of `all` letters, in their order, of size 1 where it has none. */
+static Value *spread_over(Importer *im, Value *x, const char *letters, const char *all) {
+  int8_t order[MAX_RANK] = {0};
+  Type type = {x->type.dtype, (int)strlen(all), {0}};
+  int found = 0;
+  for (int i = 0; i < type.rank; i++) {
+    const char *at = strchr(letters, all[i]);
+    if (at) order[found++] = (int8_t)(at - letters);
+    type.dims[i] = at ? x->type.dims[at - letters] : 1;
+  }
+  if (found != x->type.rank) import_fail(im, "Berth takes no letter twice in one operand");
+  return add_reshaped(im->g, add_transposed(im->g, x, order), &type);
+}
+
+/* A term's letters, where `...` becomes a digit for each axis that it stands for, counted from the last. */
+static const char *spelt_out(Importer *im, const char *term, int hidden) {
+  const char *dots = strstr(term, "...");
+  return dots ? arena_format(im->arena, "%.*s%s%s", (int)(dots - term), term, &"76543210"[8 - clamp(hidden, 0, 8)],
+                             dots + 3)
+              : term;
+}
+
+/* A sum of broadcast products, which the compiler fuses. */
+static void einsum(Importer *im) {
+  const Tf__Value *given = tf_attribute(im->node->def, "equation");
+  char *rest = arena_format(im->arena, "%.*s", given ? (int)given->s.len : 0, given ? (const char *)given->s.data : ""),
+       *arrow = strstr(rest, "->");
+  if (!arrow || !im->args.count) import_fail(im, "its equation has no `->`");
+  *arrow = '\0';
+  const char **terms = NEW_ARRAY(im->arena, const char *, im->args.count);
+  int most_hidden = 0;
+  EACH(i, im->args) {
+    const char *term = rest ? strsep(&rest, ",") : "?????????";
+    int rank = tensor_arg(im, i)->type.rank, hidden = rank + 3 - (int)strlen(term);
+    if (strstr(term, "...")) most_hidden = MAX(most_hidden, hidden);
+    if ((int)strlen(terms[i] = spelt_out(im, term, hidden)) != rank)
+      import_fail(im, "its equation does not fit its input %d", i);
+  }
+  Text all = {.arena = im->arena};
+  text_add(&all, "%s", spelt_out(im, arrow + 2, most_hidden));
+  size_t kept = all.length;
+  EACH(i, im->args)
+    for (const char *letter = terms[i]; *letter; letter++)
+      if (!strchr(all.chars, *letter)) text_add(&all, "%c", *letter);
+  if (all.length > MAX_RANK) import_fail(im, "its equation has more than %d axes", MAX_RANK);
+  Value *product = spread_over(im, tensor_arg(im, 0), terms[0], all.chars);
+  for (int i = 1; i < im->args.count; i++)
+    product = ADD(im->g, OP_MUL, product, spread_over(im, tensor_arg(im, i), terms[i], all.chars));
+  give_tensor(im,
+              kept == all.length ? product : add_reduction(im->g, OP_SUM, product, (1U << all.length) - (1U << kept)));
 }
 
 static void softmax(Importer *im) {
   Value *x = tensor_arg(im, 0);
   unsigned last = 1U << checked_axis(im, -1, x->type.rank);
-  give_tensor(im, tf_is(im->node, " Softmax ") ? ADD(im->g, OP_SOFTMAX, x)
-                                               : ADD(im->g, OP_SUB, x, add_kept_axes(im->g, add_reduction(im->g, OP_LOGSUMEXP, x, last), &x->type, last)));
+  give_tensor(im, tf_is(im->node, " Softmax ")
+                      ? ADD(im->g, OP_SOFTMAX, x)
+                      : ADD(im->g, OP_SUB, x,
+                            add_kept_axes(im->g, add_reduction(im->g, OP_LOGSUMEXP, x, last), &x->type, last)));
 }
 
 static void cumulate(Importer *im) {
@@ -211,19 +320,21 @@ static void cumulate(Importer *im) {
   give_tensor(im, swapped(im, backwards ? add_reversed(g, rows) : rows, 0, axis));
 }
 
-const Translation TENSOR_OPS[] = {{" Const ", constant},
-                                  {TF_PLACEHOLDER, placeholder},
-                                  {" Identity IdentityN StopGradient PreventGradient Snapshot EnsureShape NoOp ", pass_on},
-                                  {" Assert ", assertion},
-                                  {" Cast ", cast},
-                                  {" Div TruncateDiv ", divide},
-                                  {" Round Rint ", round_to_even},
-                                  {" Select ", select_rows},
-                                  {" BiasAdd ", bias_add},
-                                  {" AddN ", add_all},
-                                  {" Sum Mean Prod Max Min Any All ", reduction},
-                                  {" ArgMax ArgMin ", find_extreme},
-                                  {" MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 ", matmul},
-                                  {" Softmax LogSoftmax ", softmax},
-                                  {" Cumsum Cumprod ", cumulate},
-                                  {NULL, NULL}};
+const Translation TENSOR_OPS[] = {
+    {" Const ", constant},
+    {TF_PLACEHOLDER, placeholder},
+    {" Identity IdentityN StopGradient PreventGradient Snapshot EnsureShape NoOp ", pass_on},
+    {" Assert ", assertion},
+    {" Cast ", cast},
+    {" Div TruncateDiv ", divide},
+    {" Round Rint ", round_to_even},
+    {" Select ", select_rows},
+    {" BiasAdd ", bias_add},
+    {" AddN ", add_all},
+    {" Sum Mean Prod Max Min Any All ", reduction},
+    {" ArgMax ArgMin ", find_extreme},
+    {" MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 ", matmul},
+    {" Einsum ", einsum},
+    {" Softmax LogSoftmax ", softmax},
+    {" Cumsum Cumprod ", cumulate},
+    {NULL, NULL}};

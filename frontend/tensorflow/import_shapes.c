@@ -16,7 +16,8 @@ static void measure(Importer *im) {
   for (int i = 0; i < MAX(im->args.count, 1); i++) {
     const Type *type = &tensor_arg(im, i)->type;
     int64_t number = tf_is(im->node, " Rank ") ? type->rank : type_count(type);
-    give_tensor(im, tf_is(im->node, " Shape ShapeN ") ? integers(im, type->dims, type->rank, false, dtype) : integers(im, &number, 1, true, dtype));
+    give_tensor(im, tf_is(im->node, " Shape ShapeN ") ? integers(im, type->dims, type->rank, false, dtype)
+                                                      : integers(im, &number, 1, true, dtype));
   }
 }
 
@@ -28,11 +29,14 @@ static Value *shape_arg(Importer *im, int position) {
 static void reshape(Importer *im) { give_tensor(im, ADD(im->g, OP_RESHAPE, tensor_arg(im, 0), shape_arg(im, 1))); }
 static void broadcast(Importer *im) { give_tensor(im, ADD(im->g, OP_BROADCAST, tensor_arg(im, 0), shape_arg(im, 1))); }
 static void fill(Importer *im) { give_tensor(im, ADD(im->g, OP_FILL, shape_arg(im, 0), tensor_arg(im, 1))); }
-static void fill_like(Importer *im) { give_tensor(im, add_filled(im->g, &tensor_arg(im, 0)->type, tf_is(im->node, " OnesLike "))); }
+static void fill_like(Importer *im) {
+  give_tensor(im, add_filled(im->g, &tensor_arg(im, 0)->type, tf_is(im->node, " OnesLike ")));
+}
 
 /* BroadcastArgs gives the joint shape, and BroadcastGradientArgs the axes along which each side is repeated. */
 static void compare_shapes(Importer *im) {
-  Numbers sides[] = {numbers_arg(im, 0), numbers_arg(im, 1)}, joint = {.count = MAX(sides[0].count, sides[1].count)}, repeated[2] = {0};
+  Numbers sides[] = {numbers_arg(im, 0), numbers_arg(im, 1)}, joint = {.count = MAX(sides[0].count, sides[1].count)},
+          repeated[2] = {0};
   for (int axis = 0; axis < joint.count; axis++) {
     int64_t sizes[2];
     for (int i = 0; i < 2; i++) {
@@ -45,7 +49,8 @@ static void compare_shapes(Importer *im) {
   }
   Dtype dtype = tensor_arg(im, 0)->type.dtype;
   if (tf_is(im->node, " BroadcastArgs ")) give_tensor(im, integers(im, joint.at, joint.count, false, dtype));
-  for (int i = 0; i < 2 && !tf_is(im->node, " BroadcastArgs "); i++) give_tensor(im, integers(im, repeated[i].at, repeated[i].count, false, dtype));
+  for (int i = 0; i < 2 && !tf_is(im->node, " BroadcastArgs "); i++)
+    give_tensor(im, integers(im, repeated[i].at, repeated[i].count, false, dtype));
 }
 
 static Value *with_new_axis(Importer *im, Value *x, int64_t given) {
@@ -55,13 +60,16 @@ static Value *with_new_axis(Importer *im, Value *x, int64_t given) {
   return add_reshaped(im->g, x, &type);
 }
 
-static void expand_dims(Importer *im) { give_tensor(im, with_new_axis(im, tensor_arg(im, 0), numbers_arg(im, 1).at[0])); }
+static void expand_dims(Importer *im) {
+  give_tensor(im, with_new_axis(im, tensor_arg(im, 0), numbers_arg(im, 1).at[0]));
+}
 
 static void squeeze(Importer *im) {
   Value *x = tensor_arg(im, 0);
   const Tf__Value *given = tf_attribute(im->node->def, "squeeze_dims");
   unsigned axes = 0;
-  for (size_t i = 0; given && given->list && i < given->list->n_i; i++) axes |= 1U << checked_axis(im, given->list->i[i], x->type.rank);
+  for (size_t i = 0; given && given->list && i < given->list->n_i; i++)
+    axes |= 1U << checked_axis(im, given->list->i[i], x->type.rank);
   Type type = scalar_type(x->type.dtype);
   for (int axis = 0; axis < x->type.rank; axis++)
     if (axes ? !(axes >> axis & 1) : x->type.dims[axis] != 1) type.dims[type.rank++] = x->type.dims[axis];
@@ -72,7 +80,8 @@ static void transpose(Importer *im) {
   Value *x = tensor_arg(im, 0);
   Numbers given = numbers_arg(im, 1);
   int8_t order[MAX_RANK] = {0};
-  if (given.count != x->type.rank) import_fail(im, "it has %d axes for %s", given.count, type_string(im->arena, &x->type));
+  if (given.count != x->type.rank)
+    import_fail(im, "it has %d axes for %s", given.count, type_string(im->arena, &x->type));
   for (int i = 0; i < given.count; i++) order[i] = (int8_t)checked_axis(im, given.at[i], x->type.rank);
   give_tensor(im, add_transposed(im->g, x, order));
 }
@@ -102,7 +111,8 @@ Value *unwrapped(Importer *im, Value *index, int64_t size) {
   const void *data = type_count(&index->type) == 1 ? known_data(im, index, false) : NULL;
   if (data && scalar_load(data, index->type.dtype, 0).i >= 0) return index;
   Value *zero = add_number(g, index->type.dtype, 0);
-  return ADD(g, OP_WHERE, ADD(g, OP_LT, index, zero), ADD(g, OP_SUB, index, add_number(g, index->type.dtype, (double)size)), index);
+  return ADD(g, OP_WHERE, ADD(g, OP_LT, index, zero),
+             ADD(g, OP_SUB, index, add_number(g, index->type.dtype, (double)size)), index);
 }
 
 static Attributes subscripts_up_to(int axis, unsigned form) {
@@ -114,13 +124,16 @@ static Attributes subscripts_up_to(int axis, unsigned form) {
 Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps) {
   checked_axis(im, axis, x->type.rank);
   Value *element = axis ? NULL : loop_element(im, x, index);
-  return element ? element : add_with(im->g, OP_INDEX, subscripts_up_to(axis, PICK), VALUES(x, wraps ? index : unwrapped(im, index, x->type.dims[axis])));
+  return element ? element
+                 : add_with(im->g, OP_INDEX, subscripts_up_to(axis, PICK),
+                            VALUES(x, wraps ? index : unwrapped(im, index, x->type.dims[axis])));
 }
 
 static void unpack(Importer *im) {
   Value *x = tensor_arg(im, 0);
   int axis = checked_axis(im, tf_integer(im->node->def, "axis", 0), x->type.rank);
-  for (int64_t i = 0; i < MIN(x->type.dims[axis], INT16_MAX); i++) give_tensor(im, pick_along(im, x, axis, add_integer(im->g, i), true));
+  for (int64_t i = 0; i < MIN(x->type.dims[axis], INT16_MAX); i++)
+    give_tensor(im, pick_along(im, x, axis, add_integer(im->g, i), true));
 }
 
 static void split(Importer *im) {
@@ -129,7 +142,8 @@ static void split(Importer *im) {
   int axis = checked_axis(im, numbers_arg(im, even ? 0 : 2).at[0], x->type.rank);
   Numbers sizes = even ? (Numbers){0} : numbers_arg(im, 1);
   int64_t count = even ? tf_integer(im->node->def, "num_split", 1) : sizes.count, rest = x->type.dims[axis], start = 0;
-  if (count < 1 || count > INT16_MAX || (even && rest % count)) import_fail(im, "%s cannot be cut into that many parts", type_string(im->arena, &x->type));
+  if (count < 1 || count > INT16_MAX || (even && rest % count))
+    import_fail(im, "%s cannot be cut into that many parts", type_string(im->arena, &x->type));
   for (int i = 0; i < sizes.count; i++) rest -= MAX(sizes.at[i], 0);
   for (int64_t i = 0, size; i < count; i++, start += size) {
     size = even ? rest / count : sizes.at[i] < 0 ? rest : sizes.at[i];
@@ -156,7 +170,8 @@ static void gather(Importer *im) {
 static Value *flat_index(Importer *im, Value **x, Value *indices) {
   Graph *g = im->g;
   int last = checked_axis(im, -1, indices->type.rank), depth = (int)MIN(indices->type.dims[last], MAX_RANK + 1);
-  if (depth < 1 || depth > (*x)->type.rank) import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
+  if (depth < 1 || depth > (*x)->type.rank)
+    import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
   Type rows = (*x)->type;
   Value *flat = NULL;
   for (int i = 0; i < depth; i++) {
@@ -175,7 +190,10 @@ static void gather_or_scatter(Importer *im) {
   if (tf_is(im->node, " GatherNd "))
     give_tensor(im, add_at_row(im->g, OP_INDEX, x, index, NULL));
   else
-    give_tensor(im, add_reshaped(im->g, add_at_row(im->g, tf_is(im->node, " TensorScatterAdd ") ? OP_ADD_TO : OP_SET, x, index, tensor_arg(im, 2)), &whole->type));
+    give_tensor(im, add_reshaped(im->g,
+                                 add_at_row(im->g, tf_is(im->node, " TensorScatterAdd ") ? OP_ADD_TO : OP_SET, x, index,
+                                            tensor_arg(im, 2)),
+                                 &whole->type));
 }
 
 /* One of the integers in an operand. It is `value + offset`, and constant if there is no value. */
@@ -193,26 +211,33 @@ static bool known_number(Importer *im, const Value *value, int at, bool by_input
 static Limit bound_at(Importer *im, int position, int at) {
   Value *list = tensor_arg(im, position);
   Limit bound = {0};
-  if (!is_integer(list->type.dtype) || list->type.rank != 1 || at >= list->type.dims[0]) import_fail(im, "its input %d is too short, or is not integers", position);
+  if (!is_integer(list->type.dtype) || list->type.rank != 1 || at >= list->type.dims[0])
+    import_fail(im, "its input %d is too short, or is not integers", position);
   if (known_number(im, list, at, false, &bound.offset)) return bound;
-  Value *value = list->node && list->node->op == OP_STACK ? list->node->args.at[at] : pick_along(im, list, 0, add_integer(im->g, at), true);
+  Value *value = list->node && list->node->op == OP_STACK ? list->node->args.at[at]
+                                                          : pick_along(im, list, 0, add_integer(im->g, at), true);
   return known_number(im, value, 0, false, &bound.offset) ? bound : (Limit){value, 0};
 }
 
 /* Takes constant terms out of the value, so that the ends of a moving window can be compared. */
 static Limit split_constant(Importer *im, Limit bound) {
-  for (int64_t number; bound.value && bound.value->node && (bound.value->node->op == OP_ADD || bound.value->node->op == OP_SUB);) {
+  for (int64_t number;
+       bound.value && bound.value->node && (bound.value->node->op == OP_ADD || bound.value->node->op == OP_SUB);) {
     const Node *node = bound.value->node;
-    int side = known_number(im, node->args.at[1], 0, true, &number) ? 1 : node->op == OP_ADD && known_number(im, node->args.at[0], 0, true, &number) ? 0 : -1;
+    int side = known_number(im, node->args.at[1], 0, true, &number)                         ? 1
+               : node->op == OP_ADD && known_number(im, node->args.at[0], 0, true, &number) ? 0
+                                                                                            : -1;
     if (side < 0) break;
-    bound = (Limit){node->args.at[!side], clamp(bound.offset + (node->op == OP_ADD ? number : -number), -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS)};
+    bound = (Limit){node->args.at[!side],
+                    clamp(bound.offset + (node->op == OP_ADD ? number : -number), -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS)};
   }
   return bound;
 }
 
 static Value *window(Importer *im, Value *x, int axis, Value *start, int64_t length) {
   Graph *g = im->g;
-  return pick_along(im, x, axis, ADD(g, OP_ADD, add_cast(g, start, BERTH_I64), ADD(g, OP_RANGE, add_integer(g, length))), true);
+  return pick_along(im, x, axis,
+                    ADD(g, OP_ADD, add_cast(g, start, BERTH_I64), ADD(g, OP_RANGE, add_integer(g, length))), true);
 }
 
 static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], int64_t step) {
@@ -228,7 +253,8 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
   for (int i = 0; i < 2; i++) {
     int64_t number = ends[i] ? ends[i]->offset : 0;
     if (!ends[i]) continue;
-    if (ends[i]->value && !known_number(im, ends[i]->value, 0, true, &number)) import_fail(im, "the length of its slice depends on the data");
+    if (ends[i]->value && !known_number(im, ends[i]->value, 0, true, &number))
+      import_fail(im, "the length of its slice depends on the data");
     form |= HAS_START << i;
     PUSH(im->arena, args, add_integer(im->g, number));
   }
@@ -253,7 +279,10 @@ static void strided_slice(Importer *im) {
       x = pick_along(im, x, axis, at.value ? at.value : add_integer(im->g, at.offset), true);
     } else {
       Limit ends[] = {bound_at(im, 1, i), bound_at(im, 2, i)};
-      x = strided(im, x, axis++, (const Limit *[]){tf_integer(def, "begin_mask", 0) >> i & 1 ? NULL : &ends[0], tf_integer(def, "end_mask", 0) >> i & 1 ? NULL : &ends[1]}, steps.at[i]);
+      x = strided(im, x, axis++,
+                  (const Limit *[]){tf_integer(def, "begin_mask", 0) >> i & 1 ? NULL : &ends[0],
+                                    tf_integer(def, "end_mask", 0) >> i & 1 ? NULL : &ends[1]},
+                  steps.at[i]);
     }
   }
   give_tensor(im, x);
@@ -269,9 +298,11 @@ static void slice(Importer *im) {
       x = window(im, x, axis, unwrapped(im, start.value, size + sizes.at[axis]), sizes.at[axis]);
       continue;
     }
-    if (start.value && !known_number(im, start.value, 0, true, &start.offset)) import_fail(im, "the length of its slice depends on the data");
+    if (start.value && !known_number(im, start.value, 0, true, &start.offset))
+      import_fail(im, "the length of its slice depends on the data");
     int64_t stop = sizes.at[axis] < 0 ? size : start.offset + sizes.at[axis];
-    if (start.offset < 0 || start.offset > stop || stop > size) import_fail(im, "its slice is out of range for axis %d of %s", axis, type_string(im->arena, &x->type));
+    if (start.offset < 0 || start.offset > stop || stop > size)
+      import_fail(im, "its slice is out of range for axis %d of %s", axis, type_string(im->arena, &x->type));
     if (start.offset || stop < size) x = add_slice(im->g, x, axis, start.offset, stop);
   }
   give_tensor(im, x);
@@ -280,7 +311,8 @@ static void slice(Importer *im) {
 static void reverse(Importer *im) {
   Value *x = tensor_arg(im, 0);
   Numbers axes = numbers_arg(im, 1);
-  for (int i = 0; i < axes.count; i++) x = strided(im, x, checked_axis(im, axes.at[i], x->type.rank), (const Limit *[2]){0}, -1);
+  for (int i = 0; i < axes.count; i++)
+    x = strided(im, x, checked_axis(im, axes.at[i], x->type.rank), (const Limit *[2]){0}, -1);
   give_tensor(im, x);
 }
 
@@ -290,7 +322,9 @@ static void tile(Importer *im) {
   Numbers times = numbers_arg(im, 1);
   for (int axis = 0; axis < times.count; axis++) {
     int64_t size = x->type.dims[checked_axis(im, axis, x->type.rank)];
-    Value *positions = ADD(g, OP_RANGE, add_integer(g, (int64_t)MIN((double)size * (double)MAX(times.at[axis], 0), 2.0 * (double)MAX_ELEMENTS)));
+    Value *positions =
+        ADD(g, OP_RANGE,
+            add_integer(g, (int64_t)MIN((double)size * (double)MAX(times.at[axis], 0), 2.0 * (double)MAX_ELEMENTS)));
     if (times.at[axis] != 1) x = pick_along(im, x, axis, ADD(g, OP_MOD, positions, add_integer(g, MAX(size, 1))), true);
   }
   give_tensor(im, x);
@@ -319,15 +353,18 @@ static void range(Importer *im) {
     if (!data) import_fail(im, "its length depends on the data");
     parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, BERTH_F64).f;
   }
-  double count = ceil(scalar_narrow((Scalar){.f = (parts[1] - parts[0]) / parts[2]}, is_float(dtype) ? dtype : BERTH_F64).f);
-  if (!(count >= 0 && count <= (double)MAX_ELEMENTS)) import_fail(im, "its step does not lead from its start to its limit");
+  double count =
+      ceil(scalar_narrow((Scalar){.f = (parts[1] - parts[0]) / parts[2]}, is_float(dtype) ? dtype : BERTH_F64).f);
+  if (!(count >= 0 && count <= (double)MAX_ELEMENTS))
+    import_fail(im, "its step does not lead from its start to its limit");
   Value *numbers = add_cast(g, ADD(g, OP_RANGE, add_integer(g, (int64_t)count)), dtype);
   if (parts[2] != 1) numbers = ADD(g, OP_MUL, numbers, tensor_arg(im, 2));
   give_tensor(im, parts[0] != 0 ? ADD(g, OP_ADD, numbers, tensor_arg(im, 0)) : numbers);
 }
 
 static void linspace(Importer *im) {
-  give_tensor(im, ADD(im->g, OP_LINSPACE, tensor_arg(im, 0), tensor_arg(im, 1), add_integer(im->g, numbers_arg(im, 2).at[0])));
+  give_tensor(
+      im, ADD(im->g, OP_LINSPACE, tensor_arg(im, 0), tensor_arg(im, 1), add_integer(im->g, numbers_arg(im, 2).at[0])));
 }
 
 static void one_hot(Importer *im) {
@@ -335,7 +372,8 @@ static void one_hot(Importer *im) {
   int64_t given = tf_integer(im->node->def, "axis", -1);
   Value *indices = with_new_axis(im, add_cast(g, tensor_arg(im, 0), BERTH_I64), given);
   Value *classes = ADD(g, OP_RANGE, add_integer(g, numbers_arg(im, 1).at[0]));
-  for (int axis = checked_axis(im, given, indices->type.rank) + 1; axis < indices->type.rank; axis++) classes = with_new_axis(im, classes, -1);
+  for (int axis = checked_axis(im, given, indices->type.rank) + 1; axis < indices->type.rank; axis++)
+    classes = with_new_axis(im, classes, -1);
   give_tensor(im, ADD(g, OP_WHERE, ADD(g, OP_EQ, indices, classes), tensor_arg(im, 2), tensor_arg(im, 3)));
 }
 

@@ -24,13 +24,19 @@ void tf_declare(berth_graph *g, TfModel *model) {
     EACH(i, node->inputs) read[node->inputs.at[i].node] = true;
     EACH(i, node->controls) read[node->controls.at[i]] = true;
   }
-  EACH(n, top->nodes)
-    if (!read[n] && !tf_is(&top->nodes.at[n], TF_PLACEHOLDER "Const NoOp Assert "))
-      PUSH(&g->arena, g->graph->outputs, (Output){top->nodes.at[n].name, g->graph->values.at[0]});
+  /* tf.function ends each result with an Identity, and leaves other nodes unread. */
+  for (int any = 0; any < 2 && !g->graph->outputs.count; any++)
+    EACH(n, top->nodes) {
+      const TfNode *node = &top->nodes.at[n];
+      bool ends = any ? !tf_is(node, TF_PLACEHOLDER "Const NoOp Assert ")
+                      : tf_is(node, " Identity ") && !strchr(node->name, '/');
+      if (ends && !read[n]) PUSH(&g->arena, g->graph->outputs, (Output){node->name, g->graph->values.at[0]});
+    }
 }
 
 void tf_load(berth_graph *g, const char *path) {
-  if (g->graph->node_count) fail(&g->trap, BERTH_ERROR_USAGE, NOWHERE, "a TensorFlow file must be all that its graph holds");
+  if (g->graph->node_count)
+    fail(&g->trap, BERTH_ERROR_USAGE, NOWHERE, "a TensorFlow file must be all that its graph holds");
   const Tf__Graph *graph = tf_read_file(&g->arena, path);
   tf_declare(g, tf_model(&g->arena, path, graph, tf_table(&g->arena, NULL)));
 }

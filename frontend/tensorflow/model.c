@@ -26,7 +26,8 @@ static void add_nodes(const Checker *c, TfBody *body, Tf__Node *const *defs, siz
   for (size_t i = 0; i < count; i++) {
     TfNode *node = &body->nodes.at[body->nodes.count++];
     *node = (TfNode){defs[i], defs[i]->name, defs[i]->op, .where = {c->model->source, MAX(defs[i]->source_line, 0), 0}};
-    if (!node->name || !*node->name || !node->op) REFUSE(c, node->where, "node %zu%s has no name or no op", i + 1, inside(c, body));
+    if (!node->name || !*node->name || !node->op)
+      REFUSE(c, node->where, "node %zu%s has no name or no op", i + 1, inside(c, body));
     TfNode **slot = (TfNode **)name_slot(c->arena, &body->by_name, node->name);
     if (*slot) REFUSE(c, node->where, "two nodes%s are named `%s`", inside(c, body), node->name);
     *slot = node;
@@ -67,8 +68,8 @@ static void link_inputs(const Checker *c, const TfBody *body, TfNode *node) {
     const char *text = node->def->input[i];
     TfEnd end;
     if (!resolve(c->arena, c->model, body, text + (*text == '^'), &end))
-      REFUSE(c, node->where, "`%s`%s has the input `%s`, but there is no such node%s", node->name, inside(c, body), text,
-             nearest_name(c->arena, body, text + (*text == '^')));
+      REFUSE(c, node->where, "`%s`%s has the input `%s`, but there is no such node%s", node->name, inside(c, body),
+             text, nearest_name(c->arena, body, text + (*text == '^')));
     if (*text != '^')
       PUSH(c->arena, node->inputs, end);
     else if (end.node != TF_ARGUMENT)
@@ -98,7 +99,8 @@ static int take_least(Ints *heap) {
 /* The node that the i-th input or control edge comes from, unless it is an argument or the way back of a v1 loop. */
 static int source_of(const TfBody *body, const TfNode *node, int i) {
   int source = i < node->inputs.count ? node->inputs.at[i].node : node->controls.at[i - node->inputs.count];
-  bool back = source >= 0 && tf_is(&body->nodes.at[source], " NextIteration RefNextIteration ") && tf_is(node, " Merge RefMerge ");
+  bool back = source >= 0 && tf_is(&body->nodes.at[source], " NextIteration RefNextIteration ") &&
+              tf_is(node, " Merge RefMerge ");
   return back ? -1 : source;
 }
 
@@ -147,27 +149,35 @@ static void check_body(const Checker *c, TfBody *body, int depth);
 static void add_call(const Checker *c, TfBody *body, TfNode *node, const Tf__Name *function, int depth) {
   const char *name = function && function->name ? function->name : "";
   TfBody *callee = name_get(&c->model->functions, name);
-  if (!callee) REFUSE(c, node->where, "`%s`%s calls the function `%s`, which the file does not have", node->name, inside(c, body), name);
+  if (!callee)
+    REFUSE(c, node->where, "`%s`%s calls the function `%s`, which the file does not have", node->name, inside(c, body),
+           name);
   if (callee->height < 0)
-    REFUSE(c, node->where, "the function `%s` calls itself, through `%s`%s; recursion cannot be inlined", name, node->name, inside(c, body));
+    REFUSE(c, node->where, "the function `%s` calls itself, through `%s`%s; recursion cannot be inlined", name,
+           node->name, inside(c, body));
   if (!callee->height && depth < TF_DEEPEST_CALL) check_body(c, callee, depth + 1);
-  if (!callee->height || depth + callee->height > TF_DEEPEST_CALL) REFUSE(c, node->where, "functions nest more than %d deep", TF_DEEPEST_CALL);
+  if (!callee->height || depth + callee->height > TF_DEEPEST_CALL)
+    REFUSE(c, node->where, "functions nest more than %d deep", TF_DEEPEST_CALL);
   int given = node->inputs.count - tf_is(node, TF_IF " Case StatelessCase ");
   if (given != callee->argument_count)
-    REFUSE(c, node->where, "`%s` gives %d arguments to `%s`, which takes %d", node->name, given, name, callee->argument_count);
+    REFUSE(c, node->where, "`%s` gives %d arguments to `%s`, which takes %d", node->name, given, name,
+           callee->argument_count);
   PUSH(c->arena, node->calls, callee);
 }
 
 static void link_calls(const Checker *c, TfBody *body, TfNode *node, int depth) {
-  static const char *const ATTRIBUTES[][3] = {{TF_WHILE, "cond", "body"}, {TF_IF, "then_branch", "else_branch"}, {TF_CALL, "f"}};
+  static const char *const ATTRIBUTES[][3] = {
+      {TF_WHILE, "cond", "body"}, {TF_IF, "then_branch", "else_branch"}, {TF_CALL, "f"}};
   for (int i = 0; i < LENGTH(ATTRIBUTES); i++)
     for (int j = 1; j < 3 && ATTRIBUTES[i][j] && tf_is(node, ATTRIBUTES[i][0]); j++) {
       const Tf__Value *value = tf_attribute(node->def, ATTRIBUTES[i][j]);
       add_call(c, body, node, value ? value->func : NULL, depth);
     }
   const Tf__Value *branches = tf_is(node, " Case StatelessCase ") ? tf_attribute(node->def, "branches") : NULL;
-  for (size_t i = 0; branches && branches->list && i < branches->list->n_func; i++) add_call(c, body, node, branches->list->func[i], depth);
-  if (!node->calls.count && name_get(&c->model->functions, node->op)) add_call(c, body, node, &(Tf__Name){.name = (char *)node->op}, depth);
+  for (size_t i = 0; branches && branches->list && i < branches->list->n_func; i++)
+    add_call(c, body, node, branches->list->func[i], depth);
+  if (!node->calls.count && name_get(&c->model->functions, node->op))
+    add_call(c, body, node, &(Tf__Name){.name = (char *)node->op}, depth);
 }
 
 static void link_results(const Checker *c, TfBody *body) {
@@ -226,5 +236,6 @@ TfModel *tf_model(Arena *arena, const char *name, const Tf__Graph *graph, const 
 TfEnd tf_find(Arena *arena, const TfModel *model, const char *name) {
   TfEnd end;
   if (resolve(arena, model, &model->top, name, &end)) return end;
-  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s has no node `%s`%s", model->source->name, name, nearest_name(arena, &model->top, name));
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s has no node `%s`%s", model->source->name, name,
+       nearest_name(arena, &model->top, name));
 }

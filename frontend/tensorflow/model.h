@@ -16,7 +16,8 @@ const Tf__Graph *tf_read_file(Arena *arena, const char *path);
 /* The same from bytes, which end in a zero. */
 const Tf__Graph *tf_read_bytes(Arena *arena, const char *name, const char *bytes, size_t size);
 /* Reads protobuf's text form, and skips the fields that the descriptor lacks. */
-void *read_text_format(Arena *arena, const Source *source, const char *text, const ProtobufCMessageDescriptor *descriptor);
+void *read_text_format(Arena *arena, const Source *source, const char *text,
+                       const ProtobufCMessageDescriptor *descriptor);
 
 /* -- The table -- */
 

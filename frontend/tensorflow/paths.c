@@ -16,6 +16,7 @@ bool is_tensorflow_path(const char *path) {
 bool is_tensorflow_table(Arena *arena, const char *path) {
   const Source *source = source_new(arena, path, read_text_file(arena, path));
   for (int i = 0; i < source->line_count; i++)
-    if (*source->lines[i] && *source->lines[i] != '#') return !strncmp(source->lines[i], "tensorflow ", strlen("tensorflow "));
+    if (*source->lines[i] && *source->lines[i] != '#')
+      return !strncmp(source->lines[i], "tensorflow ", strlen("tensorflow "));
   return false;
 }

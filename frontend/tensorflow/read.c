@@ -25,14 +25,16 @@ static const Tf__Graph *from_binary(Arena *arena, const uint8_t *bytes, size_t s
   const Tf__MetaGraph *meta = tf__meta_graph__unpack(&allocator, size, bytes);
   if (meta && has_nodes(meta->graph_def)) return meta->graph_def;
   const Tf__SavedModel *saved = tf__saved_model__unpack(&allocator, size, bytes);
-  return saved && saved->n_meta_graphs && has_nodes(saved->meta_graphs[0]->graph_def) ? saved->meta_graphs[0]->graph_def : NULL;
+  return saved && saved->n_meta_graphs && has_nodes(saved->meta_graphs[0]->graph_def) ? saved->meta_graphs[0]->graph_def
+                                                                                      : NULL;
 }
 
 static const Tf__Graph *from_text(Arena *arena, const char *name, const char *text) {
   const Tf__Text *file = read_text_format(arena, source_new(arena, name, text), text, &tf__text__descriptor);
   if (file->n_meta_graphs) return file->meta_graphs[0]->graph_def;
   if (file->graph_def) return file->graph_def;
-  return arena_copy(arena, &(Tf__Graph){.n_node = file->n_node, .node = file->node, .library = file->library}, sizeof(Tf__Graph));
+  return arena_copy(arena, &(Tf__Graph){.n_node = file->n_node, .node = file->node, .library = file->library},
+                    sizeof(Tf__Graph));
 }
 
 static bool looks_like_text(const char *bytes, size_t size) {
@@ -45,11 +47,15 @@ static const char *other_kind(const char *bytes, size_t size) {
   static const struct {
     size_t at;
     const char *magic, *kind;
-  } KINDS[] = {{0, "\x93NUMPY", "a .npy array"}, {0, "PK\x03\x04", "a zip archive, such as a .keras or PyTorch file"},
-               {0, "\x89HDF", "an HDF5 file, such as Keras's .h5"}, {4, "TFL3", "a TensorFlow Lite model"},
-               {0, "\x1f\x8b", "compressed with gzip"}, {0, "version https://git-lfs", "a Git LFS pointer"}};
+  } KINDS[] = {{0, "\x93NUMPY", "a .npy array"},
+               {0, "PK\x03\x04", "a zip archive, such as a .keras or PyTorch file"},
+               {0, "\x89HDF", "an HDF5 file, such as Keras's .h5"},
+               {4, "TFL3", "a TensorFlow Lite model"},
+               {0, "\x1f\x8b", "compressed with gzip"},
+               {0, "version https://git-lfs", "a Git LFS pointer"}};
   for (int i = 0; i < LENGTH(KINDS); i++)
-    if (size >= KINDS[i].at + strlen(KINDS[i].magic) && !memcmp(bytes + KINDS[i].at, KINDS[i].magic, strlen(KINDS[i].magic)))
+    if (size >= KINDS[i].at + strlen(KINDS[i].magic) &&
+        !memcmp(bytes + KINDS[i].at, KINDS[i].magic, strlen(KINDS[i].magic)))
       return KINDS[i].kind;
   return NULL;
 }

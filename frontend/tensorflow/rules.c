@@ -49,7 +49,10 @@ static const Wish *wish_for(Replay *r, const DeviceName *name, const char *text)
   if (device_name_is_empty(name)) return NULL;
   Wish **wish = (Wish **)name_slot(r->arena, &r->wishes, device_name_string(r->arena, name));
   DeviceSet matches = devices_matching(r->problem->devices, name);
-  if (!*wish) *wish = arena_copy(r->arena, &(Wish){text ? text : device_name_string(r->arena, name), .matches = matches, .same_kind = matches}, sizeof(Wish));
+  if (!*wish)
+    *wish = arena_copy(
+        r->arena, &(Wish){text ? text : device_name_string(r->arena, name), .matches = matches, .same_kind = matches},
+        sizeof(Wish));
   return *wish;
 }
 
@@ -58,8 +61,10 @@ static void add_item(Replay *r, int n) {
   DeviceName request = node->request;
   bool moved = r->variant->moved && r->variant->moved[n] && (request.type || request.id != UNSET);
   if (moved) request = device_name_merge(&request, &(DeviceName){NULL, kind_name(r->variant->kind), UNSET, UNSET, 0});
-  Item item = {node->name, node->node->op, node->node->where, wish_for(r, &request, moved ? NULL : node->device), .dtype = "",
-               .requested = *node->device ? node->device : NULL, .leader = NO_ITEM};
+  Item item = {node->name,        node->node->op,
+               node->node->where, wish_for(r, &request, moved ? NULL : node->device),
+               .dtype = "",       .requested = *node->device ? node->device : NULL,
+               .leader = NO_ITEM};
   unsigned kinds = 0;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) {
     const TfMatch *match = &node->kernels[kind];
@@ -71,8 +76,10 @@ static void add_item(Replay *r, int n) {
   if (!*item.dtype) item.dtype = flat_port(node, node->ports[1].count, 0).dtype;
   EACH(d, r->problem->devices->all)
     if (kinds >> r->problem->devices->all.at[d].kind & 1) item.runs_on |= only_device(d);
-  bool passes = tf_is(node->node, " Identity RefIdentity ") && !*node->device && node->inputs.count == 1 && !node->controls.count &&
-                node->readers.count == 1 && !strcmp(r->flat->nodes.at[node->inputs.at[0].node].device, r->flat->nodes.at[node->readers.at[0]].device);
+  bool passes =
+      tf_is(node->node, " Identity RefIdentity ") && !*node->device && node->inputs.count == 1 &&
+      !node->controls.count && node->readers.count == 1 &&
+      !strcmp(r->flat->nodes.at[node->inputs.at[0].node].device, r->flat->nodes.at[node->readers.at[0]].device);
   if (passes || (node->inputs.count && tf_is(node->node, " Shape Size Rank "))) item.leader = node->inputs.at[0].node;
   item.follows = !node->inputs.count && node->ports[1].count == 1 && !node->ports[1].at[0].is_ref;
   PUSH(r->arena, r->problem->items, item);
@@ -111,7 +118,8 @@ static void join_by_handle(Replay *r, int producer, int consumer) {
   if (from == to) return;
   if (!compatible(&from->requested, &to->requested) && compatible(&from->binding, &to->binding)) {
     set_aside(r, to, "it takes a ref or a resource from a node that asks for another device");
-    if (!compatible(&from->requested, &to->binding)) set_aside(r, from, "it shares a resource that is bound to another device");
+    if (!compatible(&from->requested, &to->binding))
+      set_aside(r, from, "it shares a resource that is bound to another device");
     to->requested = from->requested;
   }
   join(r, producer, consumer, device_name_merge(&to->requested, &from->requested));
@@ -125,13 +133,15 @@ static void join_by_class(Replay *r, int anchor, int member) {
     DeviceName places[] = {without_device(a->requested), without_device(b->requested)};
     if (!compatible(&places[0], &places[1]) || !compatible(&a->binding, &b->binding) || !(a->kinds & b->kinds)) return;
     if (!compatible(&a->requested, &b->requested)) {
-      if (a->requested.type && b->requested.type && strcmp(a->requested.type, b->requested.type) != 0) merged.type = NULL;
+      if (a->requested.type && b->requested.type && strcmp(a->requested.type, b->requested.type) != 0)
+        merged.type = NULL;
       merged.id = UNSET;
       set_aside(r, a, "`_class` ties it to a node that asks for another device");
       set_aside(r, b, "`_class` ties it to a node that asks for another device");
     }
   }
-  if (anchor != member) PUSH(r->arena, r->problem->links, (Link){anchor, member, LINK_CLASS, r->flat->nodes.at[member].node->where});
+  if (anchor != member)
+    PUSH(r->arena, r->problem->links, (Link){anchor, member, LINK_CLASS, r->flat->nodes.at[member].node->where});
   if (a != b) join(r, anchor, member, merged);
 }
 
@@ -146,7 +156,8 @@ static void join_by_key(Replay *r, Table *keys, const char *key, int node) {
 /* Calls pass handles on to their bodies, and datasets to their functions. */
 static bool is_exempt(const TfNode *node) {
   bool has_function = false;
-  for (size_t i = 0; i < node->def->n_attr; i++) has_function |= node->def->attr[i]->value && node->def->attr[i]->value->func;
+  for (size_t i = 0; i < node->def->n_attr; i++)
+    has_function |= node->def->attr[i]->value && node->def->attr[i]->value->func;
   return tf_is(node, TF_CALL) || (has_function && strstr(node->op, "Dataset"));
 }
 
@@ -163,7 +174,8 @@ static void form_groups(Replay *r) {
     for (size_t i = 0; classes && classes->list && i < classes->list->n_s; i++) {
       const ProtobufCBinaryData *entry = &classes->list->s[i];
       if (entry->len > 5 && !memcmp(entry->data, "loc:@", 5))
-        join_by_key(r, &keys, arena_format(r->arena, "%s%.*s", node->prefix, (int)entry->len - 5, (char *)entry->data + 5), n);
+        join_by_key(r, &keys,
+                    arena_format(r->arena, "%s%.*s", node->prefix, (int)entry->len - 5, (char *)entry->data + 5), n);
     }
     join_by_key(r, &keys, node->name, n);
   }
@@ -186,7 +198,8 @@ static void settle_requests(Replay *r) {
     bool stands = !makes_handle(&r->flat->nodes.at[n]) || compatible(&r->flat->nodes.at[n].request, &group->binding);
     bool loosened = r->variant->soft && !(able & matches) && able & devices_matching(devices, &loose) && stands;
     if (!item->wish || !(loosened || r->causes[n])) continue;
-    if (loosened && !r->causes[n]) r->causes[n] = matches ? "a node of its group has no kernel there" : "there is no such device";
+    if (loosened && !r->causes[n])
+      r->causes[n] = matches ? "a node of its group has no kernel there" : "there is no such device";
     item->preferred = item->wish;
     item->wish = loosened ? wish_for(r, &loose, NULL) : r->variant->soft ? wish_for(r, &group->requested, NULL) : NULL;
   }
@@ -195,7 +208,12 @@ static void settle_requests(Replay *r) {
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
   int count = flat->nodes.count;
   Placement placement = {.problem = {variant->devices, .in_order = true}};
-  Replay r = {arena, flat, variant, &placement.problem, NEW_ARRAY(arena, Member, count), NEW_ARRAY(arena, int, count),
+  Replay r = {arena,
+              flat,
+              variant,
+              &placement.problem,
+              NEW_ARRAY(arena, Member, count),
+              NEW_ARRAY(arena, int, count),
               .causes = NEW_ARRAY(arena, const char *, count)};
   EACH(n, flat->nodes) add_item(&r, n);
   form_groups(&r);
@@ -211,7 +229,8 @@ Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant
     if (!wish || device == NO_DEVICE || wish->matches >> device & 1) continue;
     bool silent = strstr(r.causes[n], "resource");
     PUSH(arena, solution->overrides, (Override){wish, n, device, r.causes[n], "", silent});
-    solution->reasons[n] = arena_format(arena, "moved from %s%s: %s", wish->text, silent ? ", silently" : " by soft placement", r.causes[n]);
+    solution->reasons[n] = arena_format(arena, "moved from %s%s: %s", wish->text,
+                                        silent ? ", silently" : " by soft placement", r.causes[n]);
     solution->toward[n] = NO_ITEM;
   }
   return placement;

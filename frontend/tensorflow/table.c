@@ -73,7 +73,8 @@ const TfTable *tf_table_from(Arena *arena, const Source *source) {
 }
 
 const TfTable *tf_table(Arena *arena, const char *path) {
-  return tf_table_from(arena, source_new(arena, path ? path : "the built-in table", path ? read_text_file(arena, path) : built_in_table));
+  return tf_table_from(arena, source_new(arena, path ? path : "the built-in table",
+                                         path ? read_text_file(arena, path) : built_in_table));
 }
 
 const Tf__Value *tf_attribute(const Tf__Node *node, const char *name) {
@@ -89,7 +90,8 @@ int64_t tf_integer(const Tf__Node *node, const char *name, int64_t fallback) {
 bool tf_flag(const Tf__Node *node, const char *name) { return tf_attribute(node, name) && tf_attribute(node, name)->b; }
 
 const char *tf_dtype_name(Arena *arena, int dtype) {
-  const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(&tf__data_type__descriptor, dtype % REF_OFFSET);
+  const ProtobufCEnumValue *value =
+      protobuf_c_enum_descriptor_get_value(&tf__data_type__descriptor, dtype % REF_OFFSET);
   char *name = value ? arena_string(arena, value->name + strlen("DT_")) : arena_format(arena, "dtype%d", dtype);
   for (char *c = name; *c; c++)
     if (*c >= 'A' && *c <= 'Z') *c |= 32;
@@ -108,7 +110,8 @@ bool tf_dtype(int dtype, Dtype *ours) {
 static Strings words_of(Arena *arena, const TfOp *op, const Tf__Node *node, const char *name) {
   Strings words = {0};
   const Tf__Value *value = tf_attribute(node, name);
-  for (size_t i = 0; value && value->list && i < value->list->n_type; i++) PUSH(arena, words, tf_dtype_name(arena, (int)value->list->type[i]));
+  for (size_t i = 0; value && value->list && i < value->list->n_type; i++)
+    PUSH(arena, words, tf_dtype_name(arena, (int)value->list->type[i]));
   if (value && !value->list)
     PUSH(arena, words,
          value->has_type ? tf_dtype_name(arena, (int)value->type)
@@ -118,7 +121,8 @@ static Strings words_of(Arena *arena, const TfOp *op, const Tf__Node *node, cons
   for (int i = 0; i < op->defaults.count && !value; i++) {
     char *rest = NULL;
     if (strcmp(op->defaults.at[i].attribute, name) != 0) continue;
-    for (char *word = strtok_r(arena_string(arena, op->defaults.at[i].values), ",", &rest); word; word = strtok_r(NULL, ",", &rest))
+    for (char *word = strtok_r(arena_string(arena, op->defaults.at[i].values), ",", &rest); word;
+         word = strtok_r(NULL, ",", &rest))
       PUSH(arena, words, word);
   }
   return words;
@@ -128,7 +132,8 @@ TfPorts tf_ports(Arena *arena, const TfOp *op, const Tf__Node *node, bool output
   TfPorts ports = {0};
   for (int i = 0; op && i < op->arguments[outputs].count; i++) {
     const TfArgument *argument = &op->arguments[outputs].at[i];
-    Strings dtypes = *argument->type == '$' ? words_of(arena, op, node, argument->type + 1) : (Strings){(const char *[]){argument->type}, 1, 1};
+    Strings dtypes = *argument->type == '$' ? words_of(arena, op, node, argument->type + 1)
+                                            : (Strings){(const char *[]){argument->type}, 1, 1};
     Strings counts = argument->count ? words_of(arena, op, node, argument->count) : (Strings){0};
     long count = counts.count ? strtol(counts.at[0], NULL, 10) : 1;
     for (long copy = 0; copy < clamp(count, 0, outputs ? MOST_PORTS : (int64_t)node->n_input); copy++)
@@ -146,7 +151,8 @@ static bool lists(const char *values, const char *word) {
 }
 
 /* The number of constraints that the node breaks, with the last of them and the value that breaks it. */
-static int count_broken(Arena *arena, const TfOp *op, const TfKernel *kernel, const Tf__Node *node, TfSetting *broken, const char **value) {
+static int count_broken(Arena *arena, const TfOp *op, const TfKernel *kernel, const Tf__Node *node, TfSetting *broken,
+                        const char **value) {
   int count = 0;
   EACH(i, kernel->constraints) {
     Strings words = words_of(arena, op, node, kernel->constraints.at[i].attribute);
@@ -174,7 +180,9 @@ TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const
   for (int fallback = 0; fallback < 2 && !match.kernel; fallback++)
     EACH(i, op->kernels) {
       const TfKernel *kernel = &op->kernels.at[i];
-      if (strcmp(kernel->device, fallback ? "DEFAULT" : device) != 0 || strcmp(kernel->label, label.count ? label.at[0] : "") != 0) continue;
+      if (strcmp(kernel->device, fallback ? "DEFAULT" : device) != 0 ||
+          strcmp(kernel->label, label.count ? label.at[0] : "") != 0)
+        continue;
       TfSetting broken = {0};
       const char *value = NULL;
       int count = count_broken(arena, op, kernel, node, &broken, &value);
@@ -182,6 +190,7 @@ TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const
       if (count && (!attribute || (count == 1 && !offered.length))) attribute = broken.attribute, match.refused = value;
       if (count == 1 && !strcmp(attribute, broken.attribute)) offer(arena, &offered, broken.values);
     }
-  match.offered = attribute ? arena_format(arena, "%s for %s", offered.length ? offered.chars : "other values", attribute) : NULL;
+  match.offered =
+      attribute ? arena_format(arena, "%s for %s", offered.length ? offered.chars : "other values", attribute) : NULL;
   return match;
 }

@@ -20,4 +20,5 @@ Output tf_result(Arena *arena, const berth_graph *g, const char *name);
 Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed);
 
 /* Places the graph as TensorFlow would. `fetched` may be empty. */
-Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices, Outputs fetched);
+Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
+                    Outputs fetched);

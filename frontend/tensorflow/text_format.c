@@ -16,7 +16,8 @@ typedef struct {
 } Reader;
 
 #define REFUSE(r, ...)                                                                                                 \
-  fail((r)->arena->trap, BERTH_ERROR_DATA, (Location){(r)->source, (r)->line, (int)((r)->at - (r)->line_start) + 1}, __VA_ARGS__)
+  fail((r)->arena->trap, BERTH_ERROR_DATA, (Location){(r)->source, (r)->line, (int)((r)->at - (r)->line_start) + 1},   \
+       __VA_ARGS__)
 
 static char peek(Reader *r) {
   for (;; r->at++) {
@@ -50,9 +51,12 @@ static uint8_t read_escape(Reader *r) {
   bool hex = *r->at == 'x';
   char digits[4] = {0};
   size_t count = 0;
-  for (const char *c = r->at + hex; count < (hex ? 2 : 3) && *c && strchr(hex ? "0123456789abcdefABCDEF" : "01234567", *c); c++) digits[count++] = *c;
+  for (const char *c = r->at + hex;
+       count < (hex ? 2 : 3) && *c && strchr(hex ? "0123456789abcdefABCDEF" : "01234567", *c); c++)
+    digits[count++] = *c;
   const char *letter = strchr(LETTERS, *r->at);
-  uint8_t byte = count ? (uint8_t)strtol(digits, NULL, hex ? 16 : 8) : (uint8_t)(letter ? MEANINGS[letter - LETTERS] : *r->at);
+  uint8_t byte =
+      count ? (uint8_t)strtol(digits, NULL, hex ? 16 : 8) : (uint8_t)(letter ? MEANINGS[letter - LETTERS] : *r->at);
   r->at += count ? count + hex : 1;
   return byte;
 }
@@ -78,10 +82,10 @@ static ProtobufCBinaryData read_string(Reader *r) {
 }
 
 static size_t size_of(ProtobufCType type) {
-  return type == PROTOBUF_C_TYPE_BYTES                                        ? sizeof(ProtobufCBinaryData)
-         : type == PROTOBUF_C_TYPE_STRING || type == PROTOBUF_C_TYPE_MESSAGE  ? sizeof(void *)
-         : type == PROTOBUF_C_TYPE_INT64 || type == PROTOBUF_C_TYPE_DOUBLE    ? 8
-                                                                              : 4;
+  return type == PROTOBUF_C_TYPE_BYTES                                       ? sizeof(ProtobufCBinaryData)
+         : type == PROTOBUF_C_TYPE_STRING || type == PROTOBUF_C_TYPE_MESSAGE ? sizeof(void *)
+         : type == PROTOBUF_C_TYPE_INT64 || type == PROTOBUF_C_TYPE_DOUBLE   ? 8
+                                                                             : 4;
 }
 
 /* Where the field's next value goes. A repeated field's array doubles whenever its count is a power of two. */
@@ -115,7 +119,8 @@ static void read_number(Reader *r, const ProtobufCFieldDescriptor *field, void *
     *(int *)place = value ? value->value : 0; /* one from a later TensorFlow */
     return;
   } else {
-    scalar_store(place, field->type == PROTOBUF_C_TYPE_INT64 ? BERTH_I64 : BERTH_I32, 0, (Scalar){.i = strtoll(word, &end, 0)});
+    scalar_store(place, field->type == PROTOBUF_C_TYPE_INT64 ? BERTH_I64 : BERTH_I32, 0,
+                 (Scalar){.i = strtoll(word, &end, 0)});
   }
   if (!*end && !errno) return;
   r->at -= strlen(word);
@@ -133,9 +138,12 @@ static void read_value(Reader *r, char *message, const ProtobufCFieldDescriptor 
   if (closer) {
     void *inner = read_fields(r, field ? field->descriptor : NULL, closer);
     if (place) *(void **)place = inner;
-  } else if (field ? field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_BYTES : peek(r) == '"' || *r->at == '\'') {
+  } else if (field ? field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_BYTES
+                   : peek(r) == '"' || *r->at == '\'') {
     ProtobufCBinaryData bytes = read_string(r);
-    if (place) memcpy(place, field->type == PROTOBUF_C_TYPE_BYTES ? (const void *)&bytes : (const void *)&bytes.data, size_of(field->type));
+    if (place)
+      memcpy(place, field->type == PROTOBUF_C_TYPE_BYTES ? (const void *)&bytes : (const void *)&bytes.data,
+             size_of(field->type));
   } else if (field) {
     read_number(r, field, place);
   } else {
@@ -149,7 +157,8 @@ static void read_field(Reader *r, const ProtobufCMessageDescriptor *descriptor, 
     r->at += strcspn(r->at, "]\r\n");
     if (!take(r, ']')) expected(r, "`]`");
   } else {
-    const char *name = read_word(r, descriptor == &tf__text__descriptor ? "the name of a field" : "the name of a field, or `}`");
+    const char *name =
+        read_word(r, descriptor == &tf__text__descriptor ? "the name of a field" : "the name of a field, or `}`");
     field = descriptor ? protobuf_c_message_descriptor_get_field_by_name(descriptor, name) : NULL;
   }
   if (!take(r, ':') && (!*r->at || !strchr("{<[", *r->at))) expected(r, "`:` or `{`");
@@ -174,7 +183,8 @@ static void *read_fields(Reader *r, const ProtobufCMessageDescriptor *descriptor
   return message;
 }
 
-void *read_text_format(Arena *arena, const Source *source, const char *text, const ProtobufCMessageDescriptor *descriptor) {
+void *read_text_format(Arena *arena, const Source *source, const char *text,
+                       const ProtobufCMessageDescriptor *descriptor) {
   if (!strncmp(text, "\xef\xbb\xbf", 3)) text += 3;
   return read_fields(&(Reader){arena, source, text, text, .line = 1}, descriptor, '\0');
 }

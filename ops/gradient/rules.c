@@ -5,8 +5,6 @@
 #include "ops/custom.h"
 #include "ops/shape.h"
 
-
-
 /* One use of a rule. */
 typedef struct {
   Reverser *d;
@@ -27,8 +25,11 @@ bool passes_gradient(const Node *node, int position) {
 static Value *arg(const Rule *rule, int position) { return forward(rule->d, rule->node->args.at[position]); }
 
 static Value *from_text(Rule *rule, const char *text) {
-  Postfix postfix = {"abyg", {arg(rule, 0), arg(rule, rule->node->args.count > 1), forward(rule->d, rule->node->results.at[0]), rule->seed},
-                     rule->seed->type.dtype, .guarded = rule->guarded};
+  Postfix postfix = {
+      "abyg",
+      {arg(rule, 0), arg(rule, rule->node->args.count > 1), forward(rule->d, rule->node->results.at[0]), rule->seed},
+      rule->seed->type.dtype,
+      .guarded = rule->guarded};
   Value *share = add_postfix(rule->g, text, &postfix);
   rule->guarded |= postfix.chooses;
   return share;

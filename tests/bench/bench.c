@@ -22,7 +22,7 @@ typedef struct Row Row;
 
 typedef struct {
   const Row *row;
-  berth_session *session;
+  berth_session *session, *native;
   berth_tensor *inputs[MOST_INPUTS];
   Policy policies[2];
   float *answer;
@@ -49,12 +49,26 @@ static void agents(Contest *c) {
   rival_agents(input(c, 0), c->policies, c->answer, berth_tensor_dims(c->inputs[0])[0]);
 }
 
+static void native_dot(Contest *c) {
+  if (!c->native) {
+    berth_tensor *answer;
+    c->native = open_program("examples/pairwise_dot.berth", "", NULL, NULL);
+    for (int i = 0; i < 2; i++) check(berth_feed(c->native, c->row->inputs[i], c->inputs[i]));
+    check(berth_tensor_wrap(BERTH_F32, BERTH_SHAPE(c->row->n, c->row->m), c->answer,
+                            (size_t)(c->row->n * c->row->m) * sizeof(float), NULL, NULL, &answer));
+    check(berth_fetch_into(c->native, "c", answer));
+  }
+  check(berth_run(c->native));
+}
+
+#define IMPORTED "tests/tensorflow/runs/pairwise_full_size/graph.pb", "Identity", "pairwise_dot.berth", native_dot, 1.1
 #define DOT "examples/pairwise_dot.berth", "c", "OpenBLAS sgemm", sgemm, 1.5
 #define L1 "examples/pairwise_l1.berth", "c", "hand-tiled C", l1, 1.5
 static const Row ROWS[] = {
     {"pairwise_dot", DOT, 64, 65536, 256, {"a", "b"}},
     {"pairwise_dot 61x65521x251", DOT, 61, 65521, 251, {"a", "b"}},
     {"pairwise_dot 1009x1013x1019", DOT, 1009, 1013, 1019, {"a", "b"}},
+    {"pairwise_dot from TensorFlow", IMPORTED, 64, 65536, 256, {"a", "b"}},
     {"pairwise_l1", L1, 64, 65536, 256, {"a", "b"}},
     {"pairwise_l1 61x65521x251", L1, 61, 65521, 251, {"a", "b"}},
     {"loop_matmul", "examples/loop_matmul.berth", "x", "hand-written vector C", loop, 1.5, 0, 0, 0, {"x0", "m"}},

@@ -46,23 +46,16 @@ void take_turns(Side *sides, int count) {
 void run_session(void *session) { check(berth_run(session)); }
 
 berth_session *open_program(const char *path, const char *more, const char *option, const char *value) {
-  char *text = NULL, *whole;
-  FILE *file = fopen(path, "re");
-  if (!file || getdelim(&text, &(size_t){0}, '\0', file) < 0 || asprintf(&whole, "%s%s", text, more) < 0) {
-    perror(path);
-    exit(EXIT_FAILURE);
-  }
-  fclose(file);
   berth_graph *g = berth_graph_new();
   berth_options *options = berth_options_new();
   berth_session *session;
-  berth_graph_parse(g, path, whole);
+  berth_graph_load(g, path);
+  if (*more) berth_graph_parse(g, "more", more);
   if (option) check(berth_options_set(options, option, value));
   check(berth_session_open(g, options, &session));
   berth_options_free(options);
   berth_graph_free(g);
-  free(text);
-  free(whole);
+
   return session;
 }
 

@@ -192,4 +192,6 @@ def shapes(x, at):
     joins = [tf.stack(tf.unstack(x, axis=1), -1), tf.concat([x, x[:, :1]], 1), tf.broadcast_to(x[0, 0], [2, 5])]
     picks = [tf.gather(x, at, axis=1), tf.gather_nd(x, at), tf.tensor_scatter_nd_add(x, at, x[0, :2])]
     sums = [tf.reduce_sum(x, [0, 2], keepdims=True), tf.cumsum(x, 1, exclusive=True, reverse=True)]
+    sums += [tf.einsum("...j,kj->k...", x, x[0]), tf.einsum("ijk->ki", x)]
+
     return flat(*slices, *moves, *joins, *picks, *sums, tf.fill(tf.shape(x)[1:], 2.0), tf.range(1, 2, 0.25))
