@@ -40,6 +40,7 @@ static i64 on_busy(Worker *worker) {
 
 static int on_call(Worker *worker, i64 key, int site, i64 lane, void *const *values) {
   const Node *node = runner_of(worker)->p->sites.at[site].node;
+  if (notice_cancel(runner_of(worker))) return 0;
   Fault fault = custom_fault(custom_compute(node, (const void *const *)values, values[node->args.count]));
   if (fault.kind) on_fault(worker, key, site, fault.value, 0, lane);
   return !fault.kind;

@@ -21,7 +21,10 @@ Type infer_custom(Graph *g, Node *node) {
   if (!op->shape) return infer_elementwise(g, node);
   Type operands[MOST_CUSTOM_OPERANDS] = {0}, given = {0}, type;
   Text types = {.arena = g->arena};
-  EACH(i, node->args) operands[i] = node->args.at[i]->type;
+  EACH(i, node->args) {
+    operands[i] = node->args.at[i]->type;
+    require_dtype(g, node, operands[i].dtype);
+  }
   if (node->args.count) given = infer_same(g, node);
   const char *complaint = op->shape(op->user, operands, &given);
   EACH(i, node->args) text_add(&types, "%s%s", i ? ", " : " of ", type_string(g->arena, &operands[i]));

@@ -16,16 +16,16 @@ bool known_integer(const Value *value, int64_t at, int64_t *number) {
   return node->op == OP_CONST || (node->op == OP_LEN && *number != BERTH_ANY);
 }
 
-static void require_dtype(Graph *g, const Node *node, Dtype dtype) {
+void require_dtype(Graph *g, const Node *node, Dtype dtype) {
   unsigned accepted = node_dtypes(node);
   if (accepted >> dtype & 1) return;
   const char *given = berth_dtype_name(dtype);
   if (node->op == OP_DIV && is_integer(dtype))
     graph_fail(g, "`/` does not take %s tensors: use `//` for floor division, or cast with f32(...) or f64(...)",
                given);
-  const char *remedy = accepted == BOOLS    ? "compare, or cast with bool(...)"
-                       : accepted == FLOATS ? "cast with f32(...) or f64(...)"
-                                            : "cast with i64(...) or f32(...)";
+  const char *remedy =
+      accepted == BOOLS ? "compare, or cast with bool(...)"
+                        : arena_format(g->arena, "cast with %s(...)", dtypes_string(g->arena, accepted, "(...) or "));
   graph_fail(g, "%s takes %s, not %s: %s", node_op_name(node), dtypes_string(g->arena, accepted, ", "), given, remedy);
 }
 

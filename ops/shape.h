@@ -8,6 +8,7 @@ void infer_results(Graph *g, Node *node);
 /* The node's traits, apart from those of its bodies. */
 unsigned own_traits(const Node *node);
 
+void require_dtype(Graph *g, const Node *node, Dtype dtype);
 Type infer_same(Graph *g, Node *node);
 Type infer_elementwise(Graph *g, Node *node);
 Type infer_reduction(Graph *g, Node *node);

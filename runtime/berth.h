@@ -20,7 +20,9 @@
 #ifdef __cplusplus
 #include <initializer_list>
 #define BERTH_ARRAY(type, ...) (std::initializer_list<type>{__VA_ARGS__}.begin())
-#define BERTH_COUNT(type, ...) ((int)std::initializer_list<type>{__VA_ARGS__}.size())
+/* Only its type is used, so that counting a list does not evaluate it. */
+template <typename T, size_t N> char (&berth_counted(const T (&)[N]))[N];
+#define BERTH_COUNT(type, ...) ((int)sizeof(berth_counted<type>({__VA_ARGS__})))
 extern "C" {
 #else
 #define BERTH_ARRAY(type, ...) ((const type[]){__VA_ARGS__})
@@ -152,7 +154,8 @@ const char *berth_graph_warning(const berth_graph *g, int index);
 
 /* Adds a program in the text language to the graph. `name` is the file name that messages show. */
 void berth_graph_parse(berth_graph *g, const char *name, const char *text);
-/* The same, from a file. */
+/* The same, from a file. A TensorFlow graph (.pb, .pbtxt, .meta or a SavedModel's folder) must be all that `g` holds.
+ */
 void berth_graph_load(berth_graph *g, const char *path);
 
 /* Sets the source place of the nodes built next, and returns `g`. The macros at the end of this file call it. */
@@ -296,7 +299,7 @@ typedef struct {
 } berth_type;
 
 /* One dtype as a set. Join sets with `|`. */
-#define BERTH_DTYPE(dtype) (1U << (dtype))
+#define BERTH_DTYPE(dtype) (0x100U << (dtype))
 
 /* An op with one result. Start from all zeros; later releases may add fields at the end. Where a function gives a
  * string, NULL means success, and anything else is a complaint that must outlast the call, such as a literal. */
@@ -304,19 +307,20 @@ typedef struct {
   size_t size; /* sizeof(berth_op_definition) */
   const char *name;
   int operands;    /* up to 8, called a, b, c and so on */
-  unsigned dtypes; /* of the first operand; 0 means all, or with an expression both floats */
+  unsigned dtypes; /* that its operands may have; 0 means all, or with an expression both floats */
   /* Sets the result's type, which starts as that of the first operand. While a graph is being built a size may be
-   * BERTH_ANY, and the rule runs again when all are known. NULL makes the op elementwise: its operands are of one
-   * dtype, and are broadcast to the result's shape. */
+   * BERTH_ANY: give BERTH_ANY for what follows from it, and the rule runs again when all are known. NULL makes the op
+   * elementwise: its operands are of one dtype, and are broadcast to the result's shape. */
   const char *(*shape)(void *user, const berth_type *operands, berth_type *result);
-  /* Fills in the result, on the CPU. The tensors are borrowed for the call only. Unless the op has effects, it may be
-   * called from several threads at once, more than once for one value, or not at all. */
+  /* Fills in the result, on the CPU. The tensors end with the call, so they must not be retained. Unless the op has
+   * effects, it may be called from several threads at once, more than once for one value, or not at all. */
   const char *(*compute)(void *user, const berth_tensor *const *operands, berth_tensor *result);
   /* Optional, for an elementwise op on up to three floats: the same value as a C expression, such as "a * erf(b)". It
    * is fused into kernels, and gives the op one on every device. */
   const char *expression;
   /* Optional: builds in `g` the gradient for each operand, of that operand's type, from the result's. One that is left
-   * as no value is zero. It is called when a plan is made, on a graph that is borrowed for the call. */
+   * as no value is zero. It may have no effects. It is called when a plan is made, on a graph that is borrowed for the
+   * call. */
   void (*gradient)(void *user, berth_graph *g, const berth_value *operands, berth_value result, berth_value of_result,
                    berth_value *of_operands);
   int has_effects; /* it runs once each time that the program reaches it, in order, even if its result is unused */
@@ -376,7 +380,8 @@ berth_error *berth_fetch(berth_session *session, const char *name, berth_tensor 
 /* An owned reference to a result, which stays on its GPU if the graph has a context. */
 berth_error *berth_fetch_resident(berth_session *session, const char *name, berth_tensor **tensor);
 /* Makes every later run write a result into this tensor on the host, which the session shares. It must have the
- * result's type and overlap no input. A run that fails may leave it half written. NULL undoes this. */
+ * type of a result that the run computes, and overlap no input. A run that fails may leave it half written. NULL undoes
+ * this. */
 berth_error *berth_fetch_into(berth_session *session, const char *name, berth_tensor *tensor);
 /* The index-th result's name, and the full name of the device that computed it. NULL past the last. Borrowed. */
 const char *berth_result_name(const berth_session *session, int index);
@@ -436,14 +441,15 @@ berth_context *berth_eager_context(const berth_eager *eager);
 /* Ops run on this device until the matching end. Outside any scope, they follow their first operand on a GPU. */
 berth_error *berth_eager_device_begin(berth_eager *eager, const char *device);
 berth_error *berth_eager_device_end(berth_eager *eager);
-/* As berth_op, berth_op_along and berth_cast. The option "copy-policy" decides about an operand in the wrong place. */
+/* As berth_op, berth_op_along and berth_cast. The option "copy-policy" decides about an operand in the wrong place.
+ * A call that fails sets `*result` to NULL, so keep your own pointer to an operand that it replaces. */
 berth_error *berth_eager_op(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
                             berth_tensor **result);
 berth_error *berth_eager_op_along(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
                                   int axis_count, const int64_t *axes, berth_tensor **result);
 berth_error *berth_eager_cast(berth_eager *eager, berth_tensor *x, berth_dtype dtype, berth_tensor **result);
 
-/* An integer tensor, or where that is NULL a slice, any part of which may be BERTH_OMIT. */
+/* An integer tensor, or where that is NULL a slice. Write BERTH_OMIT for a part that is left out, the step too. */
 typedef struct {
   berth_tensor *index;
   int64_t start, stop, step;

@@ -156,6 +156,64 @@ START_TEST(registrations_are_checked_and_belong_to_their_context) {
 }
 END_TEST
 
+static const char *cancels(void *trial, const berth_tensor *const *operands, berth_tensor *result) {
+  (void)operands, (void)result;
+  berth_cancel(((Trial *)trial)->session);
+  return NULL;
+}
+
+static void printing_gradient(void *user, berth_graph *g, const berth_value *operands, berth_value result,
+                              berth_value of_result, berth_value *of_operands) {
+  (void)user, (void)operands, (void)result;
+  of_operands[0] = of_result;
+  berth_print(g, 1, &of_result, NULL);
+}
+
+START_TEST(own_ops_get_their_dtypes_and_lose_nothing) {
+  OwnOps ops;
+  Trial trial;
+  berth_context *context = own_context(&ops);
+  const unsigned f64 = BERTH_DTYPE(BERTH_F64);
+  const berth_op_definition all[] = {
+      {sizeof *all, "ruled", 2, f64, of_a_vector, hyp, .gradient = printing_gradient, .user = &ops},
+      {sizeof *all, "cancels", 1, f64, .compute = cancels, .has_effects = 1, .user = &trial},
+      {sizeof *all, "plain", 1, BERTH_F64, .compute = hyp}};
+  for (int i = 0; i < 2; i++) expect_ok(berth_register_op(context, &all[i]), all[i].name);
+  expect_error(berth_register_op(context, &all[2]), BERTH_ERROR_USAGE, "BERTH_DTYPE");
+  static const struct {
+    const char *program, *words;
+    berth_error_kind kind;
+  } CASES[] = {{"c = ruled([3], [4])", NULL, 0},
+               {"c = ruled([3], f32([4]))", "ruled takes f64, not f32: cast with f64(...)", BERTH_ERROR_GRAPH},
+               {"x = f64([1])\nc = grad(sum(ruled(x, x)), x)", "has an effect, `print`", BERTH_ERROR_GRAPH},
+               {"c = map v in f64([1, 2, 3]) { cancels(v) }", "cancelled", BERTH_ERROR_CANCELLED}};
+  for (int i = 0; i < LENGTH(CASES); i++) {
+    berth_graph *g = berth_graph_new_in(context);
+    berth_graph_parse(g, "test.berth", formatted("%s\noutput c", CASES[i].program));
+    berth_error *error = trial_try(&trial, g, "");
+    if (!error) error = berth_run(trial.session);
+    if (CASES[i].words) {
+      expect_error(error, CASES[i].kind, CASES[i].words);
+    } else {
+      expect_ok(error, CASES[i].program);
+      expect_result(&trial, "c", "[5]");
+    }
+    trial_close(&trial);
+    berth_graph_free(g);
+  }
+  berth_context_free(context);
+}
+END_TEST
+
+START_TEST(a_buffer_for_a_result_that_is_not_computed_is_an_error) {
+  Trial trial;
+  trial_run(&trial, "input x: f32 = 1\nh = x + 1\ny = h * 2\noutput y", "");
+  expect_ok(berth_fetch_into(trial.session, "h", tensor_of("0", BERTH_F32)), "a buffer");
+  expect_error(berth_run(trial.session), BERTH_ERROR_USAGE, "`h`|does not compute it");
+  trial_close(&trial);
+}
+END_TEST
+
 static void count_release(void *count) { ++*(int *)count; }
 
 START_TEST(the_callers_buffers_are_read_and_written_in_place) {
@@ -294,6 +352,8 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_wrong_eager_call_is_an_error);
   tcase_add_loop_test(tests, own_ops_run_everywhere_in_a_graph, 0, 2);
   tcase_add_loop_test(tests, own_ops_fail_clearly, 0, 2);
+  tcase_add_test(tests, own_ops_get_their_dtypes_and_lose_nothing);
+  tcase_add_test(tests, a_buffer_for_a_result_that_is_not_computed_is_an_error);
   tcase_add_test(tests, registrations_are_checked_and_belong_to_their_context);
   tcase_add_loop_test(tests, the_callers_buffers_are_read_and_written_in_place, 0, 2);
   tcase_add_loop_test(tests, a_run_is_cancelled_from_another_thread, 0, 6);

@@ -77,13 +77,14 @@ static void check_name(berth_context *context, const char *name) {
   if (custom_find(&context->ops, name)) REFUSE(context, "the op `%s` is already registered in this context", name);
 }
 
-static void check_definition(berth_context *context, const berth_op_definition *op) {
+static void check_definition(berth_context *context, const berth_op_definition *op, unsigned given_dtypes) {
   check_name(context, op->name);
   if (!op->compute) REFUSE(context, "the op `%s` needs a `compute` function", op->name);
   int most = op->expression ? MOST_EXPRESSION_OPERANDS : MOST_CUSTOM_OPERANDS, least = !op->shape;
   if (op->operands < least || op->operands > most)
     REFUSE(context, "the op `%s` may have %d to %d operands, not %d", op->name, least, most, op->operands);
-  if (op->dtypes & ~(unsigned)ALL_DTYPES) REFUSE(context, "the dtypes of `%s` must be made with BERTH_DTYPE", op->name);
+  if (given_dtypes != op->dtypes * BERTH_DTYPE(0) || op->dtypes & ~(unsigned)ALL_DTYPES)
+    REFUSE(context, "the dtypes of `%s` must be made with BERTH_DTYPE", op->name);
   if (op->expression && (op->shape || op->has_effects || op->dtypes & ~(unsigned)FLOATS))
     REFUSE(context, "the op `%s` has an expression, so it must be elementwise on floats, with no shape rule or effects",
            op->name);
@@ -99,7 +100,9 @@ static berth_error *add_op_to(berth_context *context, const berth_op_definition 
                     "or an older one");
   CustomOp *op = NEW(&context->arena, CustomOp);
   memcpy(&op->is, given, given->size);
-  check_definition(context, &op->is);
+  unsigned given_dtypes = op->is.dtypes;
+  op->is.dtypes /= BERTH_DTYPE(0);
+  check_definition(context, &op->is, given_dtypes);
   op->is.name = arena_string(&context->arena, op->is.name);
   if (!op->is.dtypes) op->is.dtypes = op->is.expression ? FLOATS : ALL_DTYPES;
   if (op->is.expression) op->source = custom_source(&context->arena, &op->is);

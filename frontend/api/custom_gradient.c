@@ -53,6 +53,10 @@ void differentiate_by_rule(Graph *g, const CustomOp *op, Values operands, Value 
   if (error) graph_fail(g, "the gradient rule of %s failed: %s", op->is.name, berth_error_text(error));
 
   const Graph *from = rule->graph;
+  FOR_EACH(Node, node, from->top->nodes)
+    if (node->traits & EFFECTS)
+      graph_fail(g, "the gradient rule of %s has an effect, `%s`, which would never run", op->is.name,
+                 node_op_name(node));
   region_walk(from->top, adopt_node, g);
   Liveness live = liveness_new(g->tables, from);
   live.keep_elements = true;

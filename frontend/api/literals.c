@@ -65,6 +65,8 @@ void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values) {
   Dtype dtype = dtypes & ~(unsigned)FLOATS ? BERTH_I64 : BERTH_F32;
   for (int i = 0; i < count; i++)
     if (is_float(values[i]->type.dtype)) dtype = BERTH_F32;
+  unsigned able = dtypes & (is_float(dtype) ? FLOATS : NUMBERS);
+  if (able && !(able >> dtype & 1)) dtype = __builtin_ctz(able);
   for (int i = count - 1; i >= 0; i--)
     if (!values[i]->literal) dtype = values[i]->type.dtype;
   /* A dtype that the op does not take is the error to report, not that a literal cannot become it. */

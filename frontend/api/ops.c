@@ -52,7 +52,8 @@ void set_axes(Arena *arena, Node *node, int count, const int64_t *axes) {
 static void type_operands(berth_graph *g, Node *node) {
   int first = node->op == OP_WHERE, end = node->args.count;
   if (OPS[node->op].shape_operands) end = node->op == OP_LINSPACE ? 2 : 0;
-  if (custom_of(node) && custom_of(node)->is.shape) end = MIN(end, 1);
+  if (custom_of(node) && custom_of(node)->is.shape && node_dtypes(node) & FLOATS && node_dtypes(node) & INTEGERS)
+    end = MIN(end, 1);
   if (end) literals_meet(g, node_dtypes(node), end - first, node->args.at + first);
   EACH(i, node->args) node->args.at[i] = literal_settles(g, node->args.at[i]);
 }

@@ -146,6 +146,13 @@ void aim_results(Session *s, const Plan *plan) {
   EACH(i, outputs) plan->destinations[i] = NULL;
   EACH(b, s->bound) {
     const Bound *bound = &s->bound.at[b];
+    bool computed = false;
+    EACH(i, outputs) computed |= !strcmp(outputs.at[i].name, bound->name);
+    if (bound->tensor && !computed)
+      fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE,
+           "`%s` has a tensor to be fetched into, but the run does not compute it: declare it as an output, select it, "
+           "or pass NULL to berth_fetch_into",
+           bound->name);
     EACH(i, outputs) {
       if (!bound->tensor || strcmp(outputs.at[i].name, bound->name) != 0) continue;
       const Type *type = &outputs.at[i].value->type;

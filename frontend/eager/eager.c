@@ -122,13 +122,17 @@ static void apply_policy(berth_eager *e, const Call *call, int position, int wan
       operand_name(arena, call->custom ? custom_operand_names(call->custom) : OPS[call->op].operand_names, position);
   const char *from = arg->device ? arg->device->short_name : s->devices.all.at[HOST].short_name;
   const char *to = s->devices.all.at[wanted].short_name;
+  int home = context_device_of(e->context, arg);
+  bool may_stay = home == HOST || (home > HOST && has_kernel(e, call, home));
+  if (home < HOST) from = arena_format(arena, "%s of another context", from);
   const char *story = arena_format(
       arena, "%s on %s %s its argument %s (%s, %zu B) from %s to %s%s%s: %s", call_name(call),
       s->devices.all.at[call->device].short_name, policy == COPY_WARN ? "copied" : "would have to copy",
       *name ? arena_format(arena, "`%s`", name) : arena_format(arena, "%d", position), type_string(arena, &arg->type),
       type_bytes(&arg->type), from, to, reason ? ", because its kernel " : "", reason ? reason : "",
       reason ? "pass a tensor that is on the host"
-             : arena_format(arena, "copy it to %s once with berth_eager_copy, or run the op on %s", to, from));
+             : arena_format(arena, "copy it to %s once with berth_eager_copy%s%s", to,
+                            may_stay ? ", or run the op on " : "", may_stay ? from : ""));
   if (policy != COPY_WARN) FAIL(e, BERTH_ERROR_PLACEMENT, "%s; or set the option copy-policy to warn or silent", story);
   s->settings.log(s->settings.log_user, BERTH_LOG_COPY, arena_format(arena, "warning: %s", story));
 }
@@ -190,7 +194,8 @@ berth_error *berth_eager_op_along(berth_eager *e, const char *op, int count, ber
 
 berth_error *berth_eager_op(berth_eager *e, const char *op, int count, berth_tensor *const *args,
                             berth_tensor **result) {
-  return berth_eager_op_along(e, op, count, args, 0, NULL, result);
+  return e && op && (args || !count) && result ? berth_eager_op_along(e, op, count, args, 0, NULL, result)
+                                               : NULL_ARGUMENT();
 }
 
 berth_error *berth_eager_cast(berth_eager *e, berth_tensor *x, berth_dtype dtype, berth_tensor **result) {
