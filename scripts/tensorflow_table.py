@@ -10,8 +10,8 @@ The first line is `tensorflow` and the name of the build. Each op is a line, fol
     op NAME <input:TYPE >output:TYPE attribute=default
     DEVICE attribute=allowed,values !argument_in_host_memory @label ^priority
 
-A TYPE is a dtype, or `$` and the attribute that holds one or a list of them. `*N` repeats it as often as the attribute N
-says, and `&` makes it a ref.
+A TYPE is a dtype, or `$` and the attribute that holds one or a list of them. `*N` repeats it as often as the
+attribute N says, and `&` makes it a ref.
 """
 
 import sys

@@ -44,7 +44,7 @@ static void offer_other_device(const Teller *t, Folded *folded) {
   EACH(n, t->flat->nodes) count += moved[n] = folded->groups[t->group_of[n]] && item_of(t, n)->requested;
   Variant variant = *t->variant;
   variant.moved = moved;
-  for (int kind = 0; kind < DEVICE_KINDS && count; kind++) {
+  for (int kind = DEVICE_KINDS - 1; kind >= 0 && count; kind--) {
     variant.kind = kind;
     if (!fixes_it(t, folded, variant, &(int){0})) continue;
     offer(t, folded, FIX_REQUEST,
@@ -106,8 +106,10 @@ static void offer_fixes(const Teller *t, Folded *folded) {
   soft.soft = true;
   if (!t->variant->soft && fixes_it(t, folded, soft, &moved))
     offer(t, folded, FIX_SOFT,
-          arena_format(t->arena, "set allow_soft_placement, here --soft: it overrides %d request%s", moved,
-                       plural(moved)));
+          arena_format(
+              t->arena,
+              "set allow_soft_placement, as TensorFlow 2 does by default; here --soft: it overrides %d request%s",
+              moved, plural(moved)));
 }
 
 static void remark(const Teller *t, Conflict *conflict, int node, const char *note) {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_KNOWN_ELEMENTS = 1 << 16, DEEPEST_KNOWN = 500 };
+enum { MOST_KNOWN_ELEMENTS = 1 << 16, DEEPEST_KNOWN = 500, MOST_STEPS = 1000000 };
 
 void import_fail(const Importer *im, const char *format, ...) {
   char *problem;
@@ -17,6 +17,18 @@ void import_fail(const Importer *im, const char *format, ...) {
   va_end(args);
   fail(im->arena->trap, BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s", im->node->name, im->node->op,
        (char *)arena_adopt(im->arena, problem, free));
+}
+
+void shape_unknown_for(const Importer *im, const berth_error *error) {
+  if (!im->loops.count) fail_with(im->arena->trap, error_copy(error));
+  *table_slot(im->arena, im->unrolled, (const void *)&LAST(im->loops), sizeof(TfNode *)) = (void *)error;
+  longjmp(*im->restart, 1);
+}
+
+void shape_unknown(const Importer *im, const char *problem) {
+  shape_unknown_for(
+      im, arena_adopt_error(im->arena, error_new(BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s",
+                                                 im->node->name, im->node->op, problem)));
 }
 
 bool tf_shape(const Tf__Shape *shape, Type *type) {
@@ -82,7 +94,9 @@ Numbers numbers_arg(Importer *im, int position) {
     import_fail(im, "its input %d must be at most %d integers, not %s", position, LENGTH(numbers.at),
                 type_string(im->arena, &value->type));
   const void *data = known_data(im, value, true);
-  if (!data) import_fail(im, "its input %d gives a shape or an axis, but depends on the data", position);
+  if (!data)
+    shape_unknown(im,
+                  arena_format(im->arena, "its input %d gives a shape or an axis, but depends on the data", position));
   for (int i = 0; i < numbers.count; i++)
     numbers.at[i] = clamp(scalar_load(data, value->type.dtype, i).i, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS);
   return numbers;
@@ -153,6 +167,9 @@ static const char *obstacle_in(const Importer *im, const TfNode *node) {
   if (strstr(node->op, "Variable") || !strncmp(node->op, "Resource", strlen("Resource")) ||
       tf_is(node, " VarHandleOp Assign AssignAdd AssignSub "))
     return "variables, which convert_variables_to_constants_v2 removes";
+  if (tf_is(node, " EmptyTensorList TensorListPushBack TensorListPopBack TensorListElementShape OptionalNone "
+                  "OptionalFromValue OptionalGetValue "))
+    return "the stacks of a gradient through a loop or a cond";
   if (!translation_of(node)) return arena_format(im->arena, "the op %s", node->op);
   for (size_t i = 0; i < node->def->n_attr && !tf_is(node, " Assert "); i++) {
     const Tf__Value *value = node->def->attr[i]->value;
@@ -231,8 +248,8 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
     if (!needed[n]) continue;
     im->node = node;
     im->args = im->results = (Terms){0};
-    if (++im->steps > MAX_NODES / 8)
-      import_fail(im, "with its functions inlined, the graph has more than %d nodes", MAX_NODES / 8);
+    if (++im->steps > MOST_STEPS)
+      import_fail(im, "with its functions inlined, the graph has more than %d nodes", MOST_STEPS);
     for (int j = 0; j < inputs_read(im, body, node); j++)
       PUSH(im->arena, im->args, term_at(im, body, made, arguments, node->inputs.at[j]));
     im->g->where = node->where;
@@ -272,8 +289,9 @@ static void declare_inputs(Importer *im) {
   }
 }
 
-Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed) {
-  Importer im = {arena, graph_new(arena), g->tensorflow, request, g, .keyed = keyed};
+static Graph *translate_graph(Importer im, Request *request) {
+  Arena *arena = im.arena;
+  im.g = graph_new(arena);
   TfEnds wanted = {0};
   EACH(i, request->outputs) PUSH(arena, wanted, tf_find(arena, im.model, request->outputs.at[i].name));
   refuse_obstacles(&im, wanted);
@@ -288,4 +306,12 @@ Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *
   graph_freeze(im.g);
   request->outputs = im.g->outputs;
   return im.g;
+}
+
+Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed) {
+  jmp_buf restart;
+  const Importer im = {
+      arena, NULL, g->tensorflow, request, g, keyed, .unrolled = NEW(arena, Table), .restart = &restart};
+  setjmp(restart);
+  return translate_graph(im, request);
 }

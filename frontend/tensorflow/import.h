@@ -35,6 +35,9 @@ typedef struct {
   Table scopes; /* by request */
   VEC(TripCounter) counters;
   int64_t steps;
+  VEC(const TfNode *) loops; /* that are open */
+  Table *unrolled;           /* by While: the error to give if it cannot be unrolled */
+  jmp_buf *restart;
 
   /* The node being translated: */
   const TfNode *node;
@@ -56,11 +59,16 @@ void tf_declare(berth_graph *g, TfModel *model);
 bool tf_shape(const Tf__Shape *shape, Type *type);
 
 _Noreturn void import_fail(const Importer *im, const char *format, ...) PRINTF(2, 3);
+/* For a shape that is not known. The trips of an open loop may decide it, so the translation starts again with one more
+ * of them unrolled. With none left, this fails. */
+_Noreturn void shape_unknown(const Importer *im, const char *problem);
+_Noreturn void shape_unknown_for(const Importer *im, const berth_error *error);
 /* Translates what these ends of the body need, and with `effects` what it keeps for those. */
 Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects);
 
 Value *tensor_arg(const Importer *im, int position);
 void give_tensor(Importer *im, Value *tensor);
+void add_assertion(Importer *im, Value *condition, const char *complaint);
 Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback);
 /* A value's elements if they follow from shapes and constants, and with `by_inputs` from small integer inputs; or NULL.
  */

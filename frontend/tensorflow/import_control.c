@@ -3,7 +3,7 @@
  * A While passes everything through its carries. Those that the body gives back unchanged become captures. If it has
  * lists and its trips are known, it becomes a scan: a list that it reads at its counter is an element, and one that it
  * only writes there is a stacked result. With no carry left, that is a map. Any other While stays a `while`, and its
- * lists are tensors that change in place. */
+ * lists are tensors that change in place. A loop whose shapes change from trip to trip is unrolled. */
 #include "frontend/tensorflow/import.h"
 
 static void call(Importer *im) {
@@ -57,9 +57,24 @@ static void get_items(Importer *im) {
 }
 static void length(Importer *im) { give_tensor(im, add_number(im->g, BERTH_I32, (double)list_arg(im, 0).length)); }
 
+/* A list with dynamic_size grows to hold the index. */
+static Term grown(Importer *im, Term list, const Value *index) {
+  const void *data = is_integer(index->type.dtype) && !index->type.rank ? known_data(im, index, true) : NULL;
+  if (!data)
+    shape_unknown(im,
+                  "its list has dynamic_size, so the length depends on the data: give the TensorArray a fixed size");
+  int64_t more = clamp(scalar_load(data, index->type.dtype, 0).i, -1, MAX_ELEMENTS) + 1 - list.length;
+  if (more <= 0) return list;
+  if (!list.tensor) return (Term){NULL, true, list.length + more};
+  Type element = type_row(&list.tensor->type);
+  return list_of(add_with(im->g, OP_CONCAT, (Attributes){.axis_count = 1},
+                          VALUES(list.tensor, shaped(im, (Term){NULL, true, more}, &element))));
+}
+
 static void set_items(Importer *im) {
   bool several = tf_is(im->node, " TensorListScatterIntoExistingList ");
   Term list = list_arg(im, 0);
+  if (!several && tf_flag(im->node->def, "resize_if_index_out_of_bounds")) list = grown(im, list, tensor_arg(im, 1));
   Value *items = tensor_arg(im, several ? 1 : 2), *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list.length);
   if (several) checked_axis(im, 0, items->type.rank);
   Type element = several ? type_row(&items->type) : items->type;
@@ -133,6 +148,8 @@ static void branch(Importer *im) {
 }
 
 /* -- Loops -- */
+
+enum { MOST_UNROLLED_TRIPS = 500 };
 
 typedef enum { CARRIED, INVARIANT, COUNTS, FILLED } Role;
 
@@ -314,10 +331,16 @@ static void shape_lists(TfLoop *l) {
   }
 }
 
-static Values tensors_of(const TfLoop *l, Terms terms) {
+static Values tensors_of(const TfLoop *l, Terms terms, Values firsts) {
   Values tensors = {0};
   EACH(i, terms) {
     if (!terms.at[i].tensor) import_fail(l->im, "its body gives a list with no shape");
+    if (i < firsts.count && !type_equal(&firsts.at[i]->type, &terms.at[i].tensor->type))
+      shape_unknown(
+          l->im,
+          arena_format(
+              l->im->arena, "a loop variable goes from %s to %s: write into a tensor or a TensorArray of a fixed size",
+              type_string(l->im->arena, &firsts.at[i]->type), type_string(l->im->arena, &terms.at[i].tensor->type)));
     PUSH(l->im->arena, tensors, terms.at[i].tensor);
   }
   return tensors;
@@ -337,7 +360,7 @@ static Values build_counted(const TfLoop *l, Values firsts) {
     arguments.at[i].tensor = add_cast(g, counter, l->firsts.at[i].tensor->type.dtype);
     if (!l->starts[i]) PUSH(im->arena, im->counters, (TripCounter){loop, arguments.at[i].tensor});
   }
-  Values yields = tensors_of(l, translate_trip(l, arguments));
+  Values yields = tensors_of(l, translate_trip(l, arguments), firsts);
   im->counters.count = outer;
   return loop_end(g, yields);
 }
@@ -347,7 +370,21 @@ static Values build_while(const TfLoop *l, Values firsts) {
   Region *test = while_begin(g, firsts);
   Terms results = translate_body(l->im, l->test, arguments_from(l, test->params.at), l->test->results, true);
   const Region *body = while_do(g, truth_of(l->im, results.at[0]));
-  return loop_end(g, tensors_of(l, translate_trip(l, arguments_from(l, body->params.at))));
+  return loop_end(g, tensors_of(l, translate_trip(l, arguments_from(l, body->params.at)), firsts));
+}
+
+static Terms unroll(const TfLoop *l, const berth_error *cause) {
+  Importer *im = l->im;
+  Terms carries = l->firsts;
+  for (int trip = 0; trip <= MOST_UNROLLED_TRIPS; trip++) {
+    const uint8_t *goes_on =
+        known_data(im, truth_of(im, translate_body(im, l->test, carries, l->test->results, true).at[0]), true);
+    if (!goes_on) shape_unknown_for(im, cause);
+    if (!*goes_on) return carries;
+    carries = translate_body(im, l->body, carries, l->body->results, true);
+  }
+  import_fail(im, "its shapes change from trip to trip, so it must be unrolled, but it has more than %d trips",
+              MOST_UNROLLED_TRIPS);
 }
 
 static void loop(Importer *im) {
@@ -362,12 +399,20 @@ static void loop(Importer *im) {
               BERTH_ANY};
   if (l.body->results.count != count || l.test->results.count != 1)
     import_fail(im, "its functions give the wrong numbers of results");
+  const berth_error *cause = table_get(im->unrolled, (const void *)&im->node, sizeof(TfNode *));
+  if (cause) {
+    Terms lasts = unroll(&l, cause);
+    im->results = lasts;
+    return;
+  }
+  PUSH(im->arena, im->loops, im->node);
   find_roles(&l);
   shape_lists(&l);
   Values firsts = {0};
   EACH(i, l.firsts)
     if (l.roles[i] == CARRIED) PUSH(im->arena, firsts, l.firsts.at[i].tensor);
   Values results = (l.trips == BERTH_ANY ? build_while : build_counted)(&l, firsts);
+  im->loops.count--;
   for (int i = 0, carried = 0, filled = firsts.count; i < count; i++) {
     Term term = l.firsts.at[i];
     if (l.roles[i] == CARRIED) term.tensor = results.at[carried++];

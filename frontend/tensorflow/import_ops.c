@@ -184,11 +184,15 @@ static void placeholder(Importer *im) {
 
 static void pass_on(Importer *im) { im->results = im->args; }
 
-static void assertion(Importer *im) {
+void add_assertion(Importer *im, Value *condition, const char *complaint) {
   Node *node = node_new(im->g, OP_ASSERT);
-  PUSH(im->arena, node->args, add_reduction(im->g, OP_ALL, tensor_arg(im, 0), ~0U));
-  PUSH(im->arena, node->texts, "the condition is false");
+  PUSH(im->arena, node->args, condition);
+  PUSH(im->arena, node->texts, complaint);
   graph_add(im->g, node);
+}
+
+static void assertion(Importer *im) {
+  add_assertion(im, add_reduction(im->g, OP_ALL, tensor_arg(im, 0), ~0U), "the condition is false");
 }
 
 /* An empty list of axes reduces nothing, and the extremes of no elements are the lowest or highest value. */

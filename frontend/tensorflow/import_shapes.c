@@ -246,7 +246,16 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
   checked_axis(im, axis, x->type.rank);
   if (ends[0] && ends[1] && ends[0]->value && step == 1) {
     Limit from = split_constant(im, *ends[0]), to = split_constant(im, *ends[1]);
-    if (from.value == to.value) return window(im, x, axis, ends[0]->value, to.offset - from.offset);
+    int64_t length = to.offset - from.offset;
+    if (from.value == to.value && length > 0 && !known_data(im, ends[0]->value, false)) {
+      Value *start = add_cast(im->g, ends[0]->value, BERTH_I64);
+      /* TensorFlow cuts short a slice that passes the end, or that runs from a negative bound to one that is not. */
+      Value *last = ADD(im->g, OP_WHERE, ADD(im->g, OP_LT, start, add_integer(im->g, 0)),
+                        add_integer(im->g, -1 - length), add_integer(im->g, x->type.dims[axis] - length));
+      add_assertion(im, ADD(im->g, OP_LE, start, last),
+                    "a moving slice would be cut short at the end, but in Berth it keeps its length: pad the tensor");
+      return window(im, x, axis, start, length);
+    }
   }
   if (!ends[0] && !ends[1] && step == 1) return x;
   PUSH(im->arena, args, x);
@@ -254,7 +263,7 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
     int64_t number = ends[i] ? ends[i]->offset : 0;
     if (!ends[i]) continue;
     if (ends[i]->value && !known_number(im, ends[i]->value, 0, true, &number))
-      import_fail(im, "the length of its slice depends on the data");
+      shape_unknown(im, "the length of its slice depends on the data");
     form |= HAS_START << i;
     PUSH(im->arena, args, add_integer(im->g, number));
   }
@@ -299,7 +308,7 @@ static void slice(Importer *im) {
       continue;
     }
     if (start.value && !known_number(im, start.value, 0, true, &start.offset))
-      import_fail(im, "the length of its slice depends on the data");
+      shape_unknown(im, "the length of its slice depends on the data");
     int64_t stop = sizes.at[axis] < 0 ? size : start.offset + sizes.at[axis];
     if (start.offset < 0 || start.offset > stop || stop > size)
       import_fail(im, "its slice is out of range for axis %d of %s", axis, type_string(im->arena, &x->type));
@@ -350,7 +359,7 @@ static void range(Importer *im) {
   for (int i = 0; i < 3; i++) {
     const Value *part = tensor_arg(im, i);
     const void *data = part->type.rank ? NULL : known_data(im, part, true);
-    if (!data) import_fail(im, "its length depends on the data");
+    if (!data) shape_unknown(im, "its length depends on the data");
     parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, BERTH_F64).f;
   }
   double count =

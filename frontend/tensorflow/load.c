@@ -6,7 +6,7 @@
 static void declare_placeholder(berth_graph *g, const TfNode *node) {
   const Tf__Value *dtype = tf_attribute(node->def, "dtype"), *shape = tf_attribute(node->def, "shape");
   Type type = {0};
-  if (!dtype || !tf_dtype((int)dtype->type, &type.dtype)) return;
+  if (dtype) tf_dtype((int)dtype->type, &type.dtype); /* one that Berth lacks is refused if a run needs it */
   bool any_rank = !shape || !shape->shape || !tf_shape(shape->shape, &type);
   g->graph->where = node->where;
   add_input(g, node->name, &type, NULL);

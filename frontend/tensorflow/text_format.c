@@ -131,7 +131,7 @@ static void *read_fields(Reader *r, const ProtobufCMessageDescriptor *descriptor
 
 /* With no field, the value is skipped. */
 static void read_value(Reader *r, char *message, const ProtobufCFieldDescriptor *field) {
-  char closer = take(r, '{') ? '}' : take(r, '<') ? '>' : '\0';
+  char closer = (char)(take(r, '{') ? '}' : take(r, '<') ? '>' : '\0');
   if (field && !!closer != (field->type == PROTOBUF_C_TYPE_MESSAGE))
     expected(r, closer ? arena_format(r->arena, "a plain value for `%s`", field->name) : "`{`");
   void *place = field ? place_for(r, message, field) : NULL;

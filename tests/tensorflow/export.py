@@ -169,6 +169,17 @@ def cases(x, which):
     return tf.map_fn(choose, (x, which), fn_output_signature=tf.float32)
 
 
+@exported(floats(6), first_size_free=True)
+def changing_shapes(x):
+    means = tf.map_fn(lambda i: tf.reduce_mean(x[: i + 1]), tf.range(tf.size(x)), fn_output_signature=tf.float32)
+    grown, items = x[:1], tf.TensorArray(tf.float32, 0, dynamic_size=True).write(0, x[0])
+    for value in x:
+        tf.autograph.experimental.set_loop_options(shape_invariants=[(grown, tf.TensorShape([None]))])
+        grown = tf.concat([grown, [value * grown[-1]]], 0)
+        items = items.write(items.size(), 2 * value)
+    return flat(means, grown, items.stack())
+
+
 @exported(floats(3, 4) * 3, floats(4))
 def elementwise(a, b):
     m, nn = tf.math, tf.nn
