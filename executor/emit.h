@@ -94,6 +94,9 @@ void emit_reductions(Emitter *e, Exprs reductions);
 
 /* No vectors means a GPU. */
 Emitter emitter_new(Program *p, int vector_bytes);
+/* The whole source. One that would take a compiler many minutes is refused. */
+enum { MOST_SOURCE_MIB = 32 };
+const char *emitted_source(const Emitter *e, const char *prelude);
 void declare_local(Emitter *e, const Buffer *buffer);
 void emit_block(Emitter *e, Block block);
 /* The same, for a block that runs only where the variable `guard` is true. */

@@ -74,5 +74,5 @@ const char *emit_cpu(Program *p, int vector_bytes) {
   FOR_EACH(Kernel, kernel, p->kernels)
     text_line(&e.out, on_gpu(p, kernel->device) ? "0," : "kernel%d,", kernel->number);
   text_line(&e.out, "};");
-  return arena_format(p->arena, "%s%s%s", PRELUDE, text_string(&e.prelude), e.out.chars);
+  return emitted_source(&e, PRELUDE);
 }

@@ -177,5 +177,5 @@ const char *emit_gpu(Program *p, DeviceSet devices) {
   if (p->can_fail) define_faults(&e);
   FOR_EACH(Kernel, kernel, p->kernels)
     if (on_gpu(p, kernel->device) && devices >> kernel->device & 1) emit_kernel(&e, kernel);
-  return arena_format(p->arena, "%s%s%s", PRELUDE, text_string(&e.prelude), text_string(&e.out));
+  return emitted_source(&e, PRELUDE);
 }

@@ -138,12 +138,13 @@ static int64_t part_length(const Lowering *l, const Value *part) {
 }
 
 static Expr *choose_part(Lowering *l, Expr *along) {
+  Slots outer = operand_slots(l);
   Expr *chosen = NULL;
   int64_t end = x_extent(along);
   for (int i = l->node->args.count - 1; i >= 0; end -= part_length(l, ARG(i--))) {
     int64_t length = part_length(l, ARG(i));
     if (!length) continue;
-    Expr *part = broadcast_operand(l, ARG(i), &ARG(i)->type);
+    Expr *part = broadcast_over(l, ARG(i), &ARG(i)->type, outer);
     Expr *inside = x_op(l->x, OP_MAXIMUM, x_op(l->x, OP_SUB, along, x_int(l->x, end - length)), x_int(l->x, 0));
     if (length > 1) part = x_substitute_one(l->x, part, along, x_op(l->x, OP_MINIMUM, inside, x_int(l->x, length - 1)));
     chosen = chosen ? x_where(l->x, x_op(l->x, OP_LT, along, x_int(l->x, end)), part, chosen) : part;
@@ -157,7 +158,7 @@ static Expr *concat(Lowering *l) {
   FOR_EACH(Value, part, l->node->args) cheap &= !(lowered(l, part)->expr->has & HAS_REDUCE);
   if (cheap || x_is_const(along)) return choose_part(l, along);
 
-  Slots lanes = operand_slots(l) | AXIS_SLOTS;
+  Slots outer = operand_slots(l), lanes = outer | AXIS_SLOTS;
   Exprs indices = indices_among(l, RESULT, lanes);
   Expr *address = x_position(l->x, indices);
   Buffer *buffer = temporary(l, "joined", RESULT->dtype, address->high + 1);
@@ -166,7 +167,7 @@ static Expr *concat(Lowering *l) {
     if (!part_length(l, part)) continue;
     Expr *place = x_scale_add(l->x, x_index(l->x, along->slot, part_length(l, part)), 1, x_int(l->x, start));
     Store store = {buffer, x_canonical(l->x, x_substitute_one(l->x, address, along, place)),
-                   broadcast_operand(l, part, &part->type), .adds = false};
+                   broadcast_over(l, part, &part->type, outer), .adds = false};
     emit_stmt(l, nest_new(l->p, l->node, l->device, indices_among(l, &part->type, lanes), store));
     start += part_length(l, part);
   }

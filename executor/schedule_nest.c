@@ -137,7 +137,7 @@ static Loop *loop_sharing_loads(Scheduler *s, Stmt *nest, const Expr *vector) {
   Exprs reductions = nest_reductions(s, nest);
   for (int i = nest->loops.count - 1; i >= 0 && !nest->ordered; i--) {
     const Expr *index = nest->loops.at[i].index;
-    if (index == vector || x_extent(index) < 2 * SHARING_ROWS) continue;
+    if (index == vector || x_extent(index) < 2L * SHARING_ROWS) continue;
     FOR_EACH(Expr, reduce, reductions)
       if (x_uses(reduce, index->slot) &&
           some_load_ignores(x_parts(s->x, ONE_EXPR(reduce), true), reduce->args[0], vector, index))

@@ -33,6 +33,6 @@ sources += files(
   'report/why.c',
 )
 
-command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c')
+command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c', 'command/signals.c')
 
 subdir('tensorflow')

@@ -20,7 +20,7 @@
 
 typedef struct Region Region;
 
-enum { NO_VARIABLE = -1, MAX_NESTING = 200, MAX_NODES = 8000000 };
+enum { NO_VARIABLE = -1, MAX_NESTING = 200, MAX_NODES = 2500000 };
 /* The size or trip count that estimates use for one that is not known. */
 enum { ASSUMED_SIZE = 1000 };
 

@@ -2,14 +2,20 @@
 
 #include "runtime/files.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 #include <xxhash.h>
+
+enum { HASH_DIGITS = 32, DEFAULT_MEGABYTES = 256, LEAST_FREE_BYTES = 16 << 20 };
 
 static void remove_path(void *path) { remove(path); }
 static char *temporary(Arena *arena, char *path) { return arena_adopt(arena, path, remove_path); }
@@ -63,6 +69,47 @@ static void read_if_whole(Arena *arena, CacheEntry *entry) {
   if (!memcmp(&checksum, bytes + entry->size, sizeof checksum)) entry->bytes = bytes;
 }
 
+static bool has_room(const char *folder) {
+  struct statvfs disk;
+  return !access(folder, W_OK) && !statvfs(folder, &disk) && disk.f_bavail * disk.f_frsize >= LEAST_FREE_BYTES;
+}
+
+typedef struct {
+  const char *path;
+  double used;
+  int64_t bytes;
+} Stored;
+
+static int by_last_use(const void *a, const void *b) {
+  double x = ((const Stored *)a)->used, y = ((const Stored *)b)->used;
+  return (x > y) - (x < y);
+}
+
+/* Removes the entries that were used longest ago, until the rest fit. Only files named like entries are touched, and
+ * none from the last minute, which another process may be about to load. */
+static void trim(Arena *arena, const char *folder) {
+  DIR *listing = opendir(folder);
+  if (!listing) return;
+  arena_adopt(arena, listing, close_folder);
+  VEC(Stored) all = {0};
+  double excess =
+      -1e6 * (setting("BERTH_CACHE_MB") ? (double)strtol(setting("BERTH_CACHE_MB"), NULL, 10) : DEFAULT_MEGABYTES);
+  for (const struct dirent *file; (file = readdir(listing));) {
+    struct stat status;
+    if (strspn(file->d_name, "0123456789abcdef") != HASH_DIGITS || file->d_name[HASH_DIGITS] != '.' ||
+        fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW))
+      continue;
+    excess += (double)status.st_size;
+    if (status.st_mtime < time(NULL) - 60)
+      PUSH(arena, all,
+           (Stored){arena_format(arena, "%s/%s", folder, file->d_name), (double)status.st_mtime, status.st_size});
+  }
+  if (excess <= 0 || !all.count) return;
+  qsort(all.at, (size_t)all.count, sizeof *all.at, by_last_use);
+  for (int i = 0; i < all.count && excess > 0; i++)
+    if (!remove(all.at[i].path)) excess -= (double)all.at[i].bytes;
+}
+
 CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension) {
   XXH128_hash_t hash = XXH3_128bits_withSeed(source, strlen(source), XXH3_64bits(key, strlen(key)));
   const char *name = arena_format(arena, "%016" PRIx64 "%016" PRIx64 ".%s", hash.high64, hash.low64, extension);
@@ -70,8 +117,12 @@ CacheEntry cache_open(Arena *arena, const char *key, const char *source, const c
   bool usable = folder && make_private_folder(arena, folder);
   CacheEntry entry = {.path = usable ? arena_format(arena, "%s/%s", folder, name) : NULL};
   if (usable) read_if_whole(arena, &entry);
-  if (entry.bytes) return entry;
-  if (!usable || access(folder, W_OK))
+  if (entry.bytes) {
+    utimensat(AT_FDCWD, entry.path, NULL, 0);
+    return entry;
+  }
+  if (usable) trim(arena, folder);
+  if (!usable || !has_room(folder))
     entry.path = temporary(arena, arena_format(arena, "%s/%s", temporary_folder(arena), name));
   entry.draft = temporary(arena, arena_format(arena, "%s.%ld.part", entry.path, (long)gettid()));
   return entry;

@@ -1,6 +1,6 @@
 /* The disk cache of compiled kernels. An entry is named after the hash of everything that decides its bytes. It is
  * written under another name and then renamed, so processes can share the folder, and it ends in a checksum, so one
- * that is damaged is built again. */
+ * that is damaged is built again. Each miss first trims the folder to its size bound. */
 #pragma once
 
 #include "runtime/text.h"
@@ -17,8 +17,8 @@ typedef struct {
   size_t size;
 } CacheEntry;
 
-/* The draft and the scratch files go when the arena is freed. If the cache is not writable, or others can write to it,
- * the entry goes too, from a temporary folder. */
+/* The draft and the scratch files go when the arena is freed. If the cache is full or not writable, or others can write
+ * to it, the entry goes too, from a temporary folder. */
 CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension);
 /* Writes a file beside the draft and returns its path. */
 const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text);

@@ -2,6 +2,7 @@
 
 #include "runtime/pool.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -22,6 +23,7 @@ void make_folders(Arena *arena, const char *path, unsigned mode) {
   }
 }
 
+void close_folder(void *folder) { closedir(folder); }
 void close_stream(void *stream) { fclose(stream); }
 
 static _Noreturn void cannot_write(Arena *arena, const char *path) {

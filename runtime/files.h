@@ -11,6 +11,7 @@ void make_folders(Arena *arena, const char *path, unsigned mode);
 
 /* For arena_adopt. */
 void close_stream(void *stream);
+void close_folder(void *folder);
 
 /* A file being written. Until it is committed it has no name, where the file system allows that, so a process that is
  * killed leaves nothing behind. It is dropped with the arena. A device or a pipe is written as it is. */

@@ -55,6 +55,8 @@ void text_quote(Text *text, const char *string) {
   for (const unsigned char *c = (const unsigned char *)string; *c; c++) {
     if (*c == '"' || *c == '\\')
       text_add(text, "\\%c", *c);
+    else if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
+      text_add(text, "\\xc2\\x%02x", *++c);
     else if (*c < ' ' || *c == 0x7f)
       text_add(text, "\\x%02x", *c);
     else

@@ -1,6 +1,7 @@
 #include "tests/allocations.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -22,4 +23,13 @@ void *counted_malloc(size_t size) { return succeeds() ? real_malloc(size) : NULL
 void *counted_calloc(size_t items, size_t size) { return succeeds() ? real_calloc(items, size) : NULL; }
 int counted_memalign(void **memory, size_t alignment, size_t size) {
   return succeeds() ? real_memalign(memory, alignment, size) : ENOMEM;
+}
+
+int real_thread(pthread_t *thread, const pthread_attr_t *how, void *(*work)(void *),
+                void *user) __asm__("__real_pthread_create");
+int counted_thread(pthread_t *thread, const pthread_attr_t *how, void *(*work)(void *),
+                   void *user) __asm__("__wrap_pthread_create");
+
+int counted_thread(pthread_t *thread, const pthread_attr_t *how, void *(*work)(void *), void *user) {
+  return succeeds() ? real_thread(thread, how, work, user) : EAGAIN;
 }

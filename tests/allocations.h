@@ -1,4 +1,5 @@
-/* Counts the allocations that the library makes, and can make one of them fail. The linker routes them here. */
+/* Counts the allocations and threads that the library makes, and can make one of them fail. The linker routes them
+ * here. */
 #pragma once
 
 long allocation_count(void);

@@ -12,7 +12,7 @@ support = static_library('support', 'allocations.c', 'random_program.c', 'suppor
 settings = {'workdir': meson.project_source_root(), 'timeout': 900}
 cache = 'BERTH_CACHE=' + meson.current_build_dir() / 'cache'
 on_cpu = [cache, 'BERTH_GPU=none']
-counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign'
+counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign,--wrap=pthread_create'
 suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals] + drivers}
 
 # The suite `threads` is what runs under ThreadSanitizer. The suite `gpu` needs a driver or its compiler.
@@ -32,6 +32,11 @@ foreach name, suite : {
   program = executable('test_' + name, 'test_' + name + '.c', kwargs: suite_settings)
   test(name, program, suite: suite, env: on_cpu, kwargs: settings)
 endforeach
+
+test('fuzz findings', executable('replay', 'fuzz/targets.c', 'fuzz/replay.c', dependencies: internals), suite: 'plain', env: on_cpu, kwargs: settings)
+if '-fsanitize=fuzzer-no-link' in get_option('c_args')
+  executable('fuzzer', 'fuzz/targets.c', link_args: '-fsanitize=fuzzer', dependencies: internals)
+endif
 
 device_suite = executable('test_device', 'test_device.c', kwargs: suite_settings)
 foreach driver : ['cuda', 'opencl']
@@ -59,7 +64,7 @@ if is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
-foreach name : ['ops', 'cases', 'command', 'profile', 'project']
+foreach name : ['ops', 'cases', 'command', 'faults', 'profile', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
 if with_tensorflow

@@ -3,6 +3,7 @@
 #include "tests/support.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void open_graph(Trial *trial, berth_graph *g) {
@@ -279,22 +280,43 @@ START_TEST(sessions_on_one_graph_run_side_by_side) {
 }
 END_TEST
 
-START_TEST(each_allocation_may_fail) {
-  berth_error *error = NULL;
-  for (long survivors = 0; !survivors || error; survivors++) {
-    berth_error_free(error);
-    fail_allocation_after(survivors);
-    berth_graph *g = berth_graph_new();
-    berth_graph_parse(g, "test.berth",
-                      "input a: f32[3] = [1, 2, 3]\nvar n = 0\ny = map x in a { n += 1; x * x }\noutput y");
-    berth_session *session;
-    error = berth_session_open(g, NULL, &session);
-    if (!error) error = berth_run(session);
-    fail_allocation_after(-1);
-    ck_assert(error ? berth_error_code(error) == BERTH_ERROR_MEMORY : survivors > 10);
-    berth_session_close(session);
-    berth_graph_free(g);
+/* Each step but the building may be tried again after it has failed, and must then do what it would have done. */
+static void work_with_one_failure(bool interpret, long survivors) {
+  berth_options *options = berth_options_new();
+  expect_ok(berth_options_set(options, "threads", "3"), "threads");
+  expect_ok(berth_options_set(options, "interpret", interpret ? "true" : "false"), "interpret");
+  const char *program = formatted("input a: f32[k] = fill([%d], 2.0)\nvar w = 1.0\nvar n = 0\nn += 1\n"
+                                  "_, y = while (i = 0, y = w; i < n + 1) { i + 1, y * max(map x in a { x * w }) }\n"
+                                  "w += grad(y, w)\noutput w, n",
+                                  interpret ? 2 : 300000);
+  fail_allocation_after(survivors);
+  berth_graph *g = berth_graph_new();
+  berth_graph_parse(g, "test.berth", program);
+  Trial trial = {0};
+  berth_report *report = NULL;
+  berth_error *error = berth_session_open(g, options, &trial.session);
+  if (error) expect_error(error, BERTH_ERROR_MEMORY, "out of memory");
+  for (int step = 0; step < 2 && trial.session; step++) {
+    if (!(error = step ? berth_run(trial.session) : berth_explain(trial.session, &report))) continue;
+    expect_error(error, BERTH_ERROR_MEMORY, "out of memory");
+    expect_ok(step ? berth_run(trial.session) : berth_explain(trial.session, &report), "the second try");
   }
+  fail_allocation_after(-1);
+  if (trial.session) expect_result(&trial, "w", "13");
+  if (trial.session) expect_result(&trial, "n", "1");
+  berth_report_free(report);
+  berth_session_close(trial.session);
+  berth_graph_free(g);
+  berth_options_free(options);
+}
+
+START_TEST(each_allocation_and_thread_may_fail) {
+  setenv("BERTH_CACHE", scratch_file("failing-cache", NULL, 0), 1);
+  long before = allocation_count();
+  work_with_one_failure(_i, -1);
+  long count = allocation_count() - before;
+  ck_assert_int_gt(count, 30);
+  for (long survivors = 0; survivors < count; survivors++) work_with_one_failure(_i, survivors);
 }
 END_TEST
 
@@ -310,5 +332,5 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, a_failed_run_leaves_the_variables_as_they_were, 0, 2);
   tcase_add_test(tests, a_default_follows_the_input_that_it_uses);
   tcase_add_test(tests, sessions_on_one_graph_run_side_by_side);
-  tcase_add_test(tests, each_allocation_may_fail);
+  tcase_add_loop_test(tests, each_allocation_and_thread_may_fail, 0, 2);
 }

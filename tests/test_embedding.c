@@ -1,10 +1,13 @@
 /* What a host program relies on: eager mode, its own ops and memory, cancelling, and being left alone. */
+#include "runtime/files.h"
 #include "tests/own_ops.h"
 
 #include <fenv.h>
+#include <jansson.h>
 #include <locale.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -92,7 +95,8 @@ START_TEST(own_ops_run_everywhere_in_a_graph) {
   expect_result(&trial, "d", "[0.6, 0, 0]");
   expect_result(&trial, "r", "[[10, 12, 6], [-10, -12, -6]]");
   ck_assert_int_eq(ops.note_count, 5);
-  ck_assert(!memcmp(ops.notes, (double[]){3, 6, 5, 3, 3}, 5 * sizeof(double)));
+  const double notes[] = {3, 6, 5, 3, 3};
+  for (int i = 0; i < LENGTH(notes); i++) ck_assert_double_eq(ops.notes[i], notes[i]);
   ck_assert(_i ? ops.hyp_calls > 0 : ops.hyp_calls == 0);
   expect_words(trial_show(&trial, "graph"), "hyp(x, |reversed(row)|noted(v)");
   trial_close(&trial);
@@ -322,6 +326,33 @@ START_TEST(eight_threads_share_a_context_a_graph_and_a_tensor) {
 }
 END_TEST
 
+START_TEST(a_decimal_comma_changes_nothing) {
+  const char *folder = scratch_file("de", NULL, 0), *program = "input x: f32 = 1.5\ny = x * 2.25\nprint(y)\noutput y";
+  const char *command[] = {find_program(test_arena(), "localedef"), "-i", "de_DE", "-f", "ISO-8859-1", folder, NULL};
+  ck_assert(command[0] && !run_program(test_arena(), command, (int[]){-1, -1, -1}, 100, NULL));
+  const char *texts[2];
+  setenv("LOCPATH", formatted("%s/..", folder), 1);
+  for (int comma = 0; comma < 2; comma++) {
+    ck_assert(setlocale(LC_ALL, comma ? "de" : "C"));
+    ck_assert_str_eq(formatted("%.1f", 0.5), comma ? "0,5" : "0.5");
+    Trial trial;
+    char *profile;
+    trial_run(&trial, program, "trace");
+    expect_result(&trial, "y", "3.375");
+    texts[comma] = formatted("%s%s%s", trial.printed, trial_show(&trial, "graph"), trial_show(&trial, "code"));
+    expect_ok(berth_save_trace(trial.session, scratch_file("comma.json", NULL, 0)), "the trace");
+    expect_ok(berth_profile(trial.session, "json", &profile), "the profile");
+    json_t *parsed[] = {json_loads(profile, 0, NULL), json_load_file(scratch_file("comma.json", NULL, 0), 0, NULL)};
+    ck_assert(parsed[0] && parsed[1]);
+    for (int i = 0; i < 2; i++) json_decref(parsed[i]);
+    berth_free(profile);
+    trial_close(&trial);
+  }
+  setlocale(LC_ALL, "C");
+  ck_assert_str_eq(texts[0], texts[1]);
+}
+END_TEST
+
 START_TEST(the_hosts_signals_locale_and_rounding_are_left_alone) {
   struct sigaction before[NSIG] = {0}, after;
   sigset_t masks[2] = {0};
@@ -358,5 +389,6 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, the_callers_buffers_are_read_and_written_in_place, 0, 2);
   tcase_add_loop_test(tests, a_run_is_cancelled_from_another_thread, 0, 6);
   tcase_add_test(tests, eight_threads_share_a_context_a_graph_and_a_tensor);
+  tcase_add_test(tests, a_decimal_comma_changes_nothing);
   tcase_add_test(tests, the_hosts_signals_locale_and_rounding_are_left_alone);
 }

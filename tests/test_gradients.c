@@ -94,8 +94,8 @@ static const char *const EXPRESSIONS[] = {
     "reduce (m = v; x in a) { maximum(m, x) } * reduce (p = s; x in v) { sin(p) * x + s }",
     "if true { h, hs = scan (h = v; x in a, w in a) { n = tanh(h * w + x); n, n * s }; hs + h } else { a }",
     "scan (w = reshape(concat(big, big), -1); i in range(199)) { set(add_to(w[0], s)[i + 1], tanh(w[i] + w[i + 1])) }",
-    "if true { _, w = while (i = 0, w = reshape(big, -1); i != 1100) { i + 1, set(w[i % 100], sin(w[i * 7 % 100] + s) "
-    "/ 2) }; w } else { fill([100], s) }",
+    ("if true { _, w = while (i = 0, w = reshape(big, -1); i != 1100) { i + 1, set(w[i % 100], sin(w[i * 7 % 100] + s) "
+     "/ 2) }; w } else { fill([100], s) }"),
     "map x in a { grad(sum(sin(x * v)), v) * x }",
     "map x in a * s { grad(sum(x * x), s) }",
     "while (w = v; w[0] < 5) { w + 0.3 * grad(sum(square(a @ w)), w) / 9 }",

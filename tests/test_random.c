@@ -2,6 +2,9 @@
 #include "tests/random_program.h"
 #include "tests/support.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 START_TEST(every_schedule_agrees_with_the_interpreter) {
   static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
   const char *program = random_program(_i);
@@ -30,7 +33,19 @@ START_TEST(optimising_and_printing_keep_the_meaning) {
 }
 END_TEST
 
+/* One compile for each device, so that a long search is affordable. Every third program has gradients. */
+START_TEST(each_device_agrees_with_the_interpreter) {
+  const char *program = _i % 3 ? random_program(_i) : smooth_program(_i), *driver = getenv("BERTH_GPU");
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  expect_agreement(&want, program, "device=/cpu:0 threads=2", _i);
+  if (driver && strcmp(driver, "none") != 0) expect_agreement(&want, program, "device=/gpu:0 soft", _i);
+  trial_close(&want);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_loop_test(named_case("search"), each_device_agrees_with_the_interpreter, seeds(3).first, seeds(3).end);
   tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(tests, optimising_and_printing_keep_the_meaning, seeds(200).first, seeds(200).end);
 }

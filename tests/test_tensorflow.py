@@ -123,6 +123,12 @@ class TensorFlow(unittest.TestCase):
         Path("g.pbtxt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
         self.assertIn("[-1.0, 2.0]", self.berth("run", "g.pbtxt", "x=[1,-2]"))
 
+    def test_names_cannot_leave_the_output_folder_or_share_a_file(self):
+        names = ["../y", "a/b", "a_b", "a%2Fb"]
+        Path("g.pbtxt").write_text(INPUT + "".join(node(name, "Neg", "x") for name in names))
+        self.berth("run", "g.pbtxt", "x=1", "--out", "o")
+        self.assertEqual(sorted(os.listdir("o")), ["..%2Fy.npy", "a%252Fb.npy", "a%2Fb.npy", "a_b.npy"])
+
     def test_what_cannot_run_is_listed_at_once(self):
         text = self.berth("run", DATA / "graphs/nested_grad_adam_v1.pb", status=1)
         self.assertRegex(text, "(?s)variables.*v1 control flow.*the op StackPushV2")
@@ -137,6 +143,7 @@ class TensorFlow(unittest.TestCase):
             ("g.pbtxt", INPUT + node("y", "Neg", "z"), "g.pbtxt:2.*`z`"),
             ("g.pbtxt", INPUT + node("y", "f", "x") + f"library {{ function {{ {signature} {call} }} }}", "recurs"),
             ("g.pb", (DATA / "runs/pairwise/a.npy").read_bytes(), "as a TensorFlow graph"),
+            ("g.pbtxt", INPUT + node("y\\033[2J", "Neg", "x"), "g.pbtxt:2.*control character"),
             ("g.pb", b"", "as a TensorFlow graph"),
         ]:
             with self.subTest(words):

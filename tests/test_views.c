@@ -78,7 +78,7 @@ START_TEST(profiled_steps_allocate_nothing) {
   trial_run(&trial, example("nested_grad"), "trace trace-events=1000");
   expect_ok(berth_run(trial.session), "run");
   long before = allocation_count();
-  for (int step = 0; step < 30000; step++)
+  for (int step = 0; step < 1000000; step++)
     if (berth_run(trial.session)) ck_abort();
   ck_assert_int_eq(allocation_count(), before);
   trial_close(&trial);

@@ -59,7 +59,7 @@ static void save_picture(Arena *arena, void *argument) {
   if (s->builder->tensorflow && !s->last) {
     Findings findings = tf_explain(arena, s->builder, &s->settings, &s->devices, s->selection);
     Drawing drawing = sketch_flows(arena, &findings);
-    save_drawing(&drawing, job->word);
+    save_drawing(&drawing, job->word, &s->cancelled);
     return;
   }
   Request request = session_request(s, FOR_RUN);
@@ -73,7 +73,7 @@ static void save_picture(Arena *arena, void *argument) {
       placement.solution.conflicts.count ? NULL : session_schedule(s, arena, specialised.graph, &placement, outline);
   if (program) survey_plan(arena, program, &findings);
   Drawing drawing = sketch_graph(arena, &findings, outline ? NULL : program, s->profile);
-  save_drawing(&drawing, job->word);
+  save_drawing(&drawing, job->word, &s->cancelled);
 }
 
 berth_error *berth_save_picture(berth_session *s, const char *path) {

@@ -27,8 +27,6 @@ static void require(const Folder *store, bool done) {
          strerror(errno));
 }
 
-static void close_folder(void *folder) { closedir(folder); }
-
 /* The lock keeps processes that share the folder from mixing their saves. It lasts until the arena is freed. */
 static Folder folder_open(Arena *arena, const char *path, const char *verb, int lock) {
   Folder store = {arena, path, verb, opendir(path)};

@@ -35,4 +35,8 @@ _Noreturn void finish(Command *command, int status);
 /* Writes the text and then the ending, in colour if `out` is a terminal and $NO_COLOR allows. */
 void write_coloured(FILE *out, const char *text, const char *ending);
 void clear_progress(Command *command);
+/* From here on, Ctrl-C and other requests to stop cancel the session, so that it can clean up. */
+void catch_signals(berth_session *session);
+/* Undoes that. If a signal came, it gives the number. */
+int release_signals(void);
 void run_graph(Command *command);

@@ -1,6 +1,7 @@
 #include "frontend/command/command.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,11 +13,14 @@ void finish(Command *command, int status) {
     fprintf(stderr, "error: cannot write the output: %s\n", strerror(errno));
     status = EXIT_FAULT;
   }
+  int stopped_by = release_signals();
+
   berth_report_free(command->report);
   berth_session_close(command->session);
   berth_graph_free(command->graph);
   berth_options_free(command->options);
   free((void *)command->feeds);
+  if (stopped_by) raise(stopped_by);
   exit(status);
 }
 
@@ -112,6 +116,7 @@ static void open_session(Command *command) {
   command->graph = berth_graph_new();
   berth_graph_load(command->graph, command->file);
   check(command, berth_session_open(command->graph, command->options, &command->session));
+  catch_signals(command->session);
   for (int i = 0; berth_graph_warning(command->graph, i); i++)
     write_coloured(stderr, berth_graph_warning(command->graph, i), "\n");
   if (command->fetch) select_results(command);

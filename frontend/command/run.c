@@ -65,12 +65,14 @@ static berth_tensor *result(Command *command, const char *name) {
   return tensor;
 }
 
+/* The name is written as a saved variable's is, so it stays in the folder, and no two share a file. */
 static void save_result(Command *command, const char *name) {
   char path[PATH_MAX];
-  int folder = snprintf(path, sizeof path, "%s/", command->out);
-  if (snprintf(path, sizeof path, "%s/%s.npy", command->out, name) >= PATH_MAX)
-    quit(command, EXIT_FAULT, "the path for `%s` is too long", name);
-  for (char *slash = path + folder; (slash = strchr(slash, '/'));) *slash = '_';
+  int length = snprintf(path, sizeof path, "%s/", command->out);
+  for (const char *c = name; *c && length < PATH_MAX; c++)
+    length += snprintf(path + length, sizeof path - (size_t)length, *c == '/' || *c == '%' ? "%%%02X" : "%c", *c);
+  if (length + sizeof ".npy" > PATH_MAX) quit(command, EXIT_FAULT, "the path for `%s` is too long", name);
+  memcpy(path + length, ".npy", sizeof ".npy");
   check(command, berth_tensor_save(result(command, name), path));
 }
 

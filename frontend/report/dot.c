@@ -170,22 +170,24 @@ static const char *dot_text(const Drawing *d) {
   return w.out.chars;
 }
 
-static void render(Arena *arena, const char *text, const char *format, const Draft *draft) {
+static void render(Arena *arena, const char *text, const char *format, const Draft *draft,
+                   const atomic_bool *cancelled) {
   const char *dot = find_program(arena, "dot");
   if (!dot)
     fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
          "a .%s picture needs Graphviz's `dot`: install the package graphviz, or ask for a .dot file", format);
   FILE *input = arena_adopt(arena, tmpfile(), close_stream);
   bool ready = fputs(text, input) >= 0 && !fflush(input) && !lseek(fileno(input), 0, SEEK_SET);
-  const char *problem = !ready ? "could not be given its input"
-                               : run_program(arena, (const char *[]){dot, arena_format(arena, "-T%s", format), NULL},
-                                             (int[]){fileno(input), fileno(draft->file), -1}, LAYOUT_SECONDS, NULL);
+  const char *problem = !ready
+                            ? "could not be given its input"
+                            : run_program(arena, (const char *[]){dot, arena_format(arena, "-T%s", format), NULL},
+                                          (int[]){fileno(input), fileno(draft->file), -1}, LAYOUT_SECONDS, cancelled);
   if (problem)
     fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
          "Graphviz's `dot` %s while drawing %s; a .dot file needs no Graphviz", problem, draft->path);
 }
 
-void save_drawing(const Drawing *d, const char *path) {
+void save_drawing(const Drawing *d, const char *path, const atomic_bool *cancelled) {
   static const char *const FORMATS[] = {"dot", "svg", "png", "pdf"};
   const char *ending = strrchr(path, '.');
   int format = 0;
@@ -196,7 +198,7 @@ void save_drawing(const Drawing *d, const char *path) {
   Draft *draft = draft_open(d->arena, path);
   Drawing shown = readable(d);
   if (format)
-    render(d->arena, dot_text(&shown), FORMATS[format], draft);
+    render(d->arena, dot_text(&shown), FORMATS[format], draft, cancelled);
   else
     fputs(dot_text(&shown), draft->file);
   draft_commit(d->arena, draft);

@@ -52,4 +52,4 @@ Drawing sketch_flows(Arena *arena, const Findings *findings);
 /* The drawing itself if it is small. Otherwise the neighbourhood of its conflicts, or its shapes in groups. */
 Drawing readable(const Drawing *d);
 /* The path ends in .dot, .svg, .png or .pdf. */
-void save_drawing(const Drawing *d, const char *path);
+void save_drawing(const Drawing *d, const char *path, const atomic_bool *cancelled);

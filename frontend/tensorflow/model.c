@@ -28,6 +28,10 @@ static void add_nodes(const Checker *c, TfBody *body, Tf__Node *const *defs, siz
     *node = (TfNode){defs[i], defs[i]->name, defs[i]->op, .where = {c->model->source, MAX(defs[i]->source_line, 0), 0}};
     if (!node->name || !*node->name || !node->op)
       REFUSE(c, node->where, "node %zu%s has no name or no op", i + 1, inside(c, body));
+    char *shown = arena_string(c->arena, node->name);
+    make_printable(shown);
+    if (strcmp(shown, node->name) != 0 || strpbrk(shown, "\n\t"))
+      REFUSE(c, node->where, "the name `%s` has a control character", shown);
     TfNode **slot = (TfNode **)name_slot(c->arena, &body->by_name, node->name);
     if (*slot) REFUSE(c, node->where, "two nodes%s are named `%s`", inside(c, body), node->name);
     *slot = node;

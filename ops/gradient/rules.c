@@ -46,7 +46,7 @@ static Value *reduced_first(const Rule *rule, int8_t back[MAX_RANK]) {
   int8_t order[MAX_RANK] = {0};
   int8_t next = 0;
   for (int reduced = 1; reduced >= 0; reduced--)
-    for (int8_t axis = 0; axis < x->type.rank; axis++)
+    for (int8_t axis = 0; axis < (int8_t)x->type.rank; axis++)
       if ((int)(reduced_axes(rule->node) >> axis & 1) == reduced) order[back[axis] = next++] = axis;
   return add_transposed(rule->g, x, order);
 }
@@ -168,7 +168,7 @@ static Value *value_of_set(Rule *rule) {
 
 static Value *transposed_back(const Rule *rule) {
   int8_t back[MAX_RANK] = {0};
-  for (int8_t axis = 0; axis < rule->seed->type.rank; axis++) back[rule->node->attributes.axes[axis]] = axis;
+  for (int axis = 0; axis < rule->seed->type.rank; axis++) back[rule->node->attributes.axes[axis]] = (int8_t)axis;
   return add_transposed(rule->g, rule->seed, back);
 }
 
