@@ -14,7 +14,14 @@ import numpy as np
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 SANITIZED = b"__asan_init" in Path(BERTH).read_bytes()
-PROGRAM = "input x: f32[n] = [1.5, 2]\nvar v = fill([3000], 0.0)\nv += 1\ny = map e in x {\n  maximum(e, 1.75)\n}\noutput y, v\n"
+PROGRAM = """input x: f32[n] = [1.5, 2]
+var v = fill([3000], 0.0)
+v += 1
+y = map e in x {
+  maximum(e, 1.75)
+}
+output y, v
+"""
 RESULT = "y: f32[2] = [1.75, 2.0]"
 
 
