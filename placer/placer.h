@@ -33,6 +33,7 @@ typedef struct {
   int priorities[DEVICE_KINDS];      /* of its kernels, for a problem that is solved in order */
   int prominence;                    /* the member with the most speaks for its group */
   int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
+  const char *short_name;            /* of a TensorFlow node: its name within its function */
 } Item;
 
 typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE, LINK_RESOURCE, LINK_CLASS } LinkKind;

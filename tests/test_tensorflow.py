@@ -99,9 +99,24 @@ class TensorFlow(unittest.TestCase):
         report = json.JSONDecoder().raw_decode(self.explain("nested_grad_adam_v1.pb", "--json", status=1))[0]
         self.assertEqual([error["kind"] for error in report["errors"]], ["no_kernel"])
         self.assertIn("works in host memory", self.explain("linspace_raw_v1.pbtxt", "--why", "LinSpace"))
+        self.assertIn("`map/while/body/mul` (Mul)", self.explain("multi_input_map_v2.pb", "--why", "mul"))
         text = self.explain("multi_input_map_v2.pb", "--picture", "p.dot")
         self.assertRegex(text, "(?s)on every trip.*approximation")
         self.assertIn("map/while", Path("p.dot").read_text())
+
+    def test_a_silently_overridden_request_is_told(self):
+        dtype = 'attr { key: "dtype" value { type: DT_FLOAT } }'
+        variable = node("v", "VarHandleOp", more=dtype + ' device: "/cpu:0"')
+        Path("g.pbtxt").write_text(variable + node("r", "ReadVariableOp", "v", more=dtype + ' device: "/gpu:0"'))
+        (moved,) = json.loads(self.berth("explain", "g.pbtxt", "--devices", "gpu=1", "--json"))["overridden"]
+        self.assertEqual((moved["name"], moved["requested"], moved["device"][-5:]), ("r", "/gpu:0", "CPU:0"))
+        self.assertIn("`v`", moved["reason"])
+
+    def test_a_slice_that_tensorflow_would_cut_short_fails_clearly(self):
+        folder = DATA / "runs/last_batch"
+        self.berth("run", *self.run_words(folder))
+        text = self.berth("run", folder / "graph.pb", "x=[1,2,3,4,5]", status=1)
+        self.assertIn("would be cut short", text)
 
     def test_a_table_of_ones_own_decides(self):
         Path("t").write_text(

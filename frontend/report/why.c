@@ -67,18 +67,23 @@ static void consider(Node *node, void *context) {
 
 static const char *foreign_story(Arena *arena, const Findings *findings, const char *name) {
   Guess guess = {.typed = name};
-  EACH(i, findings->placement->problem.items) {
-    const Item *item = &findings->placement->problem.items.at[i];
-    guess_offer(&guess, item->name);
-    if (strcmp(item->name, name) != 0) continue;
-    Text text = {.arena = arena};
-    text_line(&text, "`%s` (%s), in %s", name, item->op, place_text(arena, item->where));
-    if (item->requested) text_line(&text, "  request:   %s", item->requested);
-    write_placed(&text, findings, i);
-    make_printable(text.chars);
-    return text.chars;
+  const Problem *problem = &findings->placement->problem;
+  int found = NO_ITEM;
+  EACH(i, problem->items) {
+    guess_offer(&guess, problem->items.at[i].name);
+    if (!strcmp(problem->items.at[i].name, name) ||
+        (found == NO_ITEM && !strcmp(problem->items.at[i].short_name, name)))
+      found = i;
   }
-  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &guess));
+  if (found == NO_ITEM)
+    fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &guess));
+  const Item *item = &problem->items.at[found];
+  Text text = {.arena = arena};
+  text_line(&text, "`%s` (%s), in %s", item->name, item->op, place_text(arena, item->where));
+  if (item->requested) text_line(&text, "  request:   %s", item->requested);
+  write_placed(&text, findings, found);
+  make_printable(text.chars);
+  return text.chars;
 }
 
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name) {

@@ -64,7 +64,7 @@ static void add_item(Replay *r, int n) {
   Item item = {node->name,        node->node->op,
                node->node->where, wish_for(r, &request, moved ? NULL : node->device),
                .dtype = "",       .requested = *node->device ? node->device : NULL,
-               .leader = NO_ITEM};
+               .leader = NO_ITEM, .short_name = node->node->name};
   unsigned kinds = 0;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) {
     const TfMatch *match = &node->kernels[kind];
@@ -117,7 +117,10 @@ static void join_by_handle(Replay *r, int producer, int consumer) {
   PUSH(r->arena, r->problem->links, (Link){producer, consumer, LINK_RESOURCE, r->flat->nodes.at[consumer].node->where});
   if (from == to) return;
   if (!compatible(&from->requested, &to->requested) && compatible(&from->binding, &to->binding)) {
-    set_aside(r, to, "it takes a ref or a resource from a node that asks for another device");
+    set_aside(r, to,
+              arena_format(r->arena,
+                           "its group takes a ref or a resource from `%s`, which is asked to be on another device",
+                           r->flat->nodes.at[producer].name));
     if (!compatible(&from->requested, &to->binding))
       set_aside(r, from, "it shares a resource that is bound to another device");
     to->requested = from->requested;

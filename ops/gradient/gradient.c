@@ -95,7 +95,7 @@ static void copy_node(Reverser *d, const Node *node) {
   for (int i = 0; i < body_count(node); i++) copy_body(d, node, copy, i);
   Values results = graph_add(g, copy)->results;
   FOR_EACH(Value, result, node->results) bind_forward(d, result, results.at[result->position]);
-  if (is_loop(node))
+  if (is_loop(node) && results.count)
     d->notes[node->id] = (Values){results.at + node->results.count, results.count - node->results.count, 0};
 }
 

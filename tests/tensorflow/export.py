@@ -180,6 +180,14 @@ def changing_shapes(x):
     return flat(means, grown, items.stack())
 
 
+@exported(np.arange(8, dtype=np.float32), first_size_free=True)
+def last_batch(x):
+    total = 0.0
+    for i in tf.range(0, tf.size(x), 4):
+        total += tf.reduce_mean(x[i : i + 4])
+    return total
+
+
 @exported(floats(3, 4) * 3, floats(4))
 def elementwise(a, b):
     m, nn = tf.math, tf.nn
