@@ -33,7 +33,7 @@ foreach name, suite : {
   test(name, program, suite: suite, env: on_cpu, kwargs: settings)
 endforeach
 
-test('fuzz findings', executable('replay', 'fuzz/targets.c', 'fuzz/replay.c', dependencies: internals), suite: 'plain', env: on_cpu, kwargs: settings)
+test('fuzz inputs', executable('replay', 'fuzz/targets.c', 'fuzz/replay.c', dependencies: internals), suite: 'plain', env: on_cpu, kwargs: settings)
 if '-fsanitize=fuzzer-no-link' in get_option('c_args')
   executable('fuzzer', 'fuzz/targets.c', link_args: '-fsanitize=fuzzer', dependencies: internals)
 endif

@@ -10,7 +10,7 @@ static char bytes[1 << 20];
 
 int main(void) {
   glob_t found;
-  if (glob("tests/fuzz/found/*.*", 0, NULL, &found)) return EXIT_FAILURE;
+  if (glob("tests/fuzz/kept/*.*", 0, NULL, &found)) return EXIT_FAILURE;
   for (size_t i = 0; i < found.gl_pathc; i++) {
     FILE *file = fopen(found.gl_pathv[i], "rbe");
     if (!file) return EXIT_FAILURE;
