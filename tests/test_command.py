@@ -6,11 +6,11 @@ import os
 import pty
 import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
 import numpy as np
+from scratch import InScratchFolder
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
@@ -18,12 +18,9 @@ PAIRWISE = str(EXAMPLES / "pairwise_dot.berth")
 COUNTER = 'input by: i32 = 1\nvar n = i32(0)\nn += by\ntwice = 2 * n\nprint("at", n)\noutput twice, n\n'
 
 
-class Command(unittest.TestCase):
+class Command(InScratchFolder):
     def setUp(self):
-        folder = tempfile.TemporaryDirectory(suffix=" café")
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(folder.name)
+        super().setUp()
         Path("counter.berth").write_text(COUNTER)
 
     def berth(self, *words, status=0):

@@ -5,12 +5,12 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 import unittest
 from pathlib import Path
 
 import numpy as np
+from scratch import InScratchFolder
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 SANITIZED = b"__asan_init" in Path(BERTH).read_bytes()
@@ -43,12 +43,9 @@ def is_running(pid):
         return False
 
 
-class Faults(unittest.TestCase):
+class Faults(InScratchFolder):
     def setUp(self):
-        folder = tempfile.TemporaryDirectory(suffix=" café")
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(folder.name)
+        super().setUp()
         Path("p.berth").write_text(PROGRAM)
         Path("tmp").mkdir()
         self.environment = {**os.environ, "BERTH_CACHE": "cache", "TMPDIR": "tmp"}

@@ -5,23 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
+
+from scratch import InScratchFolder
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 NEEDS_DOT = unittest.skipUnless(shutil.which("dot"), "this needs Graphviz")
 
 
-class Profile(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(folder.name)
-
+class Profile(InScratchFolder):
     def berth(self, verb, example, *words, status=0, path=os.environ["PATH"]):
         command = [BERTH, verb, example if Path(example).exists() else EXAMPLES / f"{example}.berth", *words]
         run = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path}, check=False)

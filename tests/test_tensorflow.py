@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
 import numpy as np
+from scratch import InScratchFolder
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 DATA = Path(__file__).resolve().parent / "tensorflow"
@@ -28,13 +28,7 @@ def wrapped(field, payload):
     return bytes([field << 3 | 2]) + length + bytes([size]) + payload
 
 
-class TensorFlow(unittest.TestCase):
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(folder.name)
-
+class TensorFlow(InScratchFolder):
     def berth(self, *words, status=0):
         run = subprocess.run([BERTH, *words], capture_output=True, text=True, check=False)
         self.assertEqual(run.returncode, status, run.stderr)

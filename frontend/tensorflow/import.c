@@ -108,7 +108,7 @@ int checked_axis(const Importer *im, int64_t axis, int rank) {
 }
 
 static void (*translation_of(const TfNode *node))(Importer *) {
-  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS, CONTROL_OPS};
+  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS, LIST_OPS, CONTROL_OPS};
   if (node->calls.count == 1 && !tf_is(node, " Case StatelessCase ")) return CONTROL_OPS[0].translate;
   if (tf_formula(node)) return translate_formula;
   for (int i = 0; i < LENGTH(TABLES); i++)

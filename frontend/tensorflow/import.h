@@ -1,6 +1,6 @@
 /* Translating a TensorFlow graph into Berth's, at known shapes. What TensorFlow computes about shapes is then constant,
  * and is worked out here when an op needs it. import.c walks the bodies, import_ops.c and import_shapes.c have the ops
- * on tensors, and import_control.c the lists, loops and branches. */
+ * on tensors, import_lists.c those on lists, and import_control.c the loops and branches. */
 #pragma once
 
 #include "frontend/tensorflow/model.h"
@@ -49,7 +49,7 @@ typedef struct {
   void (*translate)(Importer *im);
 } Translation;
 /* Each ends with a NULL entry. */
-extern const Translation TENSOR_OPS[], SHAPE_OPS[], CONTROL_OPS[];
+extern const Translation TENSOR_OPS[], SHAPE_OPS[], LIST_OPS[], CONTROL_OPS[];
 /* The postfix form of an elementwise op, or NULL. */
 const char *tf_formula(const TfNode *node);
 void translate_formula(Importer *im);
@@ -67,6 +67,9 @@ _Noreturn void shape_unknown_for(const Importer *im, const berth_error *error);
 Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects);
 
 Value *tensor_arg(const Importer *im, int position);
+Term list_of(Value *tensor);
+/* A list with no shape yet holds zeros, once something tells its elements' type. */
+Value *list_tensor(Importer *im, Term list, const Type *element);
 void give_tensor(Importer *im, Value *tensor);
 void add_assertion(Importer *im, Value *condition, const char *complaint);
 Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback);

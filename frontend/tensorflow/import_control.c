@@ -1,4 +1,4 @@
-/* Calls, branches, lists and loops.
+/* Calls, branches and loops.
  *
  * A While passes everything through its carries. Those that the body gives back unchanged become captures. If it has
  * lists and its trips are known, it becomes a scan: a list that it reads at its counter is an element, and one that it
@@ -10,84 +10,6 @@ static void call(Importer *im) {
   const TfBody *callee = im->node->calls.at[0];
   Terms results = translate_body(im, callee, im->args, callee->results, true);
   im->results = results;
-}
-
-/* -- Lists -- */
-
-static Term list_of(Value *tensor) { return (Term){tensor, true, tensor->type.dims[0]}; }
-
-static Term list_arg(const Importer *im, int position) {
-  if (position >= im->args.count || !im->args.at[position].is_list)
-    import_fail(im, "its input %d is not a list", position);
-  return im->args.at[position];
-}
-
-/* A list with no shape yet holds zeros, once something tells its elements' type. */
-static Value *shaped(Importer *im, Term list, const Type *element) {
-  if (list.tensor) return list.tensor;
-  Type type = stacked_type(im->g, element, list.length);
-  return add_filled(im->g, &type, 0);
-}
-
-static Value *elements_of(Importer *im, Term list, int shape_position) {
-  if (list.tensor) return list.tensor;
-  Numbers sizes = numbers_arg(im, shape_position);
-  Type element = {0};
-  if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK)
-    import_fail(im, "its list is empty, and has no shape");
-  fail_if(im->arena->trap, type_from(dtype_attribute(im, "element_dtype", BERTH_F32), sizes.count, sizes.at, false,
-                                     im->node->where, &element));
-  return shaped(im, list, &element);
-}
-
-static void reserve(Importer *im) {
-  int64_t length = numbers_arg(im, 1).at[0];
-  if (length < 0) import_fail(im, "its length is negative");
-  PUSH(im->arena, im->results, (Term){NULL, true, length});
-}
-
-static void from_tensor(Importer *im) {
-  checked_axis(im, 0, tensor_arg(im, 0)->type.rank);
-  PUSH(im->arena, im->results, list_of(tensor_arg(im, 0)));
-}
-
-static void stack(Importer *im) { give_tensor(im, elements_of(im, list_arg(im, 0), 1)); }
-static void get_items(Importer *im) {
-  give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false));
-}
-static void length(Importer *im) { give_tensor(im, add_number(im->g, BERTH_I32, (double)list_arg(im, 0).length)); }
-
-/* A list with dynamic_size grows to hold the index. */
-static Term grown(Importer *im, Term list, const Value *index) {
-  const void *data = is_integer(index->type.dtype) && !index->type.rank ? known_data(im, index, true) : NULL;
-  if (!data)
-    shape_unknown(im,
-                  "its list has dynamic_size, so the length depends on the data: give the TensorArray a fixed size");
-  int64_t more = clamp(scalar_load(data, index->type.dtype, 0).i, -1, MAX_ELEMENTS) + 1 - list.length;
-  if (more <= 0) return list;
-  if (!list.tensor) return (Term){NULL, true, list.length + more};
-  Type element = type_row(&list.tensor->type);
-  return list_of(add_with(im->g, OP_CONCAT, (Attributes){.axis_count = 1},
-                          VALUES(list.tensor, shaped(im, (Term){NULL, true, more}, &element))));
-}
-
-static void set_items(Importer *im) {
-  bool several = tf_is(im->node, " TensorListScatterIntoExistingList ");
-  Term list = list_arg(im, 0);
-  if (!several && tf_flag(im->node->def, "resize_if_index_out_of_bounds")) list = grown(im, list, tensor_arg(im, 1));
-  Value *items = tensor_arg(im, several ? 1 : 2), *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list.length);
-  if (several) checked_axis(im, 0, items->type.rank);
-  Type element = several ? type_row(&items->type) : items->type;
-  PUSH(im->arena, im->results, list_of(add_at_row(im->g, OP_SET, shaped(im, list, &element), index, items)));
-}
-
-static void concat_items(Importer *im) {
-  Value *items = elements_of(im, list_arg(im, 0), 1);
-  checked_axis(im, 1, items->type.rank);
-  Type type = type_row(&items->type), lengths = vector_type(BERTH_I64, items->type.dims[0]);
-  type.dims[0] *= items->type.dims[0];
-  give_tensor(im, add_reshaped(im->g, items, &type));
-  give_tensor(im, add_filled(im->g, &lengths, (double)items->type.dims[1]));
 }
 
 /* -- Branches -- */
@@ -126,7 +48,7 @@ static Terms branch_from(Importer *im, const TfNode *tf, Terms args, int first) 
       if (own->is_list != other->is_list) import_fail(im, "only one of its branches gives a list");
       Type element = own->tensor ? own->tensor->type : type_row(&other->tensor->type);
       g->current = node->bodies[arm];
-      PUSH(im->arena, g->current->yields, shaped(im, *own, &element));
+      PUSH(im->arena, g->current->yields, list_tensor(im, *own, &element));
       g->current = g->current->parent;
     }
   Value *const *made = graph_add(g, node)->results.at;
@@ -327,7 +249,7 @@ static void shape_lists(TfLoop *l) {
     if (l->firsts.at[i].tensor) continue;
     if (!written->tensor || !written->is_list) import_fail(im, "nothing gives a shape to the list that it carries");
     Type element = type_row(&written->tensor->type);
-    l->firsts.at[i].tensor = shaped(im, l->firsts.at[i], &element);
+    l->firsts.at[i].tensor = list_tensor(im, l->firsts.at[i], &element);
   }
 }
 
@@ -423,14 +345,5 @@ static void loop(Importer *im) {
 }
 
 /* The first entry also serves a node whose op is the name of a function. */
-const Translation CONTROL_OPS[] = {{TF_CALL, call},
-                                   {TF_IF "Case StatelessCase ", branch},
-                                   {TF_WHILE, loop},
-                                   {" TensorListReserve ", reserve},
-                                   {" TensorListFromTensor ", from_tensor},
-                                   {" TensorListStack ", stack},
-                                   {" TensorListGetItem TensorListGather ", get_items},
-                                   {" TensorListSetItem TensorListScatterIntoExistingList ", set_items},
-                                   {" TensorListLength ", length},
-                                   {" TensorListConcatV2 ", concat_items},
-                                   {NULL, NULL}};
+const Translation CONTROL_OPS[] = {
+    {TF_CALL, call}, {TF_IF "Case StatelessCase ", branch}, {TF_WHILE, loop}, {NULL, NULL}};

@@ -27,6 +27,7 @@ sources += [schema[0]] + files(
   'flat.c',
   'import.c',
   'import_control.c',
+  'import_lists.c',
   'import_ops.c',
   'import_shapes.c',
   'load.c',
