@@ -9,14 +9,18 @@
 
 enum { MOST_KNOWN_ELEMENTS = 1 << 16, DEEPEST_KNOWN = 500, MOST_STEPS = 1000000 };
 
+static berth_error *refusal(const Importer *im, const char *problem) {
+  return error_new(BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s", im->node->name, im->node->op,
+                   problem);
+}
+
 void import_fail(const Importer *im, const char *format, ...) {
   char *problem;
   va_list args;
   va_start(args, format);
   if (vasprintf(&problem, format, args) < 0) problem = NULL;
   va_end(args);
-  fail(im->arena->trap, BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s", im->node->name, im->node->op,
-       (char *)arena_adopt(im->arena, problem, free));
+  fail_with(im->arena->trap, refusal(im, arena_adopt(im->arena, problem, free)));
 }
 
 void shape_unknown_for(const Importer *im, const berth_error *error) {
@@ -26,9 +30,7 @@ void shape_unknown_for(const Importer *im, const berth_error *error) {
 }
 
 void shape_unknown(const Importer *im, const char *problem) {
-  shape_unknown_for(
-      im, arena_adopt_error(im->arena, error_new(BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s",
-                                                 im->node->name, im->node->op, problem)));
+  shape_unknown_for(im, arena_adopt_error(im->arena, refusal(im, problem)));
 }
 
 bool tf_shape(const Tf__Shape *shape, Type *type) {
