@@ -74,7 +74,8 @@ static void print_help(FILE *out, unsigned verbs) {
                "  BERTH_GPU              cuda, opencl or none: which driver supplies GPU:n\n"
                "  NO_COLOR               turns colour off\n"
                "  BERTH_CC               the C compiler (default: cc)\n"
-               "  BERTH_CACHE            the folder of compiled kernels (default: $XDG_CACHE_HOME/berth)\n");
+               "  BERTH_CACHE            the folder of compiled kernels (default: $XDG_CACHE_HOME/berth)\n"
+               "  BERTH_CACHE_MB         its size bound (default: 256)\n");
 }
 
 static void read_steps(Command *command, const char *text) {
