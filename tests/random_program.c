@@ -1,6 +1,7 @@
 /* A program is made from the top down: each function writes an expression of the type that it is asked for. */
 #include "tests/random_program.h"
 
+#include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,7 +91,7 @@ static Term leaf(Maker *m, Type type) {
   }
   const char *name = fresh(m, "in");
   if (m->smooth && is_float(type.dtype)) {
-    text_line(&m->inputs, "%1$s = f64(uniform(%2$s, %3$d)) * 6 - 3 + t * f64(uniform(%2$s, [%3$d, 1]) - 0.3)", name,
+    text_line(&m->inputs, "%1$s = f64(uniform(%2$s, %3$d)) * 6 - 3 + t * (f64(uniform(%2$s, [%3$d, 1])) - 0.3)", name,
               shape_of(&type), m->serial);
     return (Term){name, SMALL};
   }
@@ -376,7 +377,8 @@ static const char *write_program(int seed, bool smooth) {
     text_add(&outputs, "%s, ", variable.term.text);
     PUSH(test_arena(), m.variables, variable);
   }
-  for (int i = 0; i < 3; i++) {
+  bool brief = getenv("BERTH_TEST_BRIEF");
+  for (int i = 0; i < (brief ? 1 : 3); i++) {
     text_line(&text, "%s", statement(&m, 2));
     Type type = any_type(&m, smooth ? BERTH_I32 : DTYPE_COUNT);
     Term result = make(&m, type, 2 + pick(&m, 3));
@@ -385,8 +387,9 @@ static const char *write_program(int seed, bool smooth) {
     text_add(&outputs, "%s, ", LAST(m.names).term.text);
     loss = formatted("%s + sum(sin(%s / %g))", loss, LAST(m.names).term.text, MAX(1, result.bound / SMALL));
   }
-  if (smooth) text_line(&text, "loss = %s\nslope = grad(loss, t)\ncurve = grad(slope, t)", loss);
-  if (smooth) text_add(&outputs, "loss, slope, curve");
+  if (smooth) text_line(&text, "loss = %s\nslope = grad(loss, t)", loss);
+  if (smooth && !brief) text_line(&text, "curve = grad(slope, t)");
+  if (smooth) text_add(&outputs, brief ? "loss, slope" : "loss, slope, curve");
   const char *program = formatted("%s%soutput %s\n", text_string(&m.inputs), text.chars, outputs.chars);
   if (getenv("BERTH_TEST_VERBOSE")) fputs(program, stderr);
   return program;
@@ -401,10 +404,30 @@ void run_twice(Trial *trial, const char *program, const char *options, int seed)
   for (int i = 0; i < 2; i++) expect_ok(berth_run(trial->session), context);
 }
 
+/* Whether the interpreter disagrees with itself when it rounds another way, as it does for a chaotic program or one
+ * that lands on a jump of `%`. */
+static bool rounding_decides(const Trial *want, const char *program, int seed) {
+  static const int MODES[] = {FE_UPWARD, FE_DOWNWARD};
+  bool decides = false;
+  for (int i = 0; i < LENGTH(MODES) && !decides; i++) {
+    Trial other;
+    trial_open(&other, program, "interpret optimize=false");
+    fesetround(MODES[i]);
+    for (int run = 0; run < 2; run++) expect_ok(berth_run(other.session), program);
+    fesetround(FE_TONEAREST);
+    decides = results_difference(want, &other, SMOOTH_TOLERANCE);
+    trial_close(&other);
+  }
+  if (decides) fprintf(stderr, "seed %d is passed over: rounding decides its results\n", seed);
+  return decides;
+}
+
 void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
   Trial got;
+  bool smooth = strstr(program, "slope");
   run_twice(&got, program, options, seed);
-  expect_same_results(want, &got, strstr(program, "slope") ? SMOOTH_TOLERANCE : 0,
-                      formatted("seed %d, %s", seed, options));
+  const char *difference = results_difference(want, &got, smooth ? SMOOTH_TOLERANCE : 0);
+  ck_assert_msg(!difference || (smooth && rounding_decides(want, program, seed)), "seed %d, %s: %s", seed, options,
+                difference);
   trial_close(&got);
 }

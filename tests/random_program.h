@@ -4,7 +4,8 @@
 
 #include "tests/support.h"
 
-/* With $BERTH_TEST_VERBOSE set, it is also printed. */
+/* With $BERTH_TEST_VERBOSE set, it is also printed. With $BERTH_TEST_BRIEF set, it has one result in place of three
+ * and no second derivative, which makes it quicker to compile. */
 const char *random_program(int seed);
 
 /* The same with real numbers in f64. Its outputs include `loss`, and `slope` and `curve`, which are the first and

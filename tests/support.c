@@ -136,9 +136,9 @@ void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const c
   expect_ok(berth_feed(trial->session, name, tensor_of(literal, dtype)), name);
 }
 
-static void expect_equal(const Tensor *want, const Tensor *got, double tolerance, const char *context) {
-  ck_assert_msg(type_equal(&want->type, &got->type), "%s: %s, not %s", context, type_string(&arena, &got->type),
-                type_string(&arena, &want->type));
+static const char *difference(const Tensor *want, const Tensor *got, double tolerance) {
+  if (!type_equal(&want->type, &got->type))
+    return formatted("the type is %s, not %s", type_string(&arena, &got->type), type_string(&arena, &want->type));
   Dtype dtype = want->type.dtype;
   for (int64_t i = 0; i < type_count(&want->type); i++) {
     Scalar a = scalar_load(want->data, dtype, i), b = scalar_load(got->data, dtype, i);
@@ -146,26 +146,35 @@ static void expect_equal(const Tensor *want, const Tensor *got, double tolerance
                         : a.i == b.i)
       continue;
     char numbers[2][NUMBER_CHARS];
-    ck_abort_msg("element %lld is %s, not %s, in %.3000s", (long long)i, scalar_format(numbers[0], b, dtype),
-                 scalar_format(numbers[1], a, dtype), context);
+    return formatted("element %lld is %s, not %s", (long long)i, scalar_format(numbers[0], b, dtype),
+                     scalar_format(numbers[1], a, dtype));
   }
+  return NULL;
 }
 
 void expect_tensor(const Tensor *tensor, const char *literal) {
-  expect_equal(tensor_of(literal, tensor->type.dtype), tensor_readable(&arena, tensor), 0, literal);
+  const char *how = difference(tensor_of(literal, tensor->type.dtype), tensor_readable(&arena, tensor), 0);
+  ck_assert_msg(!how, "%s, in %.3000s", how, literal);
 }
 
 void expect_result(const Trial *trial, const char *name, const char *literal) {
   expect_tensor(trial_result(trial, name), literal);
 }
 
-void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context) {
+const char *results_difference(const Trial *want, const Trial *got, double tolerance) {
   const char *name;
   ck_assert(berth_result_name(want->session, 0));
-  for (int i = 0; (name = berth_result_name(want->session, i)); i++)
-    expect_equal(trial_result(want, name), trial_result(got, name), tolerance, formatted("`%s` of %s", name, context));
-  ck_assert_msg(!strcmp(want->printed, got->printed), "%.1000s printed\n%.1000s\nand not\n%.1000s", context,
-                got->printed, want->printed);
+  for (int i = 0; (name = berth_result_name(want->session, i)); i++) {
+    const char *how = difference(trial_result(want, name), trial_result(got, name), tolerance);
+    if (how) return formatted("in `%s`, %s", name, how);
+  }
+  if (!strcmp(want->printed, got->printed)) return NULL;
+  return formatted("it printed\n%.1000s\nand not\n%.1000s", got->printed, want->printed);
+}
+
+void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context) {
+  const char *how = results_difference(want, got, tolerance);
+  ck_assert_msg(!how, "%s, for %.1500s", how, context);
 }
 
 const char *scratch_file(const char *name, const void *bytes, size_t size) {

@@ -40,7 +40,8 @@ void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const c
 /* The tensor must have the literal's shape and, exactly, its values. */
 void expect_tensor(const Tensor *tensor, const char *literal);
 void expect_result(const Trial *trial, const char *name, const char *literal);
-/* The same results and prints. Floats may differ by `tolerance`, relative to 1 + their size. */
+/* How the results or prints differ, or NULL. Floats may differ by `tolerance`, relative to 1 + their size. */
+const char *results_difference(const Trial *want, const Trial *got, double tolerance);
 void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context);
 
 /* A file in a folder that is removed when the suite ends. With no bytes, only its path. */

@@ -320,7 +320,35 @@ START_TEST(each_allocation_and_thread_may_fail) {
 }
 END_TEST
 
+static berth_error *import_and_emit(void) {
+  berth_graph *g = berth_graph_new();
+  berth_session *session = NULL;
+  char *code = NULL;
+  berth_graph_load(g, "tests/tensorflow/runs/map_with_cond/graph.pb");
+  berth_error *error = berth_session_open(g, NULL, &session);
+  if (!error) error = berth_show(session, "code", &code);
+  berth_free(code);
+  berth_session_close(session);
+  berth_graph_free(g);
+  return error;
+}
+
+START_TEST(each_allocation_of_an_import_may_fail) {
+  long before = allocation_count();
+  berth_error *error = import_and_emit();
+  if (error) { /* The importer is optional. */
+    expect_error(error, berth_error_code(error), "protobuf-c");
+    return;
+  }
+  for (long survivors = allocation_count() - before - 1; survivors >= 0; survivors--) {
+    fail_allocation_after(survivors);
+    expect_error(import_and_emit(), BERTH_ERROR_MEMORY, "out of memory");
+  }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, each_allocation_of_an_import_may_fail);
   tcase_add_test(tests, nested_maps_built_in_c_run_at_any_size);
   tcase_add_test(tests, each_shorthand_builds_what_its_text_does);
   tcase_add_test(tests, an_error_in_text_has_its_column);

@@ -165,6 +165,21 @@ class Faults(InScratchFolder):
             self.assertIn(RESULT, self.berth("run p.berth"))
             self.assertEqual(self.leftovers(), [])
 
+    def test_a_cache_on_a_full_disk_is_read_but_not_written(self):
+        Path("full.c").write_text(
+            "#include <sys/statvfs.h>\n"
+            "int statvfs(const char *path, struct statvfs *disk) { *disk = (struct statvfs){0}; return 0; }\n"
+        )
+        subprocess.run(["cc", "-shared", "-fPIC", "-D_FILE_OFFSET_BITS=64", "full.c", "-o", "full.so"], check=True)
+        full = {"LD_PRELOAD": "./full.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        roomy, self.environment = self.environment, self.environment | full
+        self.assertIn(RESULT, self.berth("run p.berth"))
+        self.assertEqual(list(Path("cache").iterdir()) + self.leftovers(), [])
+        self.environment = roomy
+        self.berth("run p.berth")
+        self.environment |= full
+        self.assertIn('"compiles": 0', self.berth("run p.berth --json"))
+
     def test_the_cache_drops_its_oldest_entries_and_nothing_else(self):
         Path("cache").mkdir(0o700)
         for age, name in enumerate(["a" * 32 + ".so", "b" * 32 + ".so", "c" * 32 + ".so", "notes"]):
