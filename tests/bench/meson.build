@@ -5,13 +5,12 @@ if not (openblas.found() and openmp.found())
   subdir_done()
 endif
 
-# Only compiled with -ffast-math: linking with it would turn on flush-to-zero for Berth too.
-baselines = static_library('baselines', 'baselines.c',
+# Only compiled with -ffast-math: linking with it would turn on flush-to-zero in whatever loads the library.
+shared_module('rivals', 'contest/plain.c', 'contest/tuned.c',
   c_args: ['-O3', '-ffast-math'] + cc.get_supported_arguments('-Wno-pass-failed') + cc.first_supported_argument('-march=native', '-mcpu=native'),
-  include_directories: root,
-  dependencies: openmp,
+  dependencies: [openmp, cc.find_library('m')],
 )
-foreach name : ['bench', 'gradients', 'overheads']
-  program = executable(name, name + '.c', 'timing.c', link_with: baselines, dependencies: [internals, openblas, openmp])
+foreach name : ['gradients', 'overheads']
+  program = executable(name, name + '.c', 'timing.c', dependencies: [internals, openblas])
   benchmark(name, program, workdir: meson.project_source_root(), timeout: 900, verbose: true)
 endforeach

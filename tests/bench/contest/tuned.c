@@ -1,6 +1,6 @@
-#include "tests/bench/baselines.h"
-
+/* The reference programs as an expert would write them in C, and the floors that no program can pass. */
 #include <math.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,7 +33,8 @@ static void l1_tile(const float *panel, const float *const rows[TILE_ROWS], int6
       (Floats *)&out[r][half * LANES] = sums[r][half];
 }
 
-void rival_pairwise_l1(const float *a, const float *b, float *out, int64_t n, int64_t m, int64_t d) {
+/* Any sizes. */
+void pairwise_l1(const float *a, const float *b, float *out, int64_t n, int64_t m, int64_t d) {
   int64_t padded = (n + PANEL - 1) / PANEL * PANEL;
   float *panels = aligned_alloc(64, (size_t)(padded * d + 16) / 16 * 64);
   if (!panels) abort();
@@ -56,7 +57,8 @@ void rival_pairwise_l1(const float *a, const float *b, float *out, int64_t n, in
 
 enum { SIDE = 16, PER_ROW = SIDE / LANES, ROWS_AT_ONCE = 8 / PER_ROW };
 
-void rival_loop_matmul(const float *x, const float *m, float *out, int64_t trips) {
+void loop_matmul(const float *x, const float *m, const int64_t *steps, float *out) {
+  const int64_t trips = *steps;
   _Alignas(64) float both[2][SIDE][SIDE];
   memcpy(both[0], x, sizeof both[0]);
   for (int64_t trip = 0; trip < trips; trip++)
@@ -69,6 +71,19 @@ void rival_loop_matmul(const float *x, const float *m, float *out, int64_t trips
           UNROLLED for (int v = 0; v < PER_ROW; v++)((Floats *)both[1 - trip % 2][i + r])[v] = sums[r][v];
     }
   memcpy(out, both[trips % 2], sizeof both[0]);
+}
+
+enum { AGENTS = 114, AGENT_STEPS = 320, AGENT_FEATURES = 16, AGENT_HIDDEN = 32, AGENT_ACTIONS = 3 };
+
+/* The network's second layer is transposed, so that it is read in vectors. */
+typedef struct {
+  _Alignas(64) float first[AGENT_FEATURES + 1][AGENT_HIDDEN], second[AGENT_ACTIONS][AGENT_HIDDEN];
+} Policy;
+
+static void arrange_policy(Policy *policy, const float *first, const float *second) {
+  memcpy(policy->first, first, sizeof policy->first);
+  for (int i = 0; i < AGENT_HIDDEN * AGENT_ACTIONS; i++)
+    policy->second[i % AGENT_ACTIONS][i / AGENT_ACTIONS] = second[i];
 }
 
 static int choose_position(const Policy *policy, const float *row, int position) {
@@ -86,9 +101,13 @@ static int choose_position(const Policy *policy, const float *row, int position)
   return up > fmaxf(down, flat) ? 1 : flat > down ? 0 : -1;
 }
 
-void rival_agents(const float *data, const Policy *policies, float *profits, int64_t agents) {
+void agents(const float *data, const float *flat1, const float *flat2, const float *held1, const float *held2,
+            float *profits) {
+  Policy policies[2];
+  arrange_policy(&policies[0], flat1, flat2);
+  arrange_policy(&policies[1], held1, held2);
 #pragma omp parallel for schedule(dynamic)
-  for (int64_t agent = 0; agent < agents; agent++) {
+  for (int64_t agent = 0; agent < AGENTS; agent++) {
     float profit = 0;
     int position = 0;
     for (int step = 0; step < AGENT_STEPS; step++) {
@@ -98,4 +117,28 @@ void rival_agents(const float *data, const Policy *policies, float *profits, int
     }
     profits[agent] = profit;
   }
+}
+
+enum { CHAINS = 12, PIECES = 64 };
+
+/* Does this many multiply-adds and nothing else. */
+float multiply_add_floor(int64_t count, int in_parallel) {
+  float total = 0;
+#pragma omp parallel for schedule(dynamic) reduction(+ : total) if (in_parallel)
+  for (int piece = 0; piece < PIECES; piece++) {
+    Floats chains[CHAINS], step = (Floats){0} + (float)piece;
+    UNROLLED for (int c = 0; c < CHAINS; c++) chains[c] = step + (float)c;
+    for (int64_t pass = 0; pass < count / PIECES / CHAINS / LANES; pass++)
+      UNROLLED for (int c = 0; c < CHAINS; c++) chains[c] = chains[c] * 0.5F + step;
+    UNROLLED for (int c = 0; c < CHAINS; c++) for (int lane = 0; lane < LANES; lane++) total += chains[c][lane];
+  }
+  return total;
+}
+
+/* Reads this many words and does next to nothing else. */
+int32_t bandwidth_floor(const int32_t *words, int64_t count) {
+  int32_t all = 0;
+#pragma omp parallel for reduction(| : all)
+  for (int64_t i = 0; i < count; i++) all |= words[i];
+  return all;
 }

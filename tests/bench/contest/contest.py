@@ -1,0 +1,100 @@
+"""Times Berth beside its rivals, in turns within one run, and checks that they agree.
+
+With no words it runs every program, and writes the tables and the chart in docs/. Words pick programs, and leave out
+the sides that no target names. $PEERS may list more Python interpreters, in which to look for JAX, Numba and TensorFlow.
+
+usage: contest.py BUILD [WORD...]     from the project's root
+"""
+
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import report
+from programs import PROGRAMS, SIDES, Program
+
+ROUNDS = 9
+SETTLE_SECONDS = 0.15  # for the last side's threads to stop polling
+
+
+@functools.cache
+def python_with(package: str) -> str | None:
+    for python in [sys.executable, *os.environ.get("PEERS", "").split()]:
+        probe = f"import importlib.util; exit(not importlib.util.find_spec('{package}').origin)"
+        if not subprocess.run([python, "-c", probe], stderr=subprocess.DEVNULL, check=False).returncode:
+            return python
+    print(f"{package} is not installed, so it is left out", file=sys.stderr)
+    return None
+
+
+def write_inputs(build: str, program: Program, folder: str) -> None:
+    """Every side gets the same numbers: the program's own defaults, or random ones."""
+    command = [f"{build}/berth", "run", str(program.path), "--out", folder]
+    for seed, (name, shape) in enumerate(program.shapes.items()):
+        np.save(f"{folder}/given_{name}.npy", np.random.default_rng(seed).random(shape, np.float32))
+        command.append(f"{name}={folder}/given_{name}.npy")
+    subprocess.run(
+        [*command, "--fetch", ",".join([*program.inputs, program.output])], stdout=subprocess.DEVNULL, check=True
+    )
+
+
+def agrees(program: Program, folder: str, side: str) -> bool:
+    got = np.load(f"{folder}/{side}.npy")
+    want = np.load(f"{folder}/Berth.npy")[: len(got) if SIDES[side].as_users_write else None]
+    close = abs(got - want) <= program.tolerance * abs(want).max()
+    return bool(got.shape == want.shape and 1 - close.mean() <= program.may_differ)
+
+
+def contest(build: str, program: Program, sides: list[str], folder: str) -> dict[str, report.Figures]:
+    write_inputs(build, program, folder)
+    environment = {**os.environ, "BERTH_GPU": "none", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    processes, figures = {}, {}
+
+    def answer(side: str, question: str) -> str:
+        process = processes[side]
+        assert process.stdin and process.stdout
+        print(question, end="", file=process.stdin, flush=True)
+        line: str = process.stdout.readline() or sys.exit(f"{side} failed on {program.name}")
+        time.sleep(SETTLE_SECONDS)
+        return line
+
+    for side in sides:
+        if not (python := python_with(SIDES[side].needs)):
+            continue
+        command = [python, "-B", str(Path(__file__).with_name("contestant.py")), build, folder, program.name, side]
+        own = environment | {"BERTH_CACHE": f"{folder}/cache of {side}"}
+        processes[side] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=own)
+        figures[side] = json.loads(answer(side, ""))
+        if side not in program.floor and not agrees(program, folder, side):
+            sys.exit(f"Berth and {side} disagree on {program.name}")
+    rounds = [{side: float(answer(side, "\n")) for side in processes} for _ in range(ROUNDS)]
+    for side, process in processes.items():
+        process.communicate()
+        share = program.share if SIDES[side].as_users_write else 1
+        figures[side]["seconds"] = share * statistics.median(times[side] for times in rounds)
+    return figures
+
+
+def main() -> None:
+    build, *words = sys.argv[1:]
+    results = []
+    for program in PROGRAMS:
+        if words and not any(word in program.name for word in words):
+            continue
+        sides = ["Berth", *program.targets, *(() if words else program.others), *program.floor]
+        with tempfile.TemporaryDirectory() as folder:
+            results.append((program, contest(build, program, sides, folder)))
+        print(report.summary_row(*results[-1]), flush=True)
+    if not words:
+        report.write_docs(results)
+
+
+if __name__ == "__main__":
+    main()
