@@ -37,8 +37,14 @@ static double access_work(Expr *address, int slot, double lanes, bool whole_vect
   return lanes * (stride > FAR_STRIDE || stride < -FAR_STRIDE ? 3 : 1.5);
 }
 
+bool divides_by_constant(const Expr *x) {
+  if ((x->op != OP_FLOORDIV && x->op != OP_MOD) || is_float(x->dtype) || !x_is_const(x->args[1])) return false;
+  int64_t divisor = x->args[1]->low;
+  return divisor > 0 && (x->dtype == BERTH_I32 || !(divisor & (divisor - 1)));
+}
+
 bool op_is_lanewise(const Expr *x) {
-  return op_is(x->op, LANEWISE) || (op_is(x->op, LANEWISE_INTEGERS) && !is_float(x->dtype));
+  return (op_is(x->op, LANEWISE) && !divides_by_constant(x)) || (op_is(x->op, LANEWISE_INTEGERS) && !is_float(x->dtype));
 }
 
 typedef struct {
@@ -98,10 +104,11 @@ int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes) {
   return in_vectors ? vector_width(x, bodies, reductions.at[0]->args[0], vector_bytes) : 1;
 }
 
-static double work_along(Scheduler *s, const Stmt *nest, const Expr *index) {
+static int unit_bytes(const Scheduler *s, const Stmt *nest) { return on_gpu(s->p, nest->device) ? GPU_UNIT_BYTES : s->cpu.vector_bytes; }
+
+double work_along(Scheduler *s, const Stmt *nest, const Expr *index, int width) {
   Exprs values = store_values(s->p, nest->stores);
-  int bytes = on_gpu(s->p, nest->device) ? GPU_UNIT_BYTES : s->cpu.vector_bytes;
-  int width = index ? vector_width(s->x, values, index, bytes) : 1;
+  int bytes = unit_bytes(s, nest);
   double lanes = lanes_of(index, width), work = pass_work(s->x, values, index, width, lanes, bytes);
   EACH(i, nest->stores) {
     double store = access_work(nest->stores.at[i].address, index ? index->slot : NO_SLOT, lanes,
@@ -112,11 +119,12 @@ static double work_along(Scheduler *s, const Stmt *nest, const Expr *index) {
 }
 
 double nest_work(Scheduler *s, const Stmt *nest, Expr **best) {
-  double least = work_along(s, nest, NULL);
+  double least = work_along(s, nest, NULL, 1);
   *best = NULL;
   for (int i = nest->loops.count - 1; i >= 0; i--) {
     Expr *index = nest->loops.at[i].index;
-    double work = nest->ordered & index->free ? least : work_along(s, nest, index);
+    int width = vector_width(s->x, store_values(s->p, nest->stores), index, unit_bytes(s, nest));
+double work = nest->ordered & index->free ? least : work_along(s, nest, index, width);
     if (work >= least) continue;
     least = work;
     *best = index;

@@ -57,6 +57,19 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
 const char *random_text(Emitter *e, int word, const char *const *args);
 /* Returns true the first time that it sees a name. */
 bool first_mention(Emitter *e, const char *name);
+/* Adds a function of `a`, or of `a` and `b`, to the prelude. Its body has the marks of `fill_in`. */
+void define_function(Emitter *e, const char *name, const char *body, int operands, Dtype dtype, bool vector);
+
+/* -- Functions on vectors (emit_vector.c) -- */
+
+/* Defines a vector function that applies a scalar one to each lane. */
+void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type, int operands);
+/* The name to call for what an op's text marks with `@`. */
+const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector);
+/* Whether any element of a buffer of masks is set. */
+const char *any_lane(Emitter *e, const Buffer *mask, int width);
+/* Replaces the names of a square of vectors by those of its transpose. */
+void transpose_vectors(Emitter *e, Dtype dtype, const char **rows);
 
 /* -- Expressions (emit_expr.c) -- */
 

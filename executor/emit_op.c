@@ -31,7 +31,7 @@ const char *type_name(Emitter *e, Dtype dtype, bool vector) {
 const char *byte_vector_name(Emitter *e) { return vector_of(e, "u8", 1); }
 
 static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
-  const char *name = dtype == BERTH_I32 ? "u32" : "u64";
+  const char *name = dtype_size(dtype) == 4 ? "u32" : "u64";
   return vector ? vector_of(e, name, dtype_size(dtype)) : name;
 }
 
@@ -68,40 +68,6 @@ const char *mask_from(Emitter *e, const char *mask, Dtype dtype) {
   return has_mask_size(e, dtype) ? mask : converted(e, mask, BERTH_BOOL);
 }
 
-/* Defines a vector function that applies a scalar one to each lane. */
-static void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type,
-                            int operands) {
-  text_line(&e->prelude, "INLINE %s %s(%s a%s%s%s) {", result, name, type, operands > 1 ? ", " : "",
-            operands > 1 ? type : "", operands > 1 ? " b" : "");
-  text_line(&e->prelude, "%s r;", result);
-  text_line(&e->prelude, "UNROLLED for (int l = 0; l < %d; l++) r[l] = %s(a[l]%s);", e->vectors.width, scalar,
-            operands > 1 ? ", b[l]" : "");
-  text_line(&e->prelude, "return r;");
-  text_line(&e->prelude, "}");
-}
-
-static const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
-  if (e->gpu) return function; /* both GPU languages overload them */
-  const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
-  const char *scalar = arena_format(e->arena, "__builtin_%s", library);
-  if (!vector) return scalar;
-  const char *type = type_name(e, dtype, true), *name = arena_format(e->arena, "%s_%s", function, type);
-  if (!first_mention(e, name)) return name;
-  int operands = strcmp(function, "pow") ? 1 : 2;
-  const char *bits = type_name(e, integer_of(dtype_size(dtype)), true);
-  const char *symbol =
-      cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));
-  if (!strcmp(function, "fabs"))
-    text_line(&e->prelude, "INLINE %s %s(%s a) { return (%s)((%s)a & ~(%s)-(%s){0}); }", type, name, type, type, bits,
-              bits, type);
-  else if (symbol)
-    text_line(&e->prelude, "__attribute__((const)) %s %s(%s%s%s) __asm__(\"%s\");", type, name, type,
-              operands > 1 ? ", " : "", operands > 1 ? type : "", symbol);
-  else
-    define_lanewise(e, name, scalar, type, type, operands);
-  return name;
-}
-
 const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector) {
   Text out = {.arena = e->arena};
   while (*text) {
@@ -125,20 +91,32 @@ const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const
   return out.chars;
 }
 
-static const char *op_function(Emitter *e, OpCode op, const char *body, Dtype dtype, bool vector, bool lanewise) {
-  const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "op_%s_%s", OPS[op].name, type);
-  if (!first_mention(e, name)) return name;
-  if (vector && lanewise) {
-    define_lanewise(e, name, op_function(e, op, body, dtype, false, false), type, type, OPS[op].operands);
-    return name;
-  }
+void define_function(Emitter *e, const char *name, const char *body, int operands, Dtype dtype, bool vector) {
   char *rest = NULL, *lines = arena_string(e->arena, fill_in(e, body, dtype, (const char *[]){"a", "b", "c"}, vector));
-  text_line(&e->prelude, OPS[op].operands > 1 ? "INLINE %1$s %2$s(%1$s a, %1$s b) {" : "INLINE %1$s %2$s(%1$s a) {",
-            type, name);
+  text_line(&e->prelude, operands > 1 ? "INLINE %1$s %2$s(%1$s a, %1$s b) {" : "INLINE %1$s %2$s(%1$s a) {",
+            type_name(e, dtype, vector), name);
   for (const char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
     text_line(&e->prelude, "%s", line);
   text_line(&e->prelude, "}");
+}
+
+static const char *op_function(Emitter *e, OpCode op, const char *body, Dtype dtype, bool vector, bool lanewise) {
+  const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "op_%s_%s", OPS[op].name, type);
+  if (!first_mention(e, name)) return name;
+  if (vector && lanewise)
+    define_lanewise(e, name, op_function(e, op, body, dtype, false, false), type, type, OPS[op].operands);
+  else
+    define_function(e, name, body, OPS[op].operands, dtype, vector);
   return name;
+}
+
+/* Compilers divide vectors by a constant with no division. Floor division by a power of two is a shift. */
+static const char *by_constant_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
+  int64_t divisor = x->args[1]->low;
+  if (!(divisor & (divisor - 1)))
+    return x->op == OP_MOD ? arena_format(e->arena, "%s & %s", args[0], literal(e, x->dtype, (Scalar){.i = divisor - 1}))
+                           : arena_format(e->arena, "%s >> %d", args[0], __builtin_ctzll((uint64_t)divisor));
+  return fill_in(e, x->op == OP_MOD ? "$0 % $1 + $?($0 % $1 < 0, $1, $z)" : "$0 / $1 - $?($0 % $1 < 0, $z + 1, $z)", x->dtype, args, vector);
 }
 
 /* C leaves the conversion of NaN and of floats out of range undefined. */
@@ -178,7 +156,8 @@ static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *a
 
 const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
-  Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
+  if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
+Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
   const char *source = is_float(dtype) ? OPS[x->op].floats : OPS[x->op].integers;
   if (x->op == OP_WHERE && vector)
     return fill_in(e, source, dtype, (const char *[]){mask_for(e, args[0], dtype), args[1], args[2]}, true);

@@ -19,7 +19,7 @@ struct Buffer {
   int64_t count;
   int slot;            /* which input, variable or output */
   int device;          /* where an input, constant or variable is before a run, and an output after it */
-  bool is_private;     /* each GPU thread has its own */
+  bool is_private;     /* it is a local variable of each thread */
   const void *data;    /* of a constant */
   const char *purpose; /* a word that names it in generated code */
   const Node *node;    /* that it holds a value of */
@@ -92,7 +92,7 @@ struct Stmt {
   int unroll_slot, unroll; /* a reduction's index that the schedule unrolls */
 
   Block blocks[2];
-  Buffer *counter, *condition;
+  Buffer *counter, *condition; /* with a `width`, the condition is a mask, and holds if any lane of it does */
   Expr *begin, *end;
   int step;
   int first_local, end_local; /* the ids of the buffers that belong to one trip */

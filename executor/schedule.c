@@ -16,12 +16,12 @@ static void schedule_inside(Scheduler *s, Stmt *stmt) {
   for (int i = 0; i < LENGTH(stmt->blocks); i++) {
     Block scheduled = {0};
     FOR_EACH(Stmt, inner, stmt->blocks[i]) {
-      if (inner->kind == STMT_NEST) {
+      if (inner->kind == STMT_NEST && !inner->width) {
         schedule_nest(s, inner, false, &scheduled);
         continue;
       }
-      schedule_inside(s, inner);
-      PUSH(s->arena, scheduled, inner);
+      PUSH(s->arena, scheduled, group_lanes(s, inner));
+      schedule_inside(s, LAST(scheduled));
     }
     stmt->blocks[i] = scheduled;
   }
@@ -146,6 +146,7 @@ static void expand(Scheduler *s, Stmt *stmt, Block *out) {
   stmt_work(s, stmt);
   if (stmt->kind != STMT_COPY) stmt->why = reason_to_drive(s, stmt);
   if (!stmt->why) stmt->blocker = NULL;
+if (!stmt->why) stmt = group_lanes(s, stmt);
   stmt->parallel = !stmt->why && lanes_are_worth_sharing(s, stmt);
   bool sums = stmt->parallel && stmt->buffers.count && !(gpu && add_atomically(stmt));
   int64_t chunks = sums ? chunk_count(s, stmt) : 0;

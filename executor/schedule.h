@@ -48,10 +48,14 @@ const char *print_plan(Arena *arena, Program *p, const Devices *devices);
 int widest_element(ExprPool *x, Exprs roots, int slot);
 /* The lanes of a vector along `index`. */
 int vector_width(ExprPool *x, Exprs roots, const Expr *index, int vector_bytes);
+/* Whether an X_OP is an integer `//` or `%` by a constant that vector code needs no division for. */
+bool divides_by_constant(const Expr *x);
 /* Whether an X_OP has no vector form. */
 bool op_is_lanewise(const Expr *x);
 /* The width for the loop of these reductions, which share their index; 1 if scalars are faster. */
 int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
+/* The work of a nest in vectors along the index, which may be NULL. */
+double work_along(Scheduler *s, const Stmt *nest, const Expr *index, int width);
 /* The work of a nest at its best, and the index to vectorise for that, which may be NULL. */
 double nest_work(Scheduler *s, const Stmt *nest, Expr **best);
 double stmt_work(Scheduler *s, Stmt *stmt);
@@ -77,8 +81,18 @@ Exprs nest_reductions(Scheduler *s, const Stmt *nest);
 Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Substitution *digits);
 void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with);
 
+/* Where a piece starts, if pieces of this size cover the extent. The last overlaps the one before it. */
+Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, int64_t extent);
+/* An index in a slot that is not among those used, and then is. */
+Expr *next_index(Scheduler *s, Slots *used, int64_t extent);
+
 /* Removes the loops that may run in any order from the nest, and returns their indices. */
 Exprs take_unordered_loops(Scheduler *s, Stmt *nest);
+
+/* -- Control flow on a CPU (schedule_lanes.c) -- */
+
+/* A loop over groups of lanes in SIMD; or the statement as it is, if that cannot be done or would not gain. */
+Stmt *group_lanes(Scheduler *s, Stmt *lanes);
 
 /* -- GPUs (schedule_gpu.c, team.c, barriers.c) -- */
 

@@ -37,19 +37,13 @@ typedef struct {
   Block stages;
 } Staging;
 
-static Expr *next_index(Staging *t, int64_t extent) {
-  Expr *index = x_fresh_index(t->s->x, t->used, extent);
-  t->used |= index->free;
-  return index;
-}
-
 static Side cut_side(Staging *t, Expr *index, int each, int threads, Expr *thread) {
   ExprPool *x = t->s->x;
   int run = MIN(each, RUN);
   Side side = {index, (int64_t)each * threads,
-               .tile = next_index(t, divide_up(x_extent(index), (int64_t)each * threads))};
-  side.run = next_index(t, each / run);
-  side.member = next_index(t, run);
+               .tile = next_index(t->s, &t->used, divide_up(x_extent(index), (int64_t)each * threads))};
+  side.run = next_index(t->s, &t->used, each / run);
+  side.member = next_index(t->s, &t->used, run);
   side.local = x_scale_add(x, x_scale_add(x, side.run, threads, thread), run, side.member);
   return side;
 }

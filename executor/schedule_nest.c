@@ -120,6 +120,16 @@ Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Su
   return loop;
 }
 
+Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, int64_t extent) {
+  return x_op(s->x, OP_MINIMUM, x_scale_add(s->x, piece, size, x_int(s->x, 0)), x_int(s->x, extent - size));
+}
+
+Expr *next_index(Scheduler *s, Slots *used, int64_t extent) {
+  Expr *index = x_fresh_index(s->x, *used, extent);
+  *used |= index->free;
+  return index;
+}
+
 Exprs take_unordered_loops(Scheduler *s, Stmt *nest) {
   Exprs taken = {0};
   int kept = 0;

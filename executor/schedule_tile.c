@@ -116,17 +116,6 @@ static Expr *pack(Expr *x, void *context) {
   return x_load(s->x, packed, address);
 }
 
-static Expr *next_index(Scheduler *s, Slots *used, int64_t extent) {
-  Expr *index = x_fresh_index(s->x, *used, extent);
-  *used |= index->free;
-  return index;
-}
-
-/* Where piece number `piece` starts, if pieces of this size cover the index. */
-static Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, const Expr *index) {
-  return x_op(s->x, OP_MINIMUM, x_scale_add(s->x, piece, size, x_int(s->x, 0)), x_int(s->x, x_extent(index) - size));
-}
-
 static Panels cut_across(Scheduler *s, const Stmt *nest, const Tile *t, int64_t other_tasks, Slots *used) {
   int64_t lanes = (int64_t)t->vectors * t->width, panels = divide_up(x_extent(t->shape.across), lanes);
   int64_t panel_bytes = lanes * x_extent(t->shape.reduce->args[0]) * dtype_size(t->shape.reduce->args[1]->dtype);
@@ -138,7 +127,7 @@ static Panels cut_across(Scheduler *s, const Stmt *nest, const Tile *t, int64_t 
   p.panel = next_index(s, used, size);
   p.lane = next_index(s, used, lanes);
   p.across =
-      x_scale_add(s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, t->shape.across), 1, p.lane);
+      x_scale_add(s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, x_extent(t->shape.across)), 1, p.lane);
   return p;
 }
 
@@ -192,7 +181,7 @@ static void build_tile(Scheduler *s, Stmt *nest, const Tile *t, bool parallel, B
   Substitution pieces = {0}, digits = {0};
   substitution_add(&pieces, shape->across, panels.across);
   if (shape->down_is_loop)
-    substitution_add(&pieces, shape->down, x_scale_add(s->x, piece_start(s, block, rows, shape->down), 1, row));
+    substitution_add(&pieces, shape->down, x_scale_add(s->x, piece_start(s, block, rows, x_extent(shape->down)), 1, row));
   PUSH(s->arena, outer, panels.group);
   PUSH(s->arena, outer, block);
   Stmt *tasks = task_loop(s, nest, outer, spreads, &digits);
