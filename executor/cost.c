@@ -44,7 +44,8 @@ bool divides_by_constant(const Expr *x) {
 }
 
 bool op_is_lanewise(const Expr *x) {
-  return (op_is(x->op, LANEWISE) && !divides_by_constant(x)) || (op_is(x->op, LANEWISE_INTEGERS) && !is_float(x->dtype));
+  return (op_is(x->op, LANEWISE) && !divides_by_constant(x)) ||
+         (op_is(x->op, LANEWISE_INTEGERS) && !is_float(x->dtype));
 }
 
 typedef struct {
@@ -104,7 +105,9 @@ int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes) {
   return in_vectors ? vector_width(x, bodies, reductions.at[0]->args[0], vector_bytes) : 1;
 }
 
-static int unit_bytes(const Scheduler *s, const Stmt *nest) { return on_gpu(s->p, nest->device) ? GPU_UNIT_BYTES : s->cpu.vector_bytes; }
+static int unit_bytes(const Scheduler *s, const Stmt *nest) {
+  return on_gpu(s->p, nest->device) ? GPU_UNIT_BYTES : s->cpu.vector_bytes;
+}
 
 double work_along(Scheduler *s, const Stmt *nest, const Expr *index, int width) {
   Exprs values = store_values(s->p, nest->stores);
@@ -124,7 +127,7 @@ double nest_work(Scheduler *s, const Stmt *nest, Expr **best) {
   for (int i = nest->loops.count - 1; i >= 0; i--) {
     Expr *index = nest->loops.at[i].index;
     int width = vector_width(s->x, store_values(s->p, nest->stores), index, unit_bytes(s, nest));
-double work = nest->ordered & index->free ? least : work_along(s, nest, index, width);
+    double work = nest->ordered & index->free ? least : work_along(s, nest, index, width);
     if (work >= least) continue;
     least = work;
     *best = index;

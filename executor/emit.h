@@ -63,7 +63,8 @@ void define_function(Emitter *e, const char *name, const char *body, int operand
 /* -- Functions on vectors (emit_vector.c) -- */
 
 /* Defines a vector function that applies a scalar one to each lane. */
-void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type, int operands);
+void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type,
+                     int operands);
 /* The name to call for what an op's text marks with `@`. */
 const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector);
 /* Whether any element of a buffer of masks is set. */

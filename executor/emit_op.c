@@ -114,9 +114,11 @@ static const char *op_function(Emitter *e, OpCode op, const char *body, Dtype dt
 static const char *by_constant_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
   int64_t divisor = x->args[1]->low;
   if (!(divisor & (divisor - 1)))
-    return x->op == OP_MOD ? arena_format(e->arena, "%s & %s", args[0], literal(e, x->dtype, (Scalar){.i = divisor - 1}))
-                           : arena_format(e->arena, "%s >> %d", args[0], __builtin_ctzll((uint64_t)divisor));
-  return fill_in(e, x->op == OP_MOD ? "$0 % $1 + $?($0 % $1 < 0, $1, $z)" : "$0 / $1 - $?($0 % $1 < 0, $z + 1, $z)", x->dtype, args, vector);
+    return x->op == OP_MOD
+               ? arena_format(e->arena, "%s & %s", args[0], literal(e, x->dtype, (Scalar){.i = divisor - 1}))
+               : arena_format(e->arena, "%s >> %d", args[0], __builtin_ctzll((uint64_t)divisor));
+  return fill_in(e, x->op == OP_MOD ? "$0 % $1 + $?($0 % $1 < 0, $1, $z)" : "$0 / $1 - $?($0 % $1 < 0, $z + 1, $z)",
+                 x->dtype, args, vector);
 }
 
 /* C leaves the conversion of NaN and of floats out of range undefined. */
@@ -157,7 +159,7 @@ static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *a
 const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
   if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
-Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
+  Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
   const char *source = is_float(dtype) ? OPS[x->op].floats : OPS[x->op].integers;
   if (x->op == OP_WHERE && vector)
     return fill_in(e, source, dtype, (const char *[]){mask_for(e, args[0], dtype), args[1], args[2]}, true);

@@ -103,7 +103,7 @@ static bool waits_first(Emitter *e, Stmt *loop) {
 static const char *guard_prefix(Emitter *e) { return e->guard ? arena_format(e->arena, "%s && ", e->guard) : ""; }
 
 static const char *condition_text(Emitter *e, const Stmt *stmt) {
-if (stmt->width) return any_lane(e, stmt->condition, stmt->width);
+  if (stmt->width) return any_lane(e, stmt->condition, stmt->width);
   return arena_format(e->arena, "%s%s", buffer_name(e, stmt->condition), e->by_value[stmt->condition->id] ? "" : "[0]");
 }
 
@@ -226,8 +226,11 @@ void emit_guarded(Emitter *e, Block block, const char *guard) {
 void emit_block(Emitter *e, Block block) { emit_guarded(e, block, NULL); }
 
 void declare_local(Emitter *e, const Buffer *buffer) {
-  text_line(&e->out, buffer->count == 1 ? "%s %s = 0;" : e->gpu ? "%s %s[%" PRId64 "];" : "%s %s[%" PRId64 "] = {0};", type_name(e, buffer->dtype, false),
-            buffer_name(e, buffer), MAX(buffer->count, 1));
+  text_line(&e->out,
+            buffer->count == 1 ? "%s %s = 0;"
+            : e->gpu           ? "%s %s[%" PRId64 "];"
+                               : "%s %s[%" PRId64 "] = {0};",
+            type_name(e, buffer->dtype, false), buffer_name(e, buffer), MAX(buffer->count, 1));
 }
 
 const char *emitted_source(const Emitter *e, const char *prelude) {

@@ -17,16 +17,18 @@ static const char *const OWN_F32[][2] = {
     {"exp", "$t x = @smaller($z + 89, @larger($z - 104, a));\n" REDUCE_AND_EXPAND(
                 "254") "$u half = n_bits >> 1 << 23;\n"
                        "return (($t)half + ($t)half * q) * ($t)((n_bits << 23) - half);"},
-    {"tanh", "$t x = @smaller($z + 20, @fabs(a + a));\n" REDUCE_AND_EXPAND(
-                 "127") "$t power = ($t)(n_bits << 23);\n"
-                        "return ($t)(($u)((power * q + (power - 1)) / (power * q + (power + 1))) | ($u)a & 1u << 31);"}};
+    {"tanh",
+     "$t x = @smaller($z + 20, @fabs(a + a));\n" REDUCE_AND_EXPAND(
+         "127") "$t power = ($t)(n_bits << 23);\n"
+                "return ($t)(($u)((power * q + (power - 1)) / (power * q + (power + 1))) | ($u)a & 1u << 31);"}};
 
 /* The name of an x86 instruction that compilers do not find from portable code, or NULL. */
 static const char *x86_builtin(Emitter *e, const char *stem, int element_bytes) {
 #ifdef __x86_64__
   int bytes = e->vectors.width * element_bytes;
   if (bytes == 16 || (bytes == 32 && cpu_target().vector_bytes >= 32))
-    return arena_format(e->arena, "__builtin_ia32_%sp%c%s", stem, element_bytes == 4 ? 's' : 'd', bytes == 32 ? "256" : "");
+    return arena_format(e->arena, "__builtin_ia32_%sp%c%s", stem, element_bytes == 4 ? 's' : 'd',
+                        bytes == 32 ? "256" : "");
 #endif
   (void)e, (void)stem, (void)element_bytes;
   return NULL;
@@ -47,7 +49,7 @@ static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool 
   bool larger = !strcmp(function, "larger");
   if (larger || !strcmp(function, "smaller")) {
     const char *builtin = vector ? x86_builtin(e, larger ? "max" : "min", dtype_size(dtype)) : NULL;
-    return builtin ? arena_format(e->arena, "return %s(a, b);", builtin)
+    return builtin  ? arena_format(e->arena, "return %s(a, b);", builtin)
            : larger ? "return $?(a > b, a, b);"
                     : "return $?(a < b, a, b);";
   }
@@ -66,7 +68,8 @@ const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool v
   if (!first_mention(e, name)) return name;
   int operands = !strcmp(function, "pow") || !strcmp(function, "larger") || !strcmp(function, "smaller") ? 2 : 1;
   const char *symbol =
-      body ? NULL : cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));
+      body ? NULL
+           : cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));
   if (body)
     define_function(e, name, body, operands, dtype, vector);
   else if (symbol)
@@ -85,9 +88,11 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width) {
   const char *floats = type_name(e, mask->dtype == BERTH_I32 ? BERTH_F32 : BERTH_F64, true);
   e->vectors = outer;
   bool undefined = first_mention(e, name);
-  if (undefined && signs) text_line(&e->prelude, "INLINE int %s(%s a) { return %s((%s)a); }", name, type, signs, floats);
+  if (undefined && signs)
+    text_line(&e->prelude, "INLINE int %s(%s a) { return %s((%s)a); }", name, type, signs, floats);
   if (undefined && !signs)
-    text_line(&e->prelude, "INLINE int %s(%s a) { int any = 0; UNROLLED for (int l = 0; l < %d; l++) any |= a[l]; return any; }",
+    text_line(&e->prelude,
+              "INLINE int %s(%s a) { int any = 0; UNROLLED for (int l = 0; l < %d; l++) any |= a[l]; return any; }",
               name, type, width);
   Text all = {.arena = e->arena};
   for (int first = 0; first < mask->count; first += width)
@@ -98,7 +103,8 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width) {
 /* Each round swaps the off-diagonal halves of blocks, which are half the size of those in the round before. */
 void transpose_vectors(Emitter *e, Dtype dtype, const char **rows) {
   int width = e->vectors.width;
-  const char *type = type_name(e, dtype, true), *indices = type_name(e, dtype_size(dtype) == 4 ? BERTH_I32 : BERTH_I64, true);
+  const char *type = type_name(e, dtype, true),
+             *indices = type_name(e, dtype_size(dtype) == 4 ? BERTH_I32 : BERTH_I64, true);
   for (int half = width / 2; half; half /= 2)
     for (int row = 0; row < width; row++) {
       if (row & half) continue;
@@ -108,8 +114,8 @@ void transpose_vectors(Emitter *e, Dtype dtype, const char **rows) {
         for (int lane = 0; lane < width; lane++)
           text_add(&lanes, ", %d", (lane & half ? width + lane - half : lane) + second * half);
         rows[row + second * half] = fresh_variable(e, "t");
-        text_line(&e->out, "const %s %s = SHUFFLE(%s, %s, %s%s);", type, rows[row + second * half], indices, pair[0], pair[1],
-                  lanes.chars);
+        text_line(&e->out, "const %s %s = SHUFFLE(%s, %s, %s%s);", type, rows[row + second * half], indices, pair[0],
+                  pair[1], lanes.chars);
       }
     }
 }

@@ -428,6 +428,7 @@ static void lower_while(Lowering *l, const Node *node) {
 
   Nesting nesting;
   enter(l, &nesting, node, &loop->blocks[loop->kind == STMT_WHILE], carries);
+  loop->first_local = l->p->buffers.count;
   if (trips) limit_trips(l, trips);
   define_carries(l, body, carries);
   if (loop->trips > 0) { /* The counter's range is then known, which spares the checks of subscripts. */

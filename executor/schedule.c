@@ -5,7 +5,9 @@ enum {
   ENOUGH_LANES = 8, /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
   ENOUGH_GPU_LANES = 32,
   MOST_MERGED = 48, /* light statements in one kernel; compile time grows faster than a function's length */
+  ENOUGH_CHUNKS = 64,
   MOST_CHUNKS = 16384,
+  CACHED_PARTIAL_BYTES = 1 << 20,
   MOST_PARTIAL_BYTES = 16 << 20,
   CACHE_LINE = 64
 };
@@ -14,8 +16,8 @@ enum {
 static void schedule_inside(Scheduler *s, Stmt *stmt) {
   if (s->outline || on_gpu(s->p, stmt->device)) return; /* on a GPU form_team does, once the kernel is whole */
   for (int i = 0; i < LENGTH(stmt->blocks); i++) {
-    Block scheduled = {0};
-    FOR_EACH(Stmt, inner, stmt->blocks[i]) {
+    Block scheduled = {0}, fused = stmt->generated ? stmt->blocks[i] : fuse_rows(s, stmt->blocks[i]);
+    FOR_EACH(Stmt, inner, fused) {
       if (inner->kind == STMT_NEST && !inner->width) {
         schedule_nest(s, inner, false, &scheduled);
         continue;
@@ -90,6 +92,8 @@ static int64_t chunk_count(Scheduler *s, Stmt *lanes) {
   int64_t bytes = 1;
   FOR_EACH(Buffer, sum, lanes->buffers) bytes += padded_count(sum) * dtype_size(sum->dtype);
   double affordable = s->forced ? MOST_CHUNKS : stmt_work(s, lanes) / (double)bytes;
+  if (!on_gpu(s->p, lanes->device))
+    affordable = MIN(affordable, MAX(ENOUGH_CHUNKS, CACHED_PARTIAL_BYTES / (double)bytes));
   int64_t chunks = (int64_t)MIN(affordable, (double)MIN(MIN(MOST_CHUNKS, lanes->trips), MOST_PARTIAL_BYTES / bytes));
   return chunks < 2 ? 1 : divide_up(lanes->trips, divide_up(lanes->trips, chunks));
 }
@@ -102,6 +106,7 @@ static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out)
   ExprPool *x = s->x;
   Stmt *loop = for_new(s->p, lanes->node, lanes->device, counter_new(s->p, "chunk", chunks, lanes->node), chunks);
   loop->parallel = true;
+  loop->generated = lanes->generated;
   loop->solo = lanes->solo;
   lanes->solo = false;
   loop->work = stmt_work(s, lanes);
@@ -127,6 +132,22 @@ static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out)
   FOR_EACH(Stmt, total, totals) expand(s, total, out);
 }
 
+/* The additions of a large scatter, as lanes with a sum. */
+static Stmt *scatter_as_lanes(Scheduler *s, Stmt *nest) {
+  const Store *store = &nest->stores.at[0];
+  if (!store->adds || !nest->loops.count || !(nest->ordered & nest->loops.at[0].index->free) || !is_large(s, nest))
+    return nest;
+  Exprs indices = nest_indices(s->p, nest), rest = {indices.at + 1, indices.count - 1, 0};
+  Substitution number = {0};
+  Stmt *lanes = task_loop(s, nest, ONE_EXPR(indices.at[0]), true, &number);
+  PUSH(s->arena, lanes->buffers, store->buffer);
+  PUSH(s->arena, lanes->blocks[0],
+       nest_new(s->p, nest->node, nest->device, rest, stores_substituted(s->p, nest->stores, &number).at[0]));
+  LAST(lanes->blocks[0])->ordered = nest->ordered & ~indices.at[0]->free;
+  lanes->work = stmt_work(s, nest);
+  return lanes->trips >= ENOUGH_LANES && chunk_count(s, lanes) > 1 ? lanes : nest;
+}
+
 /* Appends the scheduled form of a statement. A `for` that is still parallel after this is a kernel's tasks. */
 static void expand(Scheduler *s, Stmt *stmt, Block *out) {
   bool gpu = on_gpu(s->p, stmt->device);
@@ -136,6 +157,7 @@ static void expand(Scheduler *s, Stmt *stmt, Block *out) {
     PUSH(s->arena, *out, stmt);
     return;
   }
+  if (stmt->kind == STMT_NEST && !gpu) stmt = scatter_as_lanes(s, stmt);
   if (stmt->kind == STMT_NEST) {
     if (gpu)
       schedule_gpu_nest(s, stmt, out);
@@ -146,7 +168,7 @@ static void expand(Scheduler *s, Stmt *stmt, Block *out) {
   stmt_work(s, stmt);
   if (stmt->kind != STMT_COPY) stmt->why = reason_to_drive(s, stmt);
   if (!stmt->why) stmt->blocker = NULL;
-if (!stmt->why) stmt = group_lanes(s, stmt);
+  if (!stmt->why) stmt = group_lanes(s, stmt);
   stmt->parallel = !stmt->why && lanes_are_worth_sharing(s, stmt);
   bool sums = stmt->parallel && stmt->buffers.count && !(gpu && add_atomically(stmt));
   int64_t chunks = sums ? chunk_count(s, stmt) : 0;
@@ -197,6 +219,7 @@ static bool runs_alone(Steps steps, int i) {
 /* The heavy statements of one depth share a launch. Those that one thread would run anyway share a kernel. */
 static Block schedule_block(Scheduler *s, Block block) {
   Block expanded = {0}, plan = {0};
+  if (!s->outline) block = fuse_rows(s, block);
   FOR_EACH(Stmt, stmt, block) expand(s, stmt, &expanded);
   Steps steps = {0};
   FOR_EACH(Stmt, stmt, expanded) {
@@ -227,8 +250,42 @@ static Block schedule_block(Scheduler *s, Block block) {
   return plan;
 }
 
+typedef struct {
+  Scheduler *s;
+  const Stmt *stmt, **last; /* by buffer */
+} Counting;
+
+static void count_use(Buffer *buffer, bool writes, void *counting) {
+  (void)writes;
+  Counting *c = counting;
+  c->s->uses[buffer->id] += c->last[buffer->id] != c->stmt;
+  c->last[buffer->id] = c->stmt;
+}
+
+static void count_uses_of(Stmt *stmt, void *counting) {
+  Counting *c = counting;
+  c->stmt = stmt;
+  stmt_touches(c->s->p, stmt, false, count_use, c);
+}
+
+static void count_uses(Scheduler *s) {
+  s->counted = s->p->buffers.count;
+  s->uses = NEW_ARRAY(s->arena, int, s->counted);
+  Counting counting = {s, NULL, NEW_ARRAY(s->arena, const Stmt *, s->counted)};
+  FOR_EACH(Stmt, stmt, s->p->body) stmt_walk(stmt, count_uses_of, &counting);
+}
+
+bool is_used_only_by(const Scheduler *s, const Buffer *buffer, int statements) {
+  return buffer->role == BUFFER_TEMPORARY && buffer->id < s->counted && s->uses[buffer->id] == statements;
+}
+
 void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline) {
-  Scheduler s = {p, &p->exprs, p->arena, cpu, forced, outline};
+  Scheduler s = {p, &p->exprs, p->arena, cpu, forced, .outline = outline};
+  if (!outline) {
+    count_uses(&s);
+    p->body = alternate_carries(&s, p->body);
+    count_uses(&s);
+  }
   p->body = schedule_block(&s, p->body);
   take_census(p);
   if (outline) {

@@ -21,19 +21,23 @@ typedef struct {
   CpuTarget cpu;
   ForcedSchedule forced; /* used wherever it applies, at any size */
   bool outline;
+  int *uses, counted; /* by buffer, for the first `counted`: how many statements touch it */
 } Scheduler;
 
 /* Work is counted in vector instructions, which take about a cycle each. */
 enum {
-  TASK_WORK = 16000,      /* enough to hide the cost of claiming a task */
-  PARALLEL_WORK = 100000, /* enough to repay waking the pool */
-  LAUNCH_WORK = 20000,    /* more than one block of a GPU does in the time of a launch */
-  GUESSED_TRIPS = 16      /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
+  TASK_WORK = 16000,        /* enough to hide the cost of claiming a task */
+  PARALLEL_WORK = 100000,   /* enough to repay waking the pool */
+  LAUNCH_WORK = 20000,      /* more than one block of a GPU does in the time of a launch */
+  MOST_STREAMED_ROWS = 512, /* in a part of a reduction down columns, whose totals have no blocks */
+  GUESSED_TRIPS = 16        /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
 /* Replaces the program's body by launches, copies and host-driven control flow, and plans its memory. An
  * outline has only enough to tell the copies and the control flow: its nests are not scheduled, and it cannot run. */
 void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline);
+/* Whether it is a temporary that only this many statements touched before they were scheduled. */
+bool is_used_only_by(const Scheduler *s, const Buffer *buffer, int statements);
 /* Finds what each kernel touches, and gives every temporary its home. */
 void take_census(Program *p);
 /* Gives every temporary its offset. */
@@ -63,13 +67,19 @@ double stmt_work(Scheduler *s, Stmt *stmt);
 bool fills_device(Scheduler *s, Stmt *stmt);
 bool is_large(Scheduler *s, Stmt *stmt);
 
-/* -- Nests (schedule_nest.c, schedule_tile.c) -- */
+/* -- Nests (schedule_nest.c, schedule_tile.c, schedule_turn.c, schedule_columns.c) -- */
 
 /* Appends statements that do the nest's work. With `parallel`, a large one becomes a `for` over tasks. */
 void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out);
-/* Returns false if the nest does not have the shape of a tile, or would not gain. */
+/* Each returns false if the nest does not have its shape, or would not gain. */
 bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+bool schedule_turn(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+bool schedule_columns(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+/* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL. */
+Expr *column_index(Scheduler *s, const Stmt *nest, Expr *reduce);
+/* The reduction of `length` of the terms, from `start` on. */
+Expr *reduction_part(Scheduler *s, const Expr *reduce, Expr *start, int64_t length);
 /* Appends nests that do the parts of long reductions, each of at least `shortest` terms, and makes the nest combine
  * them. A nest with fewer than `wanted_outputs` results is split to give that many. */
 bool split_reductions(Scheduler *s, Stmt *nest, int64_t wanted_outputs, int64_t shortest, Block *out);
@@ -79,8 +89,16 @@ void collapse_loops(Scheduler *s, Stmt *nest);
 Exprs nest_reductions(Scheduler *s, const Stmt *nest);
 /* A `for` whose counter stands for these indices, in `digits`. */
 Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Substitution *digits);
+/* Appends the loop, or only its body if there is one task. */
+void add_tasks(Scheduler *s, Stmt *tasks, Block *out);
+/* The indices of the nest's loops, but for these two, which may be NULL. */
+Exprs loops_except(Scheduler *s, const Stmt *nest, const Expr *a, const Expr *b);
+/* Whether an iteration may be done twice, and in any order. */
+bool can_repeat(Scheduler *s, const Stmt *nest);
 void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with);
 
+/* The size of the fewest equal pieces, of about `most`, that cover the extent. It is a multiple of `step`. */
+int64_t piece_size(int64_t extent, int64_t most, int64_t step);
 /* Where a piece starts, if pieces of this size cover the extent. The last overlaps the one before it. */
 Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, int64_t extent);
 /* An index in a slot that is not among those used, and then is. */
@@ -89,7 +107,12 @@ Expr *next_index(Scheduler *s, Slots *used, int64_t extent);
 /* Removes the loops that may run in any order from the nest, and returns their indices. */
 Exprs take_unordered_loops(Scheduler *s, Stmt *nest);
 
-/* -- Control flow on a CPU (schedule_lanes.c) -- */
+/* -- Several statements on a CPU (schedule_carries.c, schedule_rows.c, schedule_lanes.c) -- */
+
+/* Spares the loops in the block the copies of their carries. */
+Block alternate_carries(Scheduler *s, Block block);
+/* Puts neighbouring nests over the same rows into loops over blocks of rows. */
+Block fuse_rows(Scheduler *s, Block block);
 
 /* A loop over groups of lanes in SIMD; or the statement as it is, if that cannot be done or would not gain. */
 Stmt *group_lanes(Scheduler *s, Stmt *lanes);

@@ -1,9 +1,9 @@
 /* Runs a map's lanes in SIMD, a group at a time, when they hold loops over scalars or short arrays.
  *
  * Each buffer that differs from lane to lane gets the lane as its last axis, and each nest a vector loop along that.
- * Where lanes may part, at a loop's test or a branch, a mask says which are still in it. The others go on computing, but
- * keep their old values, and the group moves on when none is left. That is safe because such lanes can neither fail nor
- * print. The last group overlaps the one before. */
+ * Where lanes may part, at a loop's test or a branch, a mask says which are still in it. The others go on computing,
+ * but keep their old values, and the group moves on when none is left. That is safe because such lanes can neither fail
+ * nor print. The last group overlaps the one before. */
 #include "executor/schedule.h"
 
 enum {
@@ -94,7 +94,8 @@ static void find_varying(Grouping *g, Block block, bool masked) {
     const Store *store = &stmt->stores.at[0];
     Local *local = local_of(g, store->buffer);
     if (!local) g->fits &= store->adds ? !varies(g, store->address, false) : !masked;
-    if (!local || local->varies || !(masked || varies(g, store->value, true) || varies(g, store->address, true))) continue;
+    if (!local || local->varies || !(masked || varies(g, store->value, true) || varies(g, store->address, true)))
+      continue;
     g->changed = local->varies = true;
     g->widest = MAX(g->widest, dtype_size(store->buffer->dtype));
   }
@@ -114,7 +115,8 @@ static bool can_group(Grouping *g) {
 
 /* Bools are kept as masks, which vector code makes and uses with no conversion. */
 static Buffer *wide_buffer(Grouping *g, const char *purpose, Dtype dtype, int64_t count, const Node *node) {
-  Buffer *wide = buffer_new(g->s->p, purpose, dtype == BERTH_BOOL ? g->mask_dtype : dtype, count * x_extent(g->lane), node);
+  Buffer *wide =
+      buffer_new(g->s->p, purpose, dtype == BERTH_BOOL ? g->mask_dtype : dtype, count * x_extent(g->lane), node);
   wide->is_private = count <= LONGEST_IN_REGISTERS;
   return wide;
 }
@@ -159,7 +161,8 @@ static Expr *widen_load(Expr *x, void *grouping) {
   /* Lanes' own values that lie apart in memory are brought together once, and not on every trip. */
   Expr *load = x_load(g->s->x, x->buffer, widened(g, x->args[0]));
   Linear address = linear_of(x->args[0]);
-  if (address.count != 1 || address.terms[0].term->buffer != g->lanes->counter || address.terms[0].factor == 1) return load;
+  if (address.count != 1 || address.terms[0].term->buffer != g->lanes->counter || address.terms[0].factor == 1)
+    return load;
   Buffer *together = wide_buffer(g, "own", x->dtype, 1, g->lanes->node);
   set_lanes(g, g->lanes->node, together, load, &g->start);
   return wide_load(g, together, x_int(g->s->x, 0), x->dtype);

@@ -47,8 +47,7 @@ void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with) {
   nest->work = 0;
 }
 
-/* The terms of a reduction from `start` on. */
-static Expr *part_of(Scheduler *s, const Expr *reduce, Expr *start, int64_t length) {
+Expr *reduction_part(Scheduler *s, const Expr *reduce, Expr *start, int64_t length) {
   Expr *k = x_index(s->x, reduce->args[0]->slot, length);
   Expr *part = x_reduce(s->x, reduce->op, k,
                         x_substitute_one(s->x, reduce->args[1], reduce->args[0], x_scale_add(s->x, start, 1, k)));
@@ -68,8 +67,9 @@ static Expr *split(Scheduler *s, const Stmt *nest, Expr *reduce, int64_t length,
     if (reduce->free & nest->loops.at[i].index->free) PUSH(s->arena, indices, nest->loops.at[i].index);
   Expr *address = x_position(s->x, indices), *body = reduce->args[1];
   bool whole_terms = length == 1;
-  Expr *value = whole_terms ? x_substitute_one(s->x, body, reduce->args[0], part)
-                            : part_of(s, reduce, x_op(s->x, OP_MINIMUM, start, x_int(s->x, terms - length)), length);
+  Expr *value = whole_terms
+                    ? x_substitute_one(s->x, body, reduce->args[0], part)
+                    : reduction_part(s, reduce, x_op(s->x, OP_MINIMUM, start, x_int(s->x, terms - length)), length);
   Buffer *partials = buffer_new(s->p, "partial", value->dtype, address->high + 1, nest->node);
   PUSH(s->arena, *out,
        nest_new(s->p, nest->node, nest->device, indices, (Store){partials, address, value, .adds = false}));
@@ -86,7 +86,8 @@ static Expr *split(Scheduler *s, const Stmt *nest, Expr *reduce, int64_t length,
   }
   Expr *total = x_reduce(s->x, reduce->op, part, partial);
   if (overlaps || !(terms % length)) return total;
-  return x_op(s->x, OPS[reduce->op].combine, total, part_of(s, reduce, x_int(s->x, parts * length), terms % length));
+  return x_op(s->x, OPS[reduce->op].combine, total,
+              reduction_part(s, reduce, x_int(s->x, parts * length), terms % length));
 }
 
 static int64_t part_length(const Expr *reduce, double outputs, int64_t wanted_outputs, int64_t shortest) {
@@ -103,9 +104,10 @@ bool split_reductions(Scheduler *s, Stmt *nest, int64_t wanted_outputs, int64_t 
   int before = out->count;
   Exprs reductions = nest_reductions(s, nest);
   FOR_EACH(Expr, reduce, reductions) {
-    int64_t length = part_length(reduce, nest_iterations(nest), wanted_outputs, shortest);
-    if (x_extent(reduce->args[0]) >= 2 * length)
-      replace_in_stores(s, nest, reduce, split(s, nest, reduce, length, out));
+    int64_t length = part_length(reduce, nest_iterations(nest), wanted_outputs, shortest),
+            terms = x_extent(reduce->args[0]);
+    if (!s->forced && column_index(s, nest, reduce)) length = terms / divide_up(terms, MOST_STREAMED_ROWS);
+    if (terms >= 2 * length) replace_in_stores(s, nest, reduce, split(s, nest, reduce, length, out));
   }
   return out->count > before;
 }
@@ -118,6 +120,30 @@ Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Su
   loop->work = nest->work;
   substitute_digits(s->x, digits, indices, x_scalar(s->p, loop->counter));
   return loop;
+}
+
+void add_tasks(Scheduler *s, Stmt *tasks, Block *out) {
+  if (tasks->trips > 1)
+    PUSH(s->arena, *out, tasks);
+  else
+    FOR_EACH(Stmt, stmt, tasks->blocks[0]) PUSH(s->arena, *out, stmt);
+}
+
+Exprs loops_except(Scheduler *s, const Stmt *nest, const Expr *a, const Expr *b) {
+  Exprs indices = {0};
+  EACH(i, nest->loops)
+    if (nest->loops.at[i].index != a && nest->loops.at[i].index != b) PUSH(s->arena, indices, nest->loops.at[i].index);
+  return indices;
+}
+
+bool can_repeat(Scheduler *s, const Stmt *nest) {
+  const Store *store = &nest->stores.at[0];
+  return !nest->ordered && !store->adds && !x_reads(s->x, store->value, store->buffer, NULL);
+}
+
+int64_t piece_size(int64_t extent, int64_t most, int64_t step) {
+  int64_t size = round_up(divide_up(extent, divide_up(extent, most)), step);
+  return size <= extent ? size : round_up(divide_up(extent, 2), step);
 }
 
 Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, int64_t extent) {
@@ -232,6 +258,7 @@ bool is_large(Scheduler *s, Stmt *stmt) { return s->forced ? s->forced != FORCE_
 void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
   Expr *vector;
   collapse_loops(s, nest);
+  if (schedule_turn(s, nest, parallel, out)) return;
   nest->work = nest_work(s, nest, &vector);
   arrange_loops(s, nest, vector);
   PUSH(s->arena, *out,
@@ -239,7 +266,8 @@ void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
 }
 
 static void schedule_unsplit(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
-  if (s->forced == FORCE_FLAT || !schedule_tile(s, nest, parallel, out)) schedule_flat(s, nest, parallel, out);
+  if (s->forced != FORCE_FLAT && schedule_tile(s, nest, parallel, out)) return;
+  if (!schedule_columns(s, nest, parallel, out)) schedule_flat(s, nest, parallel, out);
 }
 
 void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out) {

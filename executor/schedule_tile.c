@@ -126,8 +126,8 @@ static Panels cut_across(Scheduler *s, const Stmt *nest, const Tile *t, int64_t 
               .group = next_index(s, used, divide_up(panels, size))};
   p.panel = next_index(s, used, size);
   p.lane = next_index(s, used, lanes);
-  p.across =
-      x_scale_add(s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, x_extent(t->shape.across)), 1, p.lane);
+  p.across = x_scale_add(
+      s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, x_extent(t->shape.across)), 1, p.lane);
   return p;
 }
 
@@ -165,10 +165,7 @@ static Stmt *through_buffers(Scheduler *s, Stmt *nest, Exprs inner, const Expr *
 static void build_tile(Scheduler *s, Stmt *nest, const Tile *t, bool parallel, Block *out) {
   const TileShape *shape = &t->shape;
   Slots used = nest_slots(nest);
-  Exprs outer = {0};
-  EACH(i, nest->loops)
-    if (nest->loops.at[i].index != shape->across && nest->loops.at[i].index != shape->down)
-      PUSH(s->arena, outer, nest->loops.at[i].index);
+  Exprs outer = loops_except(s, nest, shape->across, shape->down);
   int64_t rows = shape->down_is_loop ? block_rows(t) : 1;
   Expr *row = next_index(s, &used, rows),
        *block = next_index(s, &used, shape->down_is_loop ? divide_up(x_extent(shape->down), rows) : 1);
@@ -181,7 +178,8 @@ static void build_tile(Scheduler *s, Stmt *nest, const Tile *t, bool parallel, B
   Substitution pieces = {0}, digits = {0};
   substitution_add(&pieces, shape->across, panels.across);
   if (shape->down_is_loop)
-    substitution_add(&pieces, shape->down, x_scale_add(s->x, piece_start(s, block, rows, x_extent(shape->down)), 1, row));
+    substitution_add(&pieces, shape->down,
+                     x_scale_add(s->x, piece_start(s, block, rows, x_extent(shape->down)), 1, row));
   PUSH(s->arena, outer, panels.group);
   PUSH(s->arena, outer, block);
   Stmt *tasks = task_loop(s, nest, outer, spreads, &digits);
@@ -195,10 +193,7 @@ static void build_tile(Scheduler *s, Stmt *nest, const Tile *t, bool parallel, B
   set_registers(first, t, row, panels.lane);
   PUSH(s->arena, tasks->blocks[0], first);
   if (t->turns) schedule_flat(s, last, false, &tasks->blocks[0]);
-  if (tasks->trips > 1)
-    PUSH(s->arena, *out, tasks);
-  else
-    FOR_EACH(Stmt, stmt, tasks->blocks[0]) PUSH(s->arena, *out, stmt);
+  add_tasks(s, tasks, out);
 }
 
 bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
