@@ -56,6 +56,9 @@ static const char PRELUDE[] =
     "#define NAN __int_as_float(0x7fc00000)\n"
     "#endif\n"
     "#endif\n"
+    "#ifndef OPAQUE\n"
+    "#define OPAQUE\n"
+    "#endif\n"
     "#define UNROLLED _Pragma(\"unroll\")\n"
     "#define UNLIKELY(condition) (condition)\n"
     "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n";
@@ -116,13 +119,14 @@ static void declare_buffers(Emitter *e, const Kernel *kernel) {
     const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
     e->by_value[buffer->id] =
         buffers_have(kernel->arguments, buffer) || (lives_in_registers(buffer) && buffer->count == 1);
-    if (lives_in_registers(buffer))
+    if (buffer == kernel->thread)
+      text_line(&e->out, "OPAQUE const i64 %s = THREAD;", name);
+    else if (lives_in_registers(buffer))
       declare_local(e, buffer);
     else if (buffer->role == BUFFER_TEMPORARY && !e->by_value[buffer->id])
       text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");",
                 buffer->home ? space : "GLOBAL", type, name, buffer->home ? "scratch" : "memory", buffer->offset);
   }
-  if (kernel->thread) text_line(&e->out, "%s = THREAD;", buffer_name(e, kernel->thread));
 }
 
 typedef struct {

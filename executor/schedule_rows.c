@@ -86,7 +86,8 @@ static Expr *load_from_block(Expr *x, void *fusion) {
   const Operand *operand = x->buffer ? operand_for(fusion, x->buffer) : NULL;
   if (!operand || !operand->block) return x->reads ? NULL : x;
   ExprPool *pool = ((Fusion *)fusion)->s->x;
-return x_load(pool, operand->block, block_address(fusion, operand, x_rewrite(pool, x->args[0], load_from_block, fusion)));
+  return x_load(pool, operand->block,
+                block_address(fusion, operand, x_rewrite(pool, x->args[0], load_from_block, fusion)));
 }
 
 /* Returns 0 if blocks would not gain. */

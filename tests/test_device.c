@@ -240,6 +240,18 @@ START_TEST(a_group_waits_inside_a_loop_inside_a_branch) {
 }
 END_TEST
 
+/* Each stretch between its barriers tests the thread's number in the same way. */
+START_TEST(carries_swap_in_a_loop_of_unknown_length) {
+  Trial trial;
+  expect_like_the_cpu(
+      "input n: i64 = 3\ninput a: f64[72] = f64(uniform([72], 1))\ninput b: f64[72] = f64(uniform([72], 2))\n"
+      "_, _, r = while (i = 0, d = a, e = b; i < n % 4) { i + 1, e, minimum(d, e) }\n"
+      "c = grad(sum(r), a)\noutput c",
+      ON_GPU, 0, &trial);
+  trial_close(&trial);
+}
+END_TEST
+
 static const char *const MIXED[] = {
     "_, c = while (i = 0, v = x; v[0] < 20) { print(i); on \"/cpu:0\" { at = argsort(-v) }; i + 1, v[at] + x }",
     "c = map row in [x, -x] { if row[0] > 0 { on \"/cpu:0\" { y = row * 2 }; y } else { row - 1 } }",
@@ -366,6 +378,7 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, a_run_makes_the_copies_that_the_plan_reports, 0, LENGTH(COPYING));
   tcase_add_test(tests, a_gpu_that_is_really_the_cpu_is_never_chosen_for_speed);
   tcase_add_loop_test(tests, a_group_waits_inside_a_loop_inside_a_branch, 0, 2);
+  tcase_add_test(tests, carries_swap_in_a_loop_of_unknown_length);
   tcase_add_test(tests, a_full_gpu_is_an_error_that_says_what_to_do);
   tcase_add_loop_test(named_case("schedules"), each_schedule_works_at_odd_sizes, 0, 3);
   tcase_add_loop_test(tests, random_programs_agree_with_the_interpreter, seeds(4).first, seeds(4).end);
