@@ -9,7 +9,7 @@ typedef struct {
   int slot, widest;
 } Widths;
 
-/* Addresses and random bits are worked out lane by lane, so they do not count. */
+/* Addresses are worked out lane by lane, and random bits in parts of a vector, so they do not count. */
 static bool note_width(Expr *x, void *widths) {
   Widths *w = widths;
   if (!x_uses(x, w->slot)) return false;
@@ -73,7 +73,7 @@ static double pass_work(ExprPool *x, Exprs roots, const Expr *index, int width, 
     if (part->kind == X_OP) work += op_cost(part->op) * (op_is_lanewise(part) ? each : 1);
     if (part->kind == X_QUOTIENT || part->kind == X_CHECK) work += 2 * each;
     if (part->kind == X_FORMULA) work += op_cost(OP_CUSTOM) * each;
-    if (part->kind == X_RANDOM) work += RANDOM_COST * each;
+    if (part->kind == X_RANDOM) work += RANDOM_COST * MAX(1, each / 2);
     if (part->kind == X_REDUCE && !x_uses(part, slot)) work += reduction_work(x, part, vector_bytes, &in_vectors);
     if (part->kind == X_REDUCE && x_uses(part, slot))
       work += (double)x_extent(part->args[0]) *

@@ -67,6 +67,8 @@ void define_lanewise(Emitter *e, const char *name, const char *scalar, const cha
                      int operands);
 /* The name to call for what an op's text marks with `@`. */
 const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector);
+/* As `random_text`, for operands that are vectors. */
+const char *random_vector(Emitter *e, int word, const char *const *args);
 /* Whether any element of a buffer of masks is set. */
 const char *any_lane(Emitter *e, const Buffer *mask, int width);
 /* Replaces the names of a square of vectors by those of its transpose. */

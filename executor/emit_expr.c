@@ -145,7 +145,20 @@ static const char *emit_check(Emitter *e, Expr *x) {
   return holds;
 }
 
+static const char *emit_subscript(Emitter *e, Expr *x) {
+  const char *index = emit_value(e, x->args[0]), *name = fresh_variable(e, "at");
+  text_line(&e->out, "i64 %s = %s;", name, index);
+  text_line(&e->out, "if (UNLIKELY((u64)%s >= %" PRId64 ")) {", name, x->number.i);
+  EmitScope scope = scope_begin(e);
+  const char *safe = emit_value(e, x->args[1]);
+  text_line(&e->out, "%s = %s;", name, safe);
+  scope_end(e, scope);
+  text_line(&e->out, "}");
+  return name;
+}
+
 static const char *scalar_text(Emitter *e, Expr *x) {
+  if (x->kind == X_SUBSCRIPT) return emit_subscript(e, x);
   if (x->kind == X_LOAD) return element(e, x->buffer, x->args[0], 0);
   if (x->kind == X_CHECK) return emit_check(e, x);
   if (x->kind == X_QUOTIENT)
@@ -165,8 +178,9 @@ static const char *vector_value(Emitter *e, Expr *x) {
   case X_LOAD: return vector_load(e, x);
   case X_AFTER: emit_value(e, x->args[0]); return declare(e, x, emit_vector(e, x->args[1]));
   case X_OP:
+  case X_RANDOM:
     for (int i = 0; i < x->count; i++) args[i] = emit_vector(e, x->args[i]);
-    return declare(e, x, op_text(e, x, args, true));
+    return declare(e, x, x->kind == X_OP ? op_text(e, x, args, true) : random_vector(e, (int)x->number.i, args));
   default:
     if (x->kind == X_CHECK && x->has & HAS_REDUCE) emit_value(e, x->args[0]);
     return lane_by_lane(e, x);

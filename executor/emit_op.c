@@ -131,8 +131,9 @@ static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool ve
     return name;
   }
   const char *limit = literal(e, from, (Scalar){.f = to == BERTH_I32 ? 0x1p31 : 0x1p63});
-  text_line(&e->prelude, "INLINE %s %s(%s a) { return a != a ? 0 : a >= %s ? %s : a <= -%s ? %s : (%s)a; }", target,
-            name, source, limit, literal(e, to, op_identity(OP_MIN, to)), limit,
+  text_line(&e->prelude,
+            "INLINE %s %s(%s a) { return UNLIKELY(!(%s(a) < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }", target,
+            name, source, maths_function(e, "fabs", from, false), limit, literal(e, to, op_identity(OP_MIN, to)),
             literal(e, to, op_identity(OP_MAX, to)), target);
   return name;
 }

@@ -80,6 +80,57 @@ const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool v
   return name;
 }
 
+/* Philox4x32-10, with each word in the low half of a 64-bit lane. It gives the first two words of each result. */
+static const char PHILOX[] =
+    "static __attribute__((const, noinline)) $t philox_$t($t position, $t seed0, $t seed1, $t seed2) {\n"
+    "  $u c0 = ($u)position, c1 = c0 >> 32, k0 = ($u)seed0, k1 = k0 >> 32;\n"
+    "  $u c2 = ($u)seed1 + product_$t(($u)seed1 >> 32, 0x9E3779B9u), c3 = ($u)seed2 + product_$t(($u)seed2 >> 32, "
+    "0x9E3779B9u);\n"
+    "  UNROLLED for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {\n"
+    "    $u low = product_$t(c0, 0xD2511F53u), high = product_$t(c2, 0xCD9E8D57u);\n"
+    "    c0 = high >> 32 ^ (c1 ^ k0), c1 = high, c2 = low >> 32 ^ (c3 ^ k1), c3 = low;\n"
+    "  }\n"
+    "  return ($t)(c0 & 0xFFFFFFFFu | c1 << 32);\n"
+    "}\n";
+
+/* Returns the type that it works on, which has the lanes of the current vectors or as many of them as fit a register.
+ */
+static const char *define_philox(Emitter *e, int lanes) {
+  Vectors outer = e->vectors;
+  e->vectors.width = lanes;
+  const char *type = type_name(e, BERTH_I64, true);
+  if (first_mention(e, arena_format(e->arena, "philox_%s", type))) {
+    const char *body = x86_builtin(e, "", 8)
+                           ? arena_format(e->arena,
+                                          "typedef int Words __attribute__((vector_size(sizeof a))); return "
+                                          "($u)__builtin_ia32_pmuludq%d((Words)a, (Words)($z + b));",
+                                          64 * lanes)
+                           : "return (a & 0xFFFFFFFFu) * b;";
+    const char *product = arena_format(e->arena, "INLINE $u product_$t($u a, u32 b) { %s }\n%s", body, PHILOX);
+    const char *text = fill_in(e, product, BERTH_I64, NULL, true);
+    text_add(&e->prelude, "%s", text);
+  }
+  e->vectors = outer;
+  return type;
+}
+
+const char *random_vector(Emitter *e, int word, const char *const *args) {
+  int lanes = MIN(e->vectors.width, e->vector_bytes / 8);
+  const char *part = define_philox(e, lanes), *wide = type_name(e, BERTH_I64, true),
+             *words = type_name(e, BERTH_I32, true);
+  const char *floats = type_name(e, BERTH_F32, true), *name = arena_format(e->arena, "random_%s", floats);
+  if (first_mention(e, name))
+    text_add(&e->prelude,
+             "INLINE %1$s %2$s(%3$s a, %3$s b, %3$s c, %3$s d, int word) {\n"
+             "  UNROLLED for (int i = 0; i < %6$d; i++)\n"
+             "    ((%4$s *)&a)[i] = philox_%4$s(((%4$s *)&a)[i], ((%4$s *)&b)[i], ((%4$s *)&c)[i], ((%4$s *)&d)[i]);\n"
+             "  return __builtin_convertvector(__builtin_convertvector(word ? a >> 32 : a, %5$s) >> 8 & 0xFFFFFF, "
+             "%1$s) * 0x1p-24f;\n"
+             "}\n",
+             floats, name, wide, part, words, e->vectors.width / lanes);
+  return arena_format(e->arena, "%s(%s, %s, %s, %s, %d)", name, args[0], args[1], args[2], args[3], word);
+}
+
 const char *any_lane(Emitter *e, const Buffer *mask, int width) {
   Vectors outer = e->vectors;
   e->vectors.width = width;

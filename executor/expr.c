@@ -42,6 +42,7 @@ static void find_range(Expr *x) {
   if (is_float(x->dtype)) return;
   switch (x->kind) {
   case X_CONST: set_range(x, x->number.i, x->number.i); break;
+  case X_SUBSCRIPT:
   case X_INDEX: set_range(x, 0, x->number.i - 1); break;
   case X_LOAD:
     if (x->buffer->has_range) set_range(x, x->buffer->low, x->buffer->high);
@@ -136,7 +137,8 @@ static Expr *simplify_bools(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   if (op == OP_MAXIMUM || op == OP_MINIMUM) return x_op(pool, op == OP_MAXIMUM ? OP_OR : OP_AND, a, b);
   if (op >= OP_LT && op <= OP_GE) return x_op(pool, op, x_cast(pool, a, BERTH_I32), x_cast(pool, b, BERTH_I32));
   if (op != OP_AND && op != OP_OR) return NULL;
-  return is_number(a, op == OP_AND) ? b : is_number(b, op == OP_AND) ? a : NULL;
+  if (x_is_const(a) && !x_is_const(b)) return simplify_bools(pool, op, b, a);
+  return is_number(b, op == OP_AND) ? a : x_is_const(b) && !(a->has & HAS_CHECK) ? b : NULL;
 }
 
 static Expr *simplify_integers(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
@@ -148,6 +150,7 @@ static Expr *simplify_integers(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
     return op == OP_MINIMUM ? a : b;
   if ((op == OP_MINIMUM || op == OP_MAXIMUM) && b->high <= a->low && !((a->has | b->has) & HAS_CHECK))
     return op == OP_MINIMUM ? b : a;
+  if (op == OP_MOD && a->low >= 0 && a->high < b->low && !(b->has & HAS_CHECK)) return a;
   if (op == OP_FLOORDIV && a->dtype == BERTH_I64 && a->low >= 0 && x_is_const(b) && b->low > 0)
     return x_quotient(pool, a, b->low);
   return NULL;
@@ -203,6 +206,11 @@ Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position
 
 Expr *x_after(ExprPool *pool, Expr *check, Expr *x) {
   return check->has & HAS_CHECK ? x_intern(pool, (Expr){X_AFTER, .dtype = x->dtype, .args = {check, x}}) : x;
+}
+
+Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe) {
+  if (!(safe->has & HAS_CHECK) || safe == index || !size) return safe;
+  return x_intern(pool, (Expr){X_SUBSCRIPT, .dtype = BERTH_I64, .number.i = size, .args = {index, safe}});
 }
 
 Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]) {

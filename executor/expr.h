@@ -25,9 +25,10 @@ typedef enum {
   X_REDUCE,   /* op of args[1] over the index args[0] */
   X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
   X_AFTER,    /* args[1], once args[0] has been checked */
-  X_RANDOM,   /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
-  X_FORMULA,  /* the expression of the user's op `number`, on the args */
-  X_VARIABLE  /* a variable of the generated code, such as an accumulator */
+  X_SUBSCRIPT, /* args[0] if it is from 0 to below number, as it usually is; only otherwise is args[1] computed */
+  X_RANDOM,    /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
+  X_FORMULA,   /* the expression of the user's op `number`, on the args */
+  X_VARIABLE   /* a variable of the generated code, such as an accumulator */
 } ExprKind;
 
 enum {
@@ -88,6 +89,8 @@ Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
 Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
 Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane);
 Expr *x_after(ExprPool *pool, Expr *check, Expr *x);
+/* `safe` is the index once it has been wrapped and checked. */
+Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe);
 Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]);
 Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot);
 /* Interns the expression as it is. */

@@ -196,6 +196,8 @@ static bool note_index(Expr *x, void *indices) {
 
 Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value) {
   if (x_is_const(holds) && holds->number.i) return holds;
+  Expr *safe = holds;
+  if (l->taken) holds = x_op(l->x, OP_OR, holds, x_op(l->x, OP_NOT, l->taken, NULL));
   Expr *by_slot[FIRST_SPARE_SLOT] = {0};
   x_walk(l->x, (Exprs){(Expr *[]){holds, value}, 2, 2}, note_index, (void *)by_slot);
   Exprs indices = {0};
@@ -208,8 +210,9 @@ Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value) {
   for (int slot = MAX_RANK - 1; slot >= 0; slot--)
     if (by_slot[slot]) PUSH(l->arena, indices, by_slot[slot]);
   PUSH(l->arena, l->p->sites, (Site){l->node, kind, axis});
-  return x_check(l->x, l->p->sites.count - 1, holds, x_cast(l->x, value, BERTH_I64), x_position(l->x, indices),
-                 l->lane ? x_substitute(l->x, l->lane, &first_lane) : x_int(l->x, NO_LANE));
+  Expr *check = x_check(l->x, l->p->sites.count - 1, holds, x_cast(l->x, value, BERTH_I64), x_position(l->x, indices),
+                        l->lane ? x_substitute(l->x, l->lane, &first_lane) : x_int(l->x, NO_LANE));
+  return l->taken ? x_after(l->x, check, safe) : check;
 }
 
 void emit_check(Lowering *l, Expr *check) {

@@ -51,6 +51,7 @@ typedef struct {
   int device;
   Exprs lanes; /* the indices of the inlined maps that are open */
   Expr *lane;  /* the lane of the outermost map, or NULL */
+  Expr *taken; /* inside an inlined branch, whether this arm is taken; or NULL */
 } Lowering;
 
 static inline Lowered *lowered(const Lowering *l, const Value *value) { return &l->values[value->id]; }

@@ -57,7 +57,7 @@ static bool decide_inline(Lowering *l, const Node *node) {
   FOR_EACH(Value, result, node->results)
     allowed += is_state(result) ? -HUGE_VAL : CHEAP_PER_ELEMENT * estimated_count(&result->type);
   for (int arm = 0; arm < 2; arm++)
-    if (node->traits || !body_can_inline(l, node->bodies[arm]) || region_work(node->bodies[arm]) > allowed)
+    if (node->traits & ~CAN_FAIL || !body_can_inline(l, node->bodies[arm]) || region_work(node->bodies[arm]) > allowed)
       return false;
   return true;
 }
@@ -83,11 +83,19 @@ static void define_elements(Lowering *l, const Node *node, Expr *trip) {
   }
 }
 
+/* Both arms are computed, but only the one that is taken can report a fault. */
 static void lower_select(Lowering *l, const Node *node) {
+  Expr *outer = l->taken;
+  if (node->traits && lowered(l, node->args.at[0])->expr->has & HAS_REDUCE) store_value(l, node->args.at[0]);
   for (int arm = 0; arm < 2; arm++) {
+    Expr *taken = node->traits ? operand(l, node->args.at[0]) : NULL;
+    if (taken && arm) taken = x_op(l->x, OP_NOT, taken, NULL);
+    l->taken = taken && outer ? x_op(l->x, OP_AND, outer, taken) : taken;
     count_readers(l, node->bodies[arm]);
     lower_nodes(l, node->bodies[arm]);
   }
+  l->taken = outer;
+  l->node = node;
   FOR_EACH(Value, result, node->results) {
     const Value *values[] = {node->args.at[0], node->bodies[0]->yields.at[result->position],
                              node->bodies[1]->yields.at[result->position]};

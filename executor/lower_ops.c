@@ -192,7 +192,8 @@ static Expr *pick(Lowering *l, const Access *access, int axis, Coordinates *c, S
   Expr *index = x_cast(l->x, element(l, operand(l, subscript), &subscript->type, axes), BERTH_I64);
   Expr *wrapped = x_where(l->x, x_op(l->x, OP_LT, index, zero), x_op(l->x, OP_ADD, index, size), index);
   Expr *holds = x_op(l->x, OP_AND, x_op(l->x, OP_GE, index, x_int(l->x, -size->low)), x_op(l->x, OP_LT, index, size));
-  Expr *safe = x_where(l->x, checked(l, FAULT_INDEX, axis, holds, index), wrapped, zero);
+  Expr *safe =
+      x_subscript(l->x, index, size->low, x_where(l->x, checked(l, FAULT_INDEX, axis, holds, index), wrapped, zero));
   if (!(whole_slots & axis_index(l, &ARG(0)->type, axis)->free)) c->unread = x_after(l->x, c->unread, safe);
   return safe;
 }

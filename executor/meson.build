@@ -28,6 +28,7 @@ sources += files(
   'schedule.c',
   'schedule_carries.c',
   'schedule_columns.c',
+  'schedule_edges.c',
   'schedule_gpu.c',
   'schedule_gpu_tile.c',
   'schedule_lanes.c',

@@ -67,7 +67,7 @@ double stmt_work(Scheduler *s, Stmt *stmt);
 bool fills_device(Scheduler *s, Stmt *stmt);
 bool is_large(Scheduler *s, Stmt *stmt);
 
-/* -- Nests (schedule_nest.c, schedule_tile.c, schedule_turn.c, schedule_columns.c) -- */
+/* -- Nests (schedule_nest.c, schedule_tile.c, schedule_turn.c, schedule_columns.c, schedule_edges.c) -- */
 
 /* Appends statements that do the nest's work. With `parallel`, a large one becomes a `for` over tasks. */
 void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out);
@@ -76,6 +76,8 @@ void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_turn(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_columns(Scheduler *s, Stmt *nest, bool parallel, Block *out);
+/* Returns the nest for the inside, and appends those for the edges, where it would gain by that. */
+Stmt *split_edges(Scheduler *s, Stmt *nest, Block *edges);
 /* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL. */
 Expr *column_index(Scheduler *s, const Stmt *nest, Expr *reduce);
 /* The reduction of `length` of the terms, from `start` on. */

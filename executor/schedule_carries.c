@@ -3,7 +3,7 @@
  * Where trips change only a part of it, both halves start with the rest. */
 #include "executor/schedule.h"
 
-enum { FEWEST_ELEMENTS = 64, FEWEST_TRIPS = 4, LINE_ELEMENTS = 16 };
+enum { FEWEST_ELEMENTS = 64, FEWEST_TRIPS = 4, PAGE_BYTES = 4096 };
 
 typedef struct {
   Scheduler *s;
@@ -39,13 +39,13 @@ static void survey(Stmt *stmt, void *turns) {
 
 static bool is_whole(const Turns *t) {
   const Store *store = &t->copy->stores.at[0];
-  return t->next->count == t->carry->count && store->address == store->value->args[0] &&
+  return !store->adds && t->next->count == t->carry->count && store->address == store->value->args[0] &&
          nest_iterations(t->copy) == (double)t->carry->count;
 }
 
 static bool can_take_turns(Turns *t, Stmt *loop) {
   const Store *store = &t->copy->stores.at[0];
-  if (store->value->kind != X_LOAD || store->adds || store->address->reads || store->buffer->id >= loop->first_local ||
+  if (store->value->kind != X_LOAD || store->address->reads || store->buffer->id >= loop->first_local ||
       store->value->buffer->id < loop->first_local || (store->buffer->count < FEWEST_ELEMENTS && !t->s->forced))
     return false;
   t->carry = store->buffer;
@@ -71,8 +71,11 @@ static void use_halves(Stmt *stmt, void *turns) {
   store->value = x_rewrite(t->s->x, store->value, load_from_half, t);
   store->address = x_rewrite(t->s->x, store->address, load_from_half, t);
   if (store->buffer != t->next) return;
+  const Store *copy = &t->copy->stores.at[0];
+  if (copy->adds)
+    store->value = x_op(t->s->x, OP_ADD, load_from_half(x_load(t->s->x, t->carry, copy->address), t), store->value);
   store->buffer = t->both;
-  store->address = x_scale_add(t->s->x, t->halves[1], 1, is_whole(t) ? store->address : t->copy->stores.at[0].address);
+  store->address = x_scale_add(t->s->x, t->halves[1], 1, is_whole(t) ? store->address : copy->address);
 }
 
 static Stmt *fill(const Turns *t, Expr *index, Buffer *buffer, Expr *address, Expr *value) {
@@ -92,10 +95,15 @@ static bool start_in_half(Turns *t, Block before) {
   return true;
 }
 
+/* A load waits for an earlier store to the same place in another page, so the halves start half a page apart. */
+static int64_t half_bytes(int64_t bytes) {
+  return bytes <= PAGE_BYTES / 2 ? round_up(bytes, TENSOR_ALIGNMENT) : round_up(bytes, PAGE_BYTES) + PAGE_BYTES / 2;
+}
+
 /* Returns the statement that puts the last value in the carry's own buffer. */
 static Stmt *take_turns(Turns *t, Stmt *loop, Stmt **copy, Block *before) {
   Scheduler *s = t->s;
-  int64_t count = t->carry->count, half = round_up(count, LINE_ELEMENTS);
+  int64_t count = t->carry->count, half = half_bytes(buffer_bytes(t->carry)) / dtype_size(t->carry->dtype);
   t->both = buffer_new(s->p, "halves", t->carry->dtype, 2 * half, t->carry->node);
   Buffer *turn = counter_new(s->p, "turn", 2, loop->node);
   Expr *zero = x_int(s->x, 0), *i = x_index(s->x, 0, count),

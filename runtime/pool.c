@@ -1,5 +1,7 @@
 #include "runtime/pool.h"
 
+#include "runtime/arena.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -10,10 +12,15 @@
 /* A thread polls this long before it sleeps, because the launches of a loop follow each other faster than a wake-up. */
 #define POLL_SECONDS 100e-6
 
+/* Each worker starts on a stretch of the items, and then helps with the others'. So a worker meets the same data in
+ * launch after launch, which its cache still holds. */
 typedef struct {
   Pool *pool;
   pthread_t thread;
   int number;
+  atomic_int_fast64_t next;
+  int64_t end;
+  char apart[128]; /* from the next worker's counter */
 } Worker;
 
 struct Pool {
@@ -21,8 +28,7 @@ struct Pool {
   pthread_cond_t offered, finished;
   ItemFn run;
   void *job;
-  int64_t items;
-  atomic_int_fast64_t next;
+  int stretches;
   atomic_int offers; /* counts the jobs offered to the workers */
   atomic_int busy;   /* workers inside the job */
   bool open, closing;
@@ -42,7 +48,12 @@ int processor_count(void) {
 }
 
 static void drain(Pool *pool, int worker) {
-  for (int64_t item; (item = atomic_fetch_add(&pool->next, 1)) < pool->items;) pool->run(pool->job, worker, item);
+  for (int i = 0; i < pool->stretches; i++) {
+    Worker *owner = &pool->workers[(worker + i) % pool->stretches];
+    for (int64_t item;
+         atomic_load(&owner->next) < owner->end && (item = atomic_fetch_add(&owner->next, 1)) < owner->end;)
+      pool->run(pool->job, worker, item);
+  }
 }
 
 static void poll_until(atomic_int *counter, int value, bool equal) {
@@ -77,8 +88,9 @@ static void start_workers(Pool *pool) {
   sigfillset(&blocked);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   for (; pool->started < pool->size - 1; pool->started++) {
-    Worker *worker = &pool->workers[pool->started];
-    *worker = (Worker){.pool = pool, .number = pool->started + 1};
+    Worker *worker = &pool->workers[pool->started + 1];
+    worker->pool = pool;
+    worker->number = pool->started + 1;
     if (pthread_create(&worker->thread, NULL, work, worker)) break;
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -93,7 +105,8 @@ static void offer(Pool *pool, bool *reason) {
 }
 
 void pool_wake(Pool *pool) {
-  if (pool->open || pool->size == 1 || pool->items < 2 || atomic_load(&pool->next) >= pool->items) return;
+  Worker *last = &pool->workers[MAX(pool->stretches - 1, 0)];
+  if (pool->open || pool->stretches < 2 || atomic_load(&last->next) >= last->end) return;
   if (pool->started < pool->size - 1) start_workers(pool);
   offer(pool, &pool->open);
 }
@@ -101,8 +114,11 @@ void pool_wake(Pool *pool) {
 bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake) {
   pool->run = run;
   pool->job = job;
-  pool->items = items;
-  atomic_store_explicit(&pool->next, 0, memory_order_relaxed);
+  pool->stretches = (int)MIN(items, pool->size);
+  for (int i = 0; i < pool->stretches; i++) {
+    atomic_store_explicit(&pool->workers[i].next, items * i / pool->stretches, memory_order_relaxed);
+    pool->workers[i].end = items * (i + 1) / pool->stretches;
+  }
   if (wake) pool_wake(pool);
   drain(pool, 0);
   if (!pool->open) return false;
@@ -129,7 +145,7 @@ int pool_size(const Pool *pool) { return pool->size; }
 void pool_free(Pool *pool) {
   if (!pool) return;
   offer(pool, &pool->closing);
-  for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+  for (int i = 1; i <= pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
   pthread_cond_destroy(&pool->offered);
   pthread_cond_destroy(&pool->finished);
   pthread_mutex_destroy(&pool->lock);
