@@ -43,6 +43,12 @@ bool divides_by_constant(const Expr *x) {
   return divisor > 0 && (x->dtype == BERTH_I32 || !(divisor & (divisor - 1)));
 }
 
+bool adds_by_multiplying(const Expr *reduce) {
+  const Expr *term = reduce->args[1];
+  return reduce->op == OP_SUM && is_float(reduce->dtype) && term->kind == X_OP && term->op != OP_MUL &&
+         term->op != OP_SQUARE && !(term->has & (HAS_SLOW_OP | HAS_REDUCE));
+}
+
 bool op_is_lanewise(const Expr *x) {
   return (op_is(x->op, LANEWISE) && !divides_by_constant(x)) ||
          (op_is(x->op, LANEWISE_INTEGERS) && !is_float(x->dtype));

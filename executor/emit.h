@@ -71,8 +71,11 @@ const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool v
 const char *random_vector(Emitter *e, int word, const char *const *args);
 /* Whether any element of a buffer of masks is set. */
 const char *any_lane(Emitter *e, const Buffer *mask, int width);
-/* Replaces the names of a square of vectors by those of its transpose. */
-void transpose_vectors(Emitter *e, Dtype dtype, const char **rows);
+
+/* -- Shuffles (emit_shuffle.c) -- */
+
+/* Emits those of the roots' strided loads that are quicker to load together. */
+void emit_strided_loads(Emitter *e, Exprs roots);
 
 /* -- Expressions (emit_expr.c) -- */
 
@@ -99,6 +102,8 @@ void emit_together(Emitter *e, Exprs roots);
 /* Emits the parts of the roots that can be computed with the indices open so far. */
 void emit_invariants(Emitter *e, Exprs roots);
 void emit_stores(Emitter *e, Stores stores);
+/* The vector in memory that starts `shift` elements after the first lane's address. */
+const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift);
 void give_name(Emitter *e, Expr *x, const char *name);
 
 /* -- Reductions (emit_reduce.c) -- */

@@ -90,7 +90,7 @@ static const char *element(Emitter *e, const Buffer *buffer, Expr *address, int6
   return buffer_name(e, buffer);
 }
 
-static const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
+const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
   const char *type = buffer->dtype == BERTH_BOOL ? byte_vector_name(e) : type_name(e, buffer->dtype, true);
   return arena_format(e->arena, "*(%s *)&%s", type, element(e, buffer, address, shift));
 }
@@ -280,47 +280,12 @@ static void single_store(Emitter *e, const Store *store, const char *value) {
     text_line(&e->out, "%s%s %s %s;", guard, place, store->adds ? "+=" : "=", value);
 }
 
-static bool find_strided(Expr *x, void *search) {
-  Search *s = search;
-  int64_t stride;
-  if (x->name || !is_vector(s->e, x)) return false;
-  if (x->kind == X_LOAD && x->dtype != BERTH_BOOL && x_stride(x->args[0], s->e->vectors.slot, &stride) && stride != 1)
-    PUSH(s->e->arena, s->found, x);
-  return x->kind == X_OP;
-}
-
-/* As many neighbouring strided loads as a vector has lanes are a square, which is loaded by rows and transposed. */
-static void emit_squares(Emitter *e, Exprs roots) {
-  Search search = {e, {0}};
-  int width = e->vectors.width;
-  x_walk(e->x, roots, find_strided, &search);
-  if (search.found.count < width) return;
-  Expr **square = NEW_ARRAY(e->arena, Expr *, width);
-  const char **rows = NEW_ARRAY(e->arena, const char *, width);
-  FOR_EACH(Expr, corner, search.found) {
-    int sides = 0;
-    for (int i = 0; i < width && sides == i; i++) {
-      square[i] = x_load(e->x, corner->buffer, x_op(e->x, OP_ADD, corner->args[0], x_int(e->x, i)));
-      FOR_EACH(Expr, load, search.found) sides += load == square[i] && !load->name;
-    }
-    int64_t stride;
-    if (sides < width || !x_stride(corner->args[0], e->vectors.slot, &stride)) continue;
-    for (int i = 0; i < width; i++) {
-      const char *row = whole_vector(e, corner->buffer, corner->args[0], i * stride);
-      text_line(&e->out, "const %s %s = %s;", type_name(e, corner->dtype, true), rows[i] = fresh_variable(e, "row"),
-                row);
-    }
-    transpose_vectors(e, corner->dtype, rows);
-    for (int i = 0; i < width; i++) give_name(e, square[i], rows[i]);
-  }
-}
-
 /* Every value is computed before the first store, which may be to a buffer that they read. */
 void emit_stores(Emitter *e, Stores stores) {
   const char **values = NEW_ARRAY(e->arena, const char *, stores.count);
   bool vector = e->vectors.slot != NO_SLOT;
   emit_together(e, store_values(e->p, stores));
-  if (vector && e->vectors.active == e->vectors.width) emit_squares(e, store_values(e->p, stores));
+  emit_strided_loads(e, store_values(e->p, stores));
   EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
   EACH(i, stores) (vector ? vector_store : single_store)(e, &stores.at[i], values[i]);
 }

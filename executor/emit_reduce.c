@@ -8,6 +8,8 @@
 enum {
   CHAINS = 8, /* independent operations that keep a processor's pipelines full */
   MOST_TOTALS = 4,
+  UNROLLED_PASSES = 4,
+  LONG_LOOP = 64,
   BLOCK_TERMS = 128, /* in one total */
   TILE_BLOCK_TERMS =
       512, /* a register tile has no room for a second set of totals, so it adds them to memory less often */
@@ -26,6 +28,7 @@ typedef struct {
   int totals; /* for each reduction */
   int lanes;  /* of a vector along the index, or 1 */
   int64_t step;
+  Expr *one; /* that the compiler cannot see through; NULL if no sum adds by multiplying */
 } Reducer;
 
 static Expr *variable(Emitter *e, const char *stem, Expr *first, bool vector) {
@@ -60,7 +63,8 @@ static Total combine(ExprPool *x, OpCode op, Total a, Total b, bool later) {
 }
 
 static void assign(Emitter *e, Total to, Total from) {
-  const char *value = emit_value(e, from.value), *at = to.at ? emit_value(e, from.at) : NULL;
+  const char *(*emit)(Emitter *, Expr *) = is_vector(e, to.value) ? emit_vector : emit_value;
+  const char *value = emit(e, from.value), *at = to.at ? emit(e, from.at) : NULL;
   text_line(&e->out, "%s = %s;", to.value->name, value);
   if (at) text_line(&e->out, "%s = %s;", to.at->name, at);
 }
@@ -82,8 +86,9 @@ static Expr *position(const Reducer *r, Dtype dtype, int64_t offset) {
   return r->lanes > 1 ? x_op(x, OP_ADD, first, lane_offsets(r, dtype)) : first;
 }
 
-/* Adds `count` scalars or vectors, from the open index on, each to a total of its own. */
-static void emit_pass(const Reducer *r, const Total *totals, int count) {
+/* Adds `count` scalars or vectors, from the open index on, each to a total of its own. It leaves out the first `seen`
+ * lanes. */
+static void emit_pass(const Reducer *r, const Total *totals, int count, int seen) {
   Emitter *e = r->e;
   Exprs terms = {0};
   for (int u = 0; u < count; u++)
@@ -92,17 +97,21 @@ static void emit_pass(const Reducer *r, const Total *totals, int count) {
            x_substitute_one(e->x, reduce->args[1], r->index,
                             x_op(e->x, OP_ADD, r->index, x_int(e->x, (int64_t)u * r->lanes))));
   emit_together(e, terms);
+  emit_strided_loads(e, terms);
   EACH(i, terms) {
     OpCode op = r->reductions.at[i % r->reductions.count]->op;
     Total term = {terms.at[i], totals[i].at
                                    ? position(r, totals[i].at->dtype, (int64_t)(i / r->reductions.count) * r->lanes)
                                    : NULL};
-    if (r->lanes > 1 && e->vectors.active < r->lanes) {
+    if (r->lanes > 1 && (seen || e->vectors.active < r->lanes)) {
       Dtype counts = e->vectors.mask_bytes == 4 ? BERTH_I32 : BERTH_I64;
-      Expr *in_use = x_op(e->x, OP_LT, lane_offsets(r, counts), x_number(e->x, counts, e->vectors.active));
+      Expr *in_use = x_op(e->x, seen ? OP_GE : OP_LT, lane_offsets(r, counts),
+                          x_number(e->x, counts, seen ? seen : e->vectors.active));
       term.value =
           x_where(e->x, in_use, term.value, x_const(e->x, term.value->dtype, op_identity(op, term.value->dtype)));
     }
+    if (r->one && r->one->dtype == term.value->dtype && adds_by_multiplying(r->reductions.at[i % r->reductions.count]))
+      term.value = x_op(e->x, OP_MUL, term.value, r->one);
     assign(e, totals[i], combine(e->x, op, totals[i], term, true));
   }
 }
@@ -120,10 +129,18 @@ static int64_t block_size(const Reducer *r, int64_t span) {
   return block;
 }
 
+/* A register tile has few instructions to spare for counting. Unrolling does not repay a short loop's leftover passes.
+ */
+static bool is_unrolled(const Reducer *r, int64_t passes) {
+  return r->e->nest->tiled && !r->e->gpu && !(r->reductions.at[0]->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP)) &&
+         (passes >= LONG_LOOP || (passes > UNROLLED_PASSES && !(passes % UNROLLED_PASSES)));
+}
+
 static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span) {
   Emitter *e = r->e;
   EmitScope scope = scope_begin(e);
   int64_t block = block_size(r, span);
+  if (!block && is_unrolled(r, span / r->step)) text_line(&e->out, "#pragma GCC unroll %d", UNROLLED_PASSES);
   const char *name = block ? fresh_variable(e, "from") : open_index(e, r->index);
   text_line(&e->out, "for (i64 %1$s = %2$s; %1$s < %3$s; %1$s += %4$" PRId64 ") {", name, begin, end,
             block ? block : r->step);
@@ -141,20 +158,22 @@ static void emit_span(const Reducer *r, const Total *totals, const char *begin, 
       if (inner[i].value != totals[i].value)
         text_line(&e->out, "%s += %s;", totals[i].value->name, inner[i].value->name);
   } else {
-    emit_pass(r, totals, r->totals);
+    emit_pass(r, totals, r->totals, 0);
   }
   text_line(&e->out, "}");
   scope_end(e, scope);
 }
 
+/* A last vector that is not full starts early where it can, because a whole one is far quicker to load. */
 static void emit_leftover(const Reducer *r, const Total *totals, int64_t start, int count, int active) {
   Emitter *e = r->e;
   if (!count || !active) return;
+  int seen = start ? r->lanes - active : 0;
   EmitScope scope = scope_begin(e);
   text_line(&e->out, "{");
-  text_line(&e->out, "const i64 %s = %" PRId64 ";", open_index(e, r->index), start);
-  if (r->lanes > 1) e->vectors.active = active;
-  emit_pass(r, totals, count);
+  text_line(&e->out, "const i64 %s = %" PRId64 ";", open_index(e, r->index), start - seen);
+  if (r->lanes > 1) e->vectors.active = active + seen;
+  emit_pass(r, totals, count, seen);
   text_line(&e->out, "}");
   scope_end(e, scope);
 }
@@ -214,6 +233,9 @@ void emit_reductions(Emitter *e, Exprs reductions) {
     e->vectors =
         r.lanes > 1 ? (Vectors){r.index->slot, r.lanes, r.lanes, widest_element(e->x, bodies, r.index->slot)} : SCALARS;
   }
+  if (e->nest->tiled && e->vectors.slot != NO_SLOT && adds_by_multiplying(reductions.at[0]))
+    r.one =
+        variable(e, "one", x_cast(e->x, x_variable(e->x, BERTH_I32, "ONE", NO_SLOT), reductions.at[0]->dtype), true);
   r.totals = total_count(&r, bodies);
   r.step = (int64_t)r.totals * r.lanes;
   Total *totals = NEW_ARRAY(e->arena, Total, r.totals * reductions.count);

@@ -37,8 +37,10 @@ static void emit_leftover(Emitter *e, int level, Stores stores, int64_t start, i
   else
     text_line(&e->out, "{");
   bool vector = loop->index->slot == e->nest->vector_slot;
-  if (vector) text_line(&e->out, "const i64 %s = %" PRId64 ";", open_index(e, loop->index), start);
-  begin_vectors(e, loop->index, stores, active);
+  /* A whole vector is far quicker to load and store than a part of one, so the last starts early if it may. */
+  int early = vector && start && !loop->begin && e->nest->may_repeat ? e->nest->width - active : 0;
+  if (vector) text_line(&e->out, "const i64 %s = %" PRId64 ";", open_index(e, loop->index), start - early);
+  begin_vectors(e, loop->index, stores, active + early);
   emit_pass(e, level, stores, vector ? loop->index : x_int(e->x, start), count);
   text_line(&e->out, "}");
   scope_end(e, scope);

@@ -150,23 +150,3 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width) {
     text_add(&all, "%s*(%s *)&%s[%d]", first ? " | " : "", type, buffer_name(e, mask), first);
   return arena_format(e->arena, "%s(%s)", name, all.chars);
 }
-
-/* Each round swaps the off-diagonal halves of blocks, which are half the size of those in the round before. */
-void transpose_vectors(Emitter *e, Dtype dtype, const char **rows) {
-  int width = e->vectors.width;
-  const char *type = type_name(e, dtype, true),
-             *indices = type_name(e, dtype_size(dtype) == 4 ? BERTH_I32 : BERTH_I64, true);
-  for (int half = width / 2; half; half /= 2)
-    for (int row = 0; row < width; row++) {
-      if (row & half) continue;
-      const char *pair[] = {rows[row], rows[row + half]};
-      for (int second = 0; second < 2; second++) {
-        Text lanes = {.arena = e->arena};
-        for (int lane = 0; lane < width; lane++)
-          text_add(&lanes, ", %d", (lane & half ? width + lane - half : lane) + second * half);
-        rows[row + second * half] = fresh_variable(e, "t");
-        text_line(&e->out, "const %s %s = SHUFFLE(%s, %s, %s%s);", type, rows[row + second * half], indices, pair[0],
-                  pair[1], lanes.chars);
-      }
-    }
-}

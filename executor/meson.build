@@ -8,6 +8,7 @@ sources += files(
   'emit_gpu.c',
   'emit_op.c',
   'emit_reduce.c',
+  'emit_shuffle.c',
   'emit_stmt.c',
   'emit_vector.c',
   'expr.c',

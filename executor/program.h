@@ -88,6 +88,7 @@ struct Stmt {
   VEC(Loop) loops;
   Stores stores;
   Slots ordered;           /* indices that must run in order, because they may store to the same place */
+  bool may_repeat;         /* an iteration may be done twice */
   int vector_slot, width;  /* the index that runs in SIMD lanes, and how many */
   int unroll_slot, unroll; /* a reduction's index that the schedule unrolls */
 

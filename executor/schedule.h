@@ -56,6 +56,9 @@ int vector_width(ExprPool *x, Exprs roots, const Expr *index, int vector_bytes);
 bool divides_by_constant(const Expr *x);
 /* Whether an X_OP has no vector form. */
 bool op_is_lanewise(const Expr *x);
+/* Whether a tile adds the terms of this sum as `total + term * 1`. The result is the same, and where a processor has
+ * separate units for adding and for multiply-adds, terms that end in no product would leave the latter idle. */
+bool adds_by_multiplying(const Expr *reduce);
 /* The width for the loop of these reductions, which share their index; 1 if scalars are faster. */
 int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
 /* The work of a nest in vectors along the index, which may be NULL. */

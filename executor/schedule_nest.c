@@ -137,8 +137,11 @@ Exprs loops_except(Scheduler *s, const Stmt *nest, const Expr *a, const Expr *b)
 }
 
 bool can_repeat(Scheduler *s, const Stmt *nest) {
-  const Store *store = &nest->stores.at[0];
-  return !nest->ordered && !store->adds && !x_reads(s->x, store->value, store->buffer, NULL);
+  EACH(i, nest->stores) {
+    const Store *store = &nest->stores.at[i];
+    if (store->adds || x_reads(s->x, store->value, store->buffer, NULL)) return false;
+  }
+  return !nest->ordered;
 }
 
 int64_t piece_size(int64_t extent, int64_t most, int64_t step) {
@@ -189,6 +192,7 @@ static void arrange_loops(Scheduler *s, Stmt *nest, Expr *vector) {
   int copies = 1, kept = 0;
   VEC(Loop) inner = {0};
   if (vector) {
+    nest->may_repeat = can_repeat(s, nest);
     nest->vector_slot = vector->slot;
     nest->width = vector_width(s->x, values, vector, s->cpu.vector_bytes);
     PUSH(s->arena, inner, (Loop){.index = vector, .unroll = 1});

@@ -35,7 +35,10 @@ static double register_work(const Tile *t, double operations) {
 static void choose_registers(Scheduler *s, Tile *t) {
   int64_t across = x_extent(t->shape.across), down = x_extent(t->shape.down);
   int operations = MAX(t->shape.reduce->args[1]->size - 2, 1);
-  int spare = operations == 1 ? 1 : 2, registers = s->cpu.vector_registers / (x_finds_index(t->shape.reduce) ? 2 : 1);
+  int spare = operations == 1                        ? 1
+              : adds_by_multiplying(t->shape.reduce) ? 4
+                                                     : 2,
+      registers = s->cpu.vector_registers / (x_finds_index(t->shape.reduce) ? 2 : 1);
   Tile trial = *t;
   t->work = 0;
   for (trial.vectors = 1; trial.vectors <= 4 && trial.vectors * (int64_t)t->width <= across; trial.vectors++)

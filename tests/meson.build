@@ -19,6 +19,7 @@ suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [
 foreach name, suite : {
   'random': 'plain',
   'executor': 'threads',
+  'schedules': 'plain',
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',

@@ -24,6 +24,7 @@ static const char *const PAIRWISE[] = {
 static const char *const FLOAT_WORK[] = {
     "x = uniform([3000017], 1)\nc = [sum(x), sum(tanh(x)), f32(argmax(x))]",
     "c = sum(uniform([100003, 7], 1), axis=0)",
+    "c = sum(uniform([3001, 509], 1), axis=0)",
     "var c = fill([5], 0.0)\nmap x in uniform([200003], 1) { c[i64(x * 5)] += x }",
     "c = sum(map row in uniform([3001, 509], 1) { softmax(row * sum(row) / 99) }, axis=0)",
     "c = sum(map x in uniform([3001], 1) { while (v = x + fill([509], 0.1); v[0] < 2) { v * 2 } }, axis=0)",
@@ -48,6 +49,9 @@ static const char *const FAULTS[][2] = {
     {"c = map i in range(3000) { map j in range(7) { i // ((i - 1500) * (i - 2900) + 9 * j) } }",
      "division by zero: 1500 // 0|lane 1500"},
     {"c = map i in range(999) { assert(i % 400 != 399, \"it broke\"); i }", "assert failed: it broke|lane 399"},
+    {"p = range(5000)\nc = map i in range(5003) { if i < 4999 or i > 5000 { p[i + 1] } else { 0 } }",
+     "index 5002 |lane 5001"},
+    {"c = add_to(fill([9], 0)[where(range(300007) % 100000 == 99999, range(300007), zero)], 1)", "index 99999 "},
     {"c = fill([3], 1.0)[7 + zero]", "index 7"},
     {"c = fill([1], 1.0)[range(3) + zero]", "index 1 "},
     {"c = add_to(fill([0], 1)[zero], 1)", "index 0 "},

@@ -196,9 +196,11 @@ class Ops(unittest.TestCase):
 
     def test_transcendental_functions_are_within_four_ulp(self):
         functions = {"exp": np.exp, "tanh": np.tanh, "sin": np.sin, "cos": np.cos}
-        functions["sigmoid"] = lambda x: 1 / (1 + np.exp(-x))
+        functions["sigmoid"] = lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))
         for name in FLOATS:
-            x = np.concatenate([np.linspace(-100, 88, 20011), np.linspace(-2, 2, 20011)]).astype(DTYPES[name])
+            every_size = np.arange(0, 2**32, 40009, np.int64).astype(np.uint32).view(np.float32)
+            ranges = [np.linspace(-110, 90, 20011), np.linspace(-2, 2, 20011), every_size, [np.inf, -np.inf]]
+            x = np.concatenate(ranges).astype(DTYPES[name])
             for mode in MODES:
                 *results, log = run_berth({"x": x}, [*(f"{op}(x)" for op in functions), "log(abs(x))"], mode)
                 self.check(log, wide(np.log)(abs(x)), True)

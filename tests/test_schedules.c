@@ -1,0 +1,80 @@
+/* Each kind of program gets the CPU schedule that is meant for it, at sizes that divide by nothing, and gives exactly
+ * the interpreter's results. The numbers are small and whole, so the order of a sum does not matter. */
+#include "tests/support.h"
+
+#include <string.h>
+
+static const char WHOLE[] = "def whole(shape, seed) { floor(uniform(shape, seed) * 19) - 9 }\n"
+                            "input v: f32[n] = whole([1031], 1)\n"
+                            "input x: f32[h, w] = whole([523, 541], 2)\n";
+
+static const struct {
+  const char *program, *in_plan;
+} KINDS[] = {
+    /* Lanes in SIMD */
+    {"c = map a in v { while (y = a; y < 7) { y + 2 } }", "groups"},
+    {"c = map a in range(1031) { s, _ = while (s = 0, k = a + 1; k != 1) { s + 1, if k % 2 == 0 { k // 2 } else { 3 * "
+     "k + 1 } }; s }",
+     "groups"},
+    {"c = map a in v[:9] { map b in v { _, y = while (i = 0, y = a; i < i64(b)) { i + 1, 1 - y + b } ; y } }",
+     "groups"},
+    {"c = map a in v { p, q, odd = while (p = a, q = -a, odd = a > 0; p + q < 30) {\n"
+     "  q + 1, if odd { while (z = p; z < q) { z + 3 } } else { p + 2 }, not odd }\n"
+     "  where(odd, p, q) }",
+     "groups"},
+    {"c = map row in x[:, :3] { while (p = row; sum(abs(p)) < 40) { q = p[::-1]; set(q[0], abs(p[0]) + 1) * 2 } }",
+     "groups"},
+    {"c = map row in x { _, all = scan (t = 0.0; a in row) { floor(maximum(t - 1, a) * 3 / 4), t }; all }", "groups"},
+    {"var c = fill([3], 0.0)\nmap a in v {\n"
+     "  if a > -5 { c += [1, 2, 3] * while (y = a; y < 50) { floor(abs(y) * 1.5) + 2 } } }",
+     "groups"},
+    {"c = map i in range(1031) { reduce (t = 0.0; k in range(9)) { floor(t / 2 + 9 * uniform([], [1, i, k])) } }",
+     "groups"},
+    /* A lane that changes its own element must not run twice. */
+    {"var c = v\nmap i in range(n) { c[i] := while (y = c[i]; y < 5) { y + 3 } + 1 }", "1031 lanes"},
+
+    /* Carries that take turns */
+    {"_, c = while (t = 0, u = x; t < 5) { t + 1, set(u[1:-1, 1:-1], u[:-2, 1:-1] - u[1:-1, 2:]) }", "halves"},
+    {"_, c = while (t = 0, u = x; t < 6) { t + 1, add_to(u[1:], u[:-1]) }", "halves"},
+    {"c = while (u = v; max(u) < 99) { set((u[::-1] + abs(u))[0], 1) }", "halves"},
+    {"_, p, c = while (t = 0, p = v, q = v; t < 7) { t + 1, q[::-1] - p, p[::-1] }", "halves"},
+
+    /* Edges */
+    {"c = map i in range(h) { map j in range(w) { if i < 2 or j == w - 1 { 7.0 } else { x[i - 2, j] - x[i, j + 1] } } "
+     "}",
+     "x 539 (1 vector"},
+    {"c = map i in range(h) { map j in range(w) { x[(i + 1) % h, j] + x[i, maximum(j - 3, 0)] } }", "x 535 (1 vector"},
+
+    /* Turns, records, columns, rows and scatters */
+    {"c = transpose(x) * 2", "at a time)"},
+    {"c = transpose(reshape(i64(x[:, :39]), [h, 3, 13]), axes=[2, 1, 0])", "at a time)"},
+    {"c = map p in reshape(reshape(x, -1)[:3 * n], [-1, 3]) { p[0] - 2 * p[1] + 3 * p[2] }", "vector"},
+    {"c = map p in reshape(reshape(x, -1)[:2 * n], [-1, 2]) { p[0] - 2 * p[1] }", "vector"},
+    {"c = map p in reshape(reshape(f64(x), -1)[:4 * n], [-1, 4]) { p[0] - 2 * p[1] + 3 * p[2] * p[3] }", "vector"},
+    {"c = sum(x, axis=0)", "running"},
+    {"c = max(x * x[0], axis=0) + 1", "running"},
+    {"c = v[:h] @ x", "running"},
+    {"c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }", "523 blocks"},
+    {"rows = reshape(reshape(x, -1)[:7 * 40009], [-1, 7])\nc = rows - reshape(max(rows, axis=1), [-1, 1])", "blocks"},
+    {"c = add_to(fill([19], 0.0)[i64(x)], x)", "chunks"},
+    {"c = add_to(fill([19, 5], 1.0)[i64(reshape(x, -1))], v[:5])", "chunks"},
+    {"k = i32(x * 1001)\nc = [k // 7, k % 7, k // 16, k % 16, k // 1, i32(i64(k) // 8), i32(i64(k) % 8)]", "vector"},
+};
+
+START_TEST(a_program_gets_its_schedule_and_the_right_result) {
+  const char *program = formatted("%s%s\noutput c", WHOLE, KINDS[_i].program);
+  Trial want, got;
+  trial_run(&want, program, "interpret");
+  for (int bytes = 16; bytes <= 64; bytes *= 2) {
+    trial_run(&got, program, formatted("threads=3 vector-bytes=%d schedule=%s", bytes, bytes == 16 ? "flat" : "auto"));
+    expect_same_results(&want, &got, 0, program);
+    if (bytes == 32) expect_words(trial_show(&got, "plan"), KINDS[_i].in_plan);
+    trial_close(&got);
+  }
+  trial_close(&want);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, a_program_gets_its_schedule_and_the_right_result, 0, LENGTH(KINDS));
+}
