@@ -83,10 +83,18 @@ static void define_elements(Lowering *l, const Node *node, Expr *trip) {
   }
 }
 
+/* Whether it is cheap and sure to come out the same each time. Scalar and vector code may round floats differently. */
+static bool is_exact(Lowering *l, Expr *x) {
+  Exprs parts = x_parts(l->x, ONE_EXPR(x), false);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_REDUCE || (is_float(part->dtype) && part->kind > X_LOAD)) return false;
+  return true;
+}
+
 /* Both arms are computed, but only the one that is taken can report a fault. */
 static void lower_select(Lowering *l, const Node *node) {
   Expr *outer = l->taken;
-  if (node->traits && lowered(l, node->args.at[0])->expr->has & HAS_REDUCE) store_value(l, node->args.at[0]);
+  if (node->traits && !is_exact(l, lowered(l, node->args.at[0])->expr)) store_value(l, node->args.at[0]);
   for (int arm = 0; arm < 2; arm++) {
     Expr *taken = node->traits ? operand(l, node->args.at[0]) : NULL;
     if (taken && arm) taken = x_op(l->x, OP_NOT, taken, NULL);

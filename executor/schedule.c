@@ -4,7 +4,8 @@
 enum {
   ENOUGH_LANES = 8, /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
   ENOUGH_GPU_LANES = 32,
-  MOST_MERGED = 48, /* light statements in one kernel; compile time grows faster than a function's length */
+  MOST_MERGED = 48,      /* light statements in one kernel; compile time grows faster than a function's length */
+  MOST_F32_LANES = 1024, /* in a chunk; with more, its running sums are f64, to keep their digits */
   ENOUGH_CHUNKS = 64,
   MOST_CHUNKS = 16384,
   CACHED_PARTIAL_BYTES = 1 << 20,
@@ -79,6 +80,7 @@ static void redirect(Stmt *stmt, void *context) {
     Store *store = &stmt->stores.at[i];
     if (store->buffer != r->shared) continue;
     store->buffer = r->partials;
+    store->value = x_cast(r->s->x, store->value, r->partials->dtype);
     store->address = x_scale_add(r->s->x, r->offset, 1, store->address);
   }
 }
@@ -116,13 +118,18 @@ static void sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out)
   Block totals = {0};
   FOR_EACH(Buffer, sum, lanes->buffers) {
     if (!sum->count) continue;
-    Buffer *partials = buffer_new(s->p, "partial", sum->dtype, chunks * padded_count(sum), sum->node);
+    bool widens =
+        sum->dtype == BERTH_F32 && length->low > MOST_F32_LANES && !lanes->generated && !on_gpu(s->p, lanes->device);
+    Buffer *partials =
+        buffer_new(s->p, "partial", widens ? BERTH_F64 : sum->dtype, chunks * padded_count(sum), sum->node);
     Expr *offset = x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum))), *i = x_index(x, 0, sum->count),
          *c = x_fresh_index(x, 0, chunks);
     stmt_walk(lanes, redirect, &(Redirection){s, sum, partials, offset});
-    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, sum->dtype, 0), .adds = false};
-    Store add = {sum, i, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))),
-                 .adds = true};
+    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, partials->dtype, 0), .adds = false};
+    Expr *total =
+        x_cast(x, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))), sum->dtype);
+    Expr *nothing = x_number(x, sum->dtype, -0.0); /* adding +0 would change a -0 that no lane has touched */
+    Store add = {sum, i, x_where(x, x_op(x, OP_EQ, total, nothing), nothing, total), .adds = true};
     PUSH(s->arena, loop->blocks[0], nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), clear));
     PUSH(s->arena, totals, nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), add));
   }
@@ -283,7 +290,7 @@ void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline) {
   Scheduler s = {p, &p->exprs, p->arena, cpu, forced, .outline = outline};
   if (!outline) {
     count_uses(&s);
-    p->body = alternate_carries(&s, p->body);
+    p->body = alternate_carries(&s, p->body, 0);
     count_uses(&s);
   }
   p->body = schedule_block(&s, p->body);

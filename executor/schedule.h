@@ -79,8 +79,8 @@ void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_turn(Scheduler *s, Stmt *nest, bool parallel, Block *out);
 bool schedule_columns(Scheduler *s, Stmt *nest, bool parallel, Block *out);
-/* Returns the nest for the inside, and appends those for the edges, where it would gain by that. */
-Stmt *split_edges(Scheduler *s, Stmt *nest, Block *edges);
+/* Schedules the nest's edges, if it would gain by that, and returns the nest that is left. */
+Stmt *split_edges(Scheduler *s, Stmt *whole, bool parallel, Block *out);
 /* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL. */
 Expr *column_index(Scheduler *s, const Stmt *nest, Expr *reduce);
 /* The reduction of `length` of the terms, from `start` on. */
@@ -114,8 +114,8 @@ Exprs take_unordered_loops(Scheduler *s, Stmt *nest);
 
 /* -- Several statements on a CPU (schedule_carries.c, schedule_rows.c, schedule_lanes.c) -- */
 
-/* Spares the loops in the block the copies of their carries. */
-Block alternate_carries(Scheduler *s, Block block);
+/* Spares the loops in the block the copies of their carries, as far as those are buffers from `first_own` on. */
+Block alternate_carries(Scheduler *s, Block block, int first_own);
 /* Puts neighbouring nests over the same rows into loops over blocks of rows. */
 Block fuse_rows(Scheduler *s, Block block);
 

@@ -43,10 +43,12 @@ static bool is_whole(const Turns *t) {
          nest_iterations(t->copy) == (double)t->carry->count;
 }
 
-static bool can_take_turns(Turns *t, Stmt *loop) {
+/* Earlier buffers than `first_own` are shared with other lanes. */
+static bool can_take_turns(Turns *t, Stmt *loop, int first_own) {
   const Store *store = &t->copy->stores.at[0];
-  if (store->value->kind != X_LOAD || store->address->reads || store->buffer->id >= loop->first_local ||
-      store->value->buffer->id < loop->first_local || (store->buffer->count < FEWEST_ELEMENTS && !t->s->forced))
+  if (store->value->kind != X_LOAD || t->copy->ordered || store->address->reads || store->buffer->id < first_own ||
+      store->buffer->id >= loop->first_local || store->value->buffer->id < loop->first_local ||
+      (store->buffer->count < FEWEST_ELEMENTS && !t->s->forced))
     return false;
   t->carry = store->buffer;
   t->next = store->value->buffer;
@@ -119,7 +121,7 @@ static Stmt *take_turns(Turns *t, Stmt *loop, Stmt **copy, Block *before) {
   return fill(t, i, t->carry, i, x_load(s->x, t->both, x_scale_add(s->x, t->halves[0], 1, i)));
 }
 
-Block alternate_carries(Scheduler *s, Block block) {
+Block alternate_carries(Scheduler *s, Block block, int first_own) {
   Block out = {0};
   FOR_EACH(Stmt, loop, block) {
     Block after = {0}, *body = &loop->blocks[loop->kind == STMT_WHILE];
@@ -128,10 +130,11 @@ Block alternate_carries(Scheduler *s, Block block) {
                    (loop->trips == UNKNOWN_TRIPS || loop->trips >= FEWEST_TRIPS || s->forced);
     for (int i = 0; repeats && i < body->count; i++) {
       Turns turns = {s, body->at[i], .fits = true};
-      if (body->at[i]->kind == STMT_NEST && can_take_turns(&turns, loop))
+      if (body->at[i]->kind == STMT_NEST && can_take_turns(&turns, loop, first_own))
         PUSH(s->arena, after, take_turns(&turns, loop, &body->at[i], &out));
     }
-    for (int i = 0; i < LENGTH(loop->blocks); i++) loop->blocks[i] = alternate_carries(s, loop->blocks[i]);
+    for (int i = 0; i < LENGTH(loop->blocks); i++)
+      loop->blocks[i] = alternate_carries(s, loop->blocks[i], loop->parallel ? loop->first_local : first_own);
     PUSH(s->arena, out, loop);
     FOR_EACH(Stmt, stmt, after) PUSH(s->arena, out, stmt);
   }

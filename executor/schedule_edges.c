@@ -36,9 +36,12 @@ static int decisions(Scheduler *s, const Stmt *nest) {
   return count;
 }
 
-Stmt *split_edges(Scheduler *s, Stmt *nest, Block *edges) {
-  if (nest->ordered || !is_large(s, nest)) return nest;
-  for (int at = 0; at < nest->loops.count; at++) {
+/* Of a node's faults the first must be reported, and launches stop at the first that has one. So all that can still
+ * fail must be in the edges, and those in one statement. */
+Stmt *split_edges(Scheduler *s, Stmt *whole, bool parallel, Block *out) {
+  Stmt *nest = whole;
+  Block edges = {0};
+  for (int at = 0; at < nest->loops.count && !whole->ordered && is_large(s, whole); at++) {
     int64_t widest = MIN(WIDEST_EDGE, (x_extent(nest->loops.at[at].index) - 2) / (s->forced ? 2 : LEAST_EDGES_ACROSS));
     int best = 0, fewest = decisions(s, nest);
     for (int edge = 1; edge <= widest && fewest; edge++) {
@@ -46,8 +49,17 @@ Stmt *split_edges(Scheduler *s, Stmt *nest, Block *edges) {
       if (left < fewest) best = edge, fewest = left;
     }
     if (!best) continue;
-    PUSH(s->arena, *edges, both_edges(s, nest, at, best));
+    PUSH(s->arena, edges, both_edges(s, nest, at, best));
     nest = inside(s, nest, at, best);
   }
+  if (stmt_traits(nest) & CAN_FAIL) return whole;
+  if (stmt_traits(whole) & CAN_FAIL) {
+    Stmt *together = for_new(s->p, whole->node, whole->device, counter_new(s->p, "task", 1, whole->node), 1);
+    together->generated = true;
+    PUSH(s->arena, *out, together);
+    out = &together->blocks[0];
+    parallel = false;
+  }
+  FOR_EACH(Stmt, edge, edges) schedule_flat(s, edge, parallel, out);
   return nest;
 }

@@ -11,6 +11,7 @@ enum {
   LONGEST_IN_REGISTERS = 8,
   REGISTERS_FOR_BUFFERS = 16,
   MOST_VECTORS = 4,
+  MOST_SUMS = 16, /* that a lane adds to at once; longer ones are vectors of their own */
   FEWEST_GROUPS = 8,
   ENOUGH_GROUPS = 64, /* with fewer, a group is not made wider, so that threads have enough to share */
   LONG_INNER_MAP = 32
@@ -93,7 +94,8 @@ static void find_varying(Grouping *g, Block block, bool masked) {
     }
     const Store *store = &stmt->stores.at[0];
     Local *local = local_of(g, store->buffer);
-    if (!local) g->fits &= store->adds ? !varies(g, store->address, false) : !masked;
+    if (!local)
+      g->fits &= store->adds ? !varies(g, store->address, false) && nest_iterations(stmt) <= MOST_SUMS : !masked;
     if (!local || local->varies || !(masked || varies(g, store->value, true) || varies(g, store->address, true)))
       continue;
     g->changed = local->varies = true;

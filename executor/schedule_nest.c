@@ -275,9 +275,8 @@ static void schedule_unsplit(Scheduler *s, Stmt *nest, bool parallel, Block *out
 }
 
 void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
-  Block edges = {0}, parts = {0};
-  nest = split_edges(s, nest, &edges);
-  FOR_EACH(Stmt, edge, edges) schedule_flat(s, edge, parallel, out);
+  Block parts = {0};
+  nest = split_edges(s, nest, parallel, out);
   int levels = __builtin_popcountll(nest->stores.at[0].value->bound);
   /* Forced schedules are for tests, which should meet a split at the sizes that they can afford. */
   if (parallel && is_large(s, nest))

@@ -58,10 +58,12 @@ END_TEST
 START_TEST(ten_million_terms_keep_six_digits) {
   static const char *const SUMS[] = {"sum(fill([10000000], x))", "sum(fill([10000000, 3], x), axis=0)[1]",
                                      "reduce (t = 0.0; y in fill([10000000], x)) { t + y }",
-                                     "(fill([10000000], x) @ fill([10000000, 2], 1.0))[0]"};
+                                     "(fill([10000000], x) @ fill([10000000, 2], 1.0))[0]",
+                                     "grad(sum(map i in range(10000000) { w[i % i64(x + 1)] * x }), w)[0]"};
   for (int i = 0; i < LENGTH(SUMS); i++) {
     Trial trial;
-    trial_run(&trial, formatted("input x: f32 = 0.1\nc = %s\noutput c", SUMS[i]), _i ? "schedule=team" : "");
+    trial_run(&trial, formatted("input x: f32 = 0.1\nw = fill([4096], x)\nc = %s\noutput c", SUMS[i]),
+              _i ? "schedule=team" : "");
     ck_assert_double_eq_tol(*(float *)trial_result(&trial, "c")->data, 1e7 * 0.1F, 2);
     trial_close(&trial);
   }

@@ -1,5 +1,6 @@
 """The README's first C program builds and runs outside the checkout, in each way that Berth is distributed."""
 
+import math
 import os
 import re
 import subprocess
@@ -65,10 +66,16 @@ class Package(unittest.TestCase):
             self.assertEqual(sorted(found), listed)
 
     @IN_GIT
-    def test_the_tarball_builds(self):
+    def test_the_tarball_builds_and_one_entry_adds_an_op(self):
         self.shell(f'git clone -q "$ROOT" clone && meson setup clone/b clone {QUICK} -Dtests=disabled')
         self.shell("meson dist -C clone/b --no-tests && tar xf clone/b/meson-dist/*.tar.xz && rm -rf clone")
+        entry = re.search(r"^```def\n(.*?)^```$", (ROOT / "docs/architecture.md").read_text(), re.M | re.S)[1]
+        table = next(self.folder.glob("berth-*/ops/elementwise.def"))
+        table.write_text(table.read_text() + entry)
         self.shell(f"meson setup b berth-* {QUICK} -Dtests=disabled && ninja -C b")
+        (self.folder / "new.berth").write_text("input x: f64 = 1\nslope = grad(gaussian(x), x)\noutput slope")
+        for mode in ["", "--interpret"]:
+            self.assertIn(f"{-2 / math.e:.12f}"[:-1], self.shell(f"b/berth run new.berth {mode}"))
         self.install("b")
         self.check_prints(f"cc main.c $({self.flags}) && ./a.out")
 

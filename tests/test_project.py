@@ -42,6 +42,13 @@ class Project(unittest.TestCase):
                 run = subprocess.run([BUILD / "berth", "run", file.name], capture_output=True, text=True, check=False)
                 self.assertEqual((run.returncode, run.stderr), (0, ""))
 
+    def test_the_benchmarks_programs_run(self):
+        programs = sorted(ROOT.glob("tests/bench/programs/*.berth"))
+        self.assertTrue(programs)
+        for path in programs:
+            run = subprocess.run([BUILD / "berth", "run", path], capture_output=True, text=True, check=False)
+            self.assertEqual((run.returncode, run.stderr), (0, ""), path)
+
     def test_commands_in_the_docs_print_what_is_shown(self):
         """A line of three dots stands for any lines."""
         environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}"}

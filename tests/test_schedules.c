@@ -39,6 +39,13 @@ static const struct {
     {"c = while (u = v; max(u) < 99) { set((u[::-1] + abs(u))[0], 1) }", "halves"},
     {"_, p, c = while (t = 0, p = v, q = v; t < 7) { t + 1, q[::-1] - p, p[::-1] }", "halves"},
 
+    /* These cannot: lanes share the first, and the others change an element more than once. */
+    {"var c = v[:64]\nfirst = i64(v[0]) + 9\nsteps = map i in range(500) { scan (s = 0; t in range(4)) {\n"
+     "  row = v[range(64) + first]; k = while (j = i + 1; j > 1) { j // 2 }; c += row; s + k } }\noutput steps",
+     "chunks"},
+    {"c = scan (u = v; t in range(4)) { add_to(u[range(n) // 2], u * 2) }", "in order"},
+    {"c = scan (u = v; t in range(4)) { at = range(n) // 2; set(u[at], floor(exp(u / 9))[at]) }", "in order"},
+
     /* Edges */
     {"c = map i in range(h) { map j in range(w) { if i < 2 or j == w - 1 { 7.0 } else { x[i - 2, j] - x[i, j + 1] } } "
      "}",
@@ -58,6 +65,7 @@ static const struct {
     {"rows = reshape(reshape(x, -1)[:7 * 40009], [-1, 7])\nc = rows - reshape(max(rows, axis=1), [-1, 1])", "blocks"},
     {"c = add_to(fill([19], 0.0)[i64(x)], x)", "chunks"},
     {"c = add_to(fill([19, 5], 1.0)[i64(reshape(x, -1))], v[:5])", "chunks"},
+    {"c = 1 / add_to(fill([29], -0.0)[i64(x)], abs(x) + 1) < 0", "chunks"},
     {"k = i32(x * 1001)\nc = [k // 7, k % 7, k // 16, k % 16, k // 1, i32(i64(k) // 8), i32(i64(k) % 8)]", "vector"},
 };
 
@@ -75,6 +83,27 @@ START_TEST(a_program_gets_its_schedule_and_the_right_result) {
 }
 END_TEST
 
+/* Each lane's condition is on the edge, where two ways of rounding `exp` disagree. */
+START_TEST(an_arm_that_is_taken_reports_its_fault) {
+  for (int side = 0; side < 2; side++) {
+    Trial trial;
+    trial_open(
+        &trial,
+        formatted("input a: f32[n] = uniform([1031], 1)\ninput b: f32[n] = f32(exp(f64(a)))\ninput k: i64 = 99\n"
+                  "c = any(map p in a, q in b { if exp(p) %c q { range(10)[k] + 1 } else { 0 } } != 0)\noutput c",
+                  "<>"[side]),
+        "");
+    berth_error *error = berth_run(trial.session);
+    if (error)
+      expect_error(error, BERTH_ERROR_RUN, "index 99");
+    else
+      expect_result(&trial, "c", "false");
+    trial_close(&trial);
+  }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, an_arm_that_is_taken_reports_its_fault);
   tcase_add_loop_test(tests, a_program_gets_its_schedule_and_the_right_result, 0, LENGTH(KINDS));
 }
