@@ -1,6 +1,6 @@
 #include "executor/profile.h"
 
-#include "executor/schedule.h"
+#include "executor/schedule/schedule.h"
 #include "ops/work.h"
 #include "placer/cost.h"
 #include "runtime/pool.h"

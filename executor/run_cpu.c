@@ -1,5 +1,5 @@
 /* Launching CPU kernels on the pool, and what those call back. */
-#include "executor/emit.h"
+#include "executor/emit/emit.h"
 #include "executor/runner.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
 /* Launching GPU kernels, and reading back their faults. */
-#include "executor/emit.h"
+#include "executor/emit/emit.h"
 #include "executor/gpu_abi.h"
 #include "executor/runner.h"
 

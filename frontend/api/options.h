@@ -1,7 +1,7 @@
 /* The options of a session. */
 #pragma once
 
-#include "executor/schedule.h"
+#include "executor/schedule/schedule.h"
 #include "placer/kernels.h"
 
 typedef enum { COPY_EXPLICIT, COPY_WARN, COPY_SILENT, COPY_SILENT_FOR_INT32 } CopyPolicy;

@@ -1,5 +1,5 @@
 /* The stages from a frozen graph to a plan that runs, and the session's cache of plans. */
-#include "executor/lower.h"
+#include "executor/lower/lower.h"
 #include "frontend/api/session.h"
 #include "frontend/report/report.h"
 #include "ops/work.h"

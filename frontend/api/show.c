@@ -1,5 +1,5 @@
 /* The stages of a session's graph as text. */
-#include "executor/emit.h"
+#include "executor/emit/emit.h"
 #include "frontend/api/session.h"
 #include "frontend/language/printer.h"
 #include "frontend/report/report.h"

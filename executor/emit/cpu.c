@@ -1,0 +1,88 @@
+/* CPU kernels as C. The text includes no header, which keeps compiling quick. */
+#include "executor/abi.h"
+#include "executor/emit/emit.h"
+
+#include <inttypes.h>
+
+static const char PRELUDE[] =
+    "typedef float f32;\n"
+    "typedef double f64;\n"
+    "typedef __INT32_TYPE__ i32;\n"
+    "typedef __INT64_TYPE__ i64;\n"
+    "typedef __UINT8_TYPE__ u8;\n"
+    "typedef __UINT32_TYPE__ u32;\n"
+    "typedef __UINT64_TYPE__ u64;\n"
+    "#define INFINITY __builtin_inff()\n"
+    "#define NAN __builtin_nanf(\"\")\n"
+    "#define INLINE static inline __attribute__((always_inline))\n"
+    "#define UNROLLED _Pragma(\"GCC unroll 16\")\n"
+    "#define UNLIKELY(condition) __builtin_expect(condition, 0)\n"
+    "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n"
+    "#define BLEND(mask, a, b) ((__typeof__(a))(((mask) & (__typeof__(mask))(a)) | (~(mask) & "
+    "(__typeof__(mask))(b))))\n"
+    "#define SPLAT(type, scalar) ((scalar) - (type){0})\n"
+    "#ifdef __FMA__ /* `total + term * ONE` runs on the multiply-add units */\n"
+    "static const volatile int ONE = 1;\n"
+    "#else\n"
+    "#define ONE 1\n"
+    "#endif\n"
+    "#ifdef __clang__\n"
+    "#define SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)\n"
+    "#else\n"
+    "#define SHUFFLE(indices, a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})\n"
+    "#endif\n"
+    "#define FAULT(site, value, position, lane) worker->fault(worker, key, site, value, position, lane)\n"
+    "typedef struct Worker {\n"
+#define FIELD(...) "  " #__VA_ARGS__ ";\n"
+    WORKER_FIELDS
+#undef FIELD
+    "} Worker;\n";
+
+/* A scalar in memory is held in a variable while the kernel runs, unless other tasks may write it too. */
+static void declare_buffers(Emitter *e, const Kernel *kernel) {
+  FOR_EACH(Buffer, buffer, kernel->buffers) e->by_value[buffer->id] = buffer->count == 1;
+  FOR_EACH(Buffer, buffer, kernel->written) e->by_value[buffer->id] &= buffer->home || kernel->tasks == 1;
+  FOR_EACH(Buffer, buffer, kernel->buffers) {
+    const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
+    if (lives_in_registers(buffer))
+      declare_local(e, buffer);
+    else if (buffer->home)
+      text_line(&e->out, "%1$s *const %2$s = (%1$s *)(worker->scratch + %3$" PRId64 ");", type, name, buffer->offset);
+    else if (e->by_value[buffer->id])
+      text_line(&e->out, "%1$s %2$s = *(%1$s *)worker->memory[%3$d];", type, name, buffer->id);
+    else
+      text_line(&e->out, "%s *const %s = worker->memory[%d];", type, name, buffer->id);
+  }
+}
+
+static void emit_kernel(Emitter *e, const Kernel *kernel) {
+  e->kernel = kernel;
+  e->variables = 0;
+  text_line(&e->out, "\nstatic void kernel%d(Worker *worker, i64 first, i64 last) {", kernel->number);
+  declare_buffers(e, kernel);
+  text_line(&e->out, "i64 key = worker->first_key, budget = worker->budget;");
+  if (kernel->task) text_line(&e->out, "for (%1$s = first; %1$s < last; %1$s++) {", buffer_name(e, kernel->task));
+  if (kernel->lanes_of && e->p->can_fail) {
+    text_line(&e->out, "key = worker->first_key + %s;", buffer_name(e, kernel->task));
+    emit_stop(e);
+  }
+  emit_block(e, kernel->body);
+  if (kernel->task) text_line(&e->out, "}");
+  FOR_EACH(Buffer, buffer, kernel->written)
+    if (e->by_value[buffer->id] && !buffer->home)
+      text_line(&e->out, "*(%s *)worker->memory[%d] = %s;", type_name(e, buffer->dtype, false), buffer->id,
+                buffer_name(e, buffer));
+  text_line(&e->out, "worker->budget = budget;");
+  text_line(&e->out, "}");
+}
+
+const char *emit_cpu(Program *p, int vector_bytes) {
+  Emitter e = emitter_new(p, vector_bytes);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (!on_gpu(p, kernel->device)) emit_kernel(&e, kernel);
+  text_line(&e.out, "\nvoid (*const berth_kernels[])(Worker *, i64, i64) = {");
+  FOR_EACH(Kernel, kernel, p->kernels)
+    text_line(&e.out, on_gpu(p, kernel->device) ? "0," : "kernel%d,", kernel->number);
+  text_line(&e.out, "};");
+  return emitted_source(&e, PRELUDE);
+}

@@ -1,0 +1,291 @@
+/* Expressions, loads and stores as C, in scalars or in vectors. What has no vector form runs in a loop over the lanes.
+ */
+#include "executor/emit/emit.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_REDUCTIONS_IN_A_LOOP = 32 };
+
+EmitScope scope_begin(const Emitter *e) { return (EmitScope){e->named.count, e->open, e->vectors}; }
+
+void scope_end(Emitter *e, EmitScope scope) {
+  while (e->named.count > scope.named) e->named.at[--e->named.count]->name = NULL;
+  e->open = scope.open;
+  e->vectors = scope.vectors;
+}
+
+const char *fresh_variable(Emitter *e, const char *stem) {
+  return arena_format(e->arena, "%s%d", stem, e->variables++);
+}
+const char *buffer_name(Emitter *e, const Buffer *buffer) {
+  return arena_format(e->arena, "%s_%d", buffer->purpose, buffer->id);
+}
+
+const char *open_index(Emitter *e, const Expr *index) {
+  bool is_loop = false;
+  EACH(i, e->nest->loops) is_loop |= e->nest->loops.at[i].index == index;
+  e->open |= index->free;
+  return e->indices[index->slot] = fresh_variable(e, is_loop ? "i_" : "k_");
+}
+
+void give_name(Emitter *e, Expr *x, const char *name) {
+  x->name = name;
+  x->name_slot = is_vector(e, x) ? e->vectors.slot : NO_SLOT;
+  PUSH(e->arena, e->named, x);
+}
+
+static const char *declare(Emitter *e, Expr *x, const char *text) {
+  const char *name = fresh_variable(e, "t");
+  text_line(&e->out, "const %s %s = %s;", type_name(e, x->dtype, is_vector(e, x)), name, text);
+  give_name(e, x, name);
+  return name;
+}
+
+/* Until the scope ends, code is scalar and sees one lane of each vector. */
+static EmitScope lanes_begin(Emitter *e, const char **index) {
+  EmitScope scope = scope_begin(e);
+  int slot = e->vectors.slot;
+  text_line(&e->out, "for (int l%1$d = 0; l%1$d < %2$d; l%1$d++) {", slot, e->vectors.active);
+  *index = e->indices[slot];
+  e->indices[slot] = arena_format(e->arena, "(%s + l%d)", *index, slot);
+  e->vectors = SCALARS;
+  return scope;
+}
+
+static void lanes_end(Emitter *e, EmitScope scope, const char *index) {
+  scope_end(e, scope);
+  e->indices[e->vectors.slot] = index;
+  text_line(&e->out, "}");
+}
+
+/* A GPU has 32-bit registers, so it should not work in 64 bits where no part of a sum needs them. */
+static bool is_narrow(const Emitter *e, const Linear *sum) {
+  double reach = fabs((double)sum->constant);
+  for (int i = 0; i < sum->count; i++)
+    reach +=
+        fabs((double)sum->terms[i].factor) * MAX(-(double)sum->terms[i].term->low, (double)sum->terms[i].term->high);
+  return e->gpu && reach < INT32_MAX;
+}
+
+/* A linear address, at the first lane if it runs along the vector, plus `shift`. */
+static const char *address_text(Emitter *e, Expr *address, int64_t shift) {
+  Linear sum = linear_of(address);
+  Text text = {.arena = e->arena};
+  for (int i = 0; i < sum.count; i++) {
+    Expr *term = sum.terms[i].term;
+    const char *name = term->kind == X_INDEX ? e->indices[term->slot] : emit_value(e, term);
+    text_add(&text, "%s%s%s", i ? " + " : "", is_narrow(e, &sum) ? "(i32)" : "", name);
+    if (sum.terms[i].factor != 1) text_add(&text, " * %s", literal(e, BERTH_I64, (Scalar){.i = sum.terms[i].factor}));
+  }
+  Scalar constant = {.i = (int64_t)((uint64_t)sum.constant + (uint64_t)shift)};
+  if (constant.i || !sum.count) text_add(&text, "%s%s", sum.count ? " + " : "", literal(e, BERTH_I64, constant));
+  return text.chars;
+}
+
+static const char *element(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
+  if (!e->by_value[buffer->id])
+    return arena_format(e->arena, "%s[%s]", buffer_name(e, buffer), address_text(e, address, shift));
+  if (address->has & HAS_CHECK) emit_value(e, address);
+  return buffer_name(e, buffer);
+}
+
+const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
+  const char *type = buffer->dtype == BERTH_BOOL ? byte_vector_name(e) : type_name(e, buffer->dtype, true);
+  return arena_format(e->arena, "*(%s *)&%s", type, element(e, buffer, address, shift));
+}
+
+static const char *scalar_text(Emitter *e, Expr *x);
+
+static const char *lane_by_lane(Emitter *e, Expr *x) {
+  const char *name = fresh_variable(e, "t"), *index;
+  int slot = e->vectors.slot;
+  text_line(&e->out, "%s %s = {0};", type_name(e, x->dtype, true), name);
+  EmitScope scope = lanes_begin(e, &index);
+  const char *text = scalar_text(e, x);
+  text_line(&e->out, x->dtype == BERTH_BOOL ? "%s[l%d] = -%s;" : "%s[l%d] = %s;", name, slot, text);
+  lanes_end(e, scope, index);
+  give_name(e, x, name);
+  return name;
+}
+
+static const char *vector_load(Emitter *e, Expr *x) {
+  int64_t stride;
+  if (!x_stride(x->args[0], e->vectors.slot, &stride)) return lane_by_lane(e, x);
+  const char *type = type_name(e, x->dtype, true);
+  Text text = {.arena = e->arena};
+  if (stride == 1 && e->vectors.active == e->vectors.width) {
+    text_add(&text, x->dtype == BERTH_BOOL ? "__builtin_convertvector(%s, %s)" : "%s%.0s",
+             whole_vector(e, x->buffer, x->args[0], 0), type);
+  } else {
+    text_add(&text, "(%s){", type);
+    for (int lane = 0; lane < e->vectors.active; lane++)
+      text_add(&text, "%s%s", lane ? ", " : "", element(e, x->buffer, x->args[0], lane * stride));
+    text_add(&text, "}");
+  }
+  return declare(e, x, arena_format(e->arena, "%s%s", x->dtype == BERTH_BOOL ? "-" : "", text.chars));
+}
+
+static const char *lane_numbers(Emitter *e, const Expr *index) {
+  Text text = {.arena = e->arena};
+  text_add(&text, "%s + (%s){0", e->indices[index->slot], type_name(e, BERTH_I64, true));
+  for (int lane = 1; lane < e->vectors.width; lane++) text_add(&text, ", %d", lane);
+  text_add(&text, "}");
+  return text.chars;
+}
+
+static const char *emit_check(Emitter *e, Expr *x) {
+  const char *holds = emit_value(e, x->args[0]), *args[3];
+  text_line(&e->out, "if (UNLIKELY(!%s)) {", holds);
+  EmitScope scope = scope_begin(e);
+  for (int i = 0; i < 3; i++) args[i] = emit_value(e, x->args[i + 1]);
+  text_line(&e->out, "FAULT(%" PRId64 ", %s, %s, %s);", x->number.i, args[0], args[1], args[2]);
+  scope_end(e, scope);
+  text_line(&e->out, "}");
+  return holds;
+}
+
+static const char *emit_subscript(Emitter *e, Expr *x) {
+  const char *index = emit_value(e, x->args[0]), *name = fresh_variable(e, "at");
+  text_line(&e->out, "i64 %s = %s;", name, index);
+  text_line(&e->out, "if (UNLIKELY((u64)%s >= %" PRId64 ")) {", name, x->number.i);
+  EmitScope scope = scope_begin(e);
+  const char *safe = emit_value(e, x->args[1]);
+  text_line(&e->out, "%s = %s;", name, safe);
+  scope_end(e, scope);
+  text_line(&e->out, "}");
+  return name;
+}
+
+static const char *scalar_text(Emitter *e, Expr *x) {
+  if (x->kind == X_SUBSCRIPT) return emit_subscript(e, x);
+  if (x->kind == X_LOAD) return element(e, x->buffer, x->args[0], 0);
+  if (x->kind == X_CHECK) return emit_check(e, x);
+  if (x->kind == X_QUOTIENT)
+    return arena_format(e->arena, "(%s)(%s) / %" PRId64, x->args[0]->high <= INT32_MAX ? "u32" : "u64",
+                        address_text(e, x->args[0], 0), x->number.i);
+  const char *args[LENGTH(x->args)] = {0};
+  for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
+  if (x->kind == X_AFTER) return args[1];
+  if (x->kind == X_FORMULA) return fill_in(e, e->p->formulas[x->number.i], x->dtype, args, false);
+  return x->kind == X_RANDOM ? random_text(e, (int)x->number.i, args) : op_text(e, x, args, false);
+}
+
+static const char *vector_value(Emitter *e, Expr *x) {
+  const char *args[LENGTH(x->args)] = {0};
+  switch (x->kind) {
+  case X_INDEX: return declare(e, x, lane_numbers(e, x));
+  case X_LOAD: return vector_load(e, x);
+  case X_AFTER: emit_value(e, x->args[0]); return declare(e, x, emit_vector(e, x->args[1]));
+  case X_OP:
+  case X_RANDOM:
+    for (int i = 0; i < x->count; i++) args[i] = emit_vector(e, x->args[i]);
+    return declare(e, x, x->kind == X_OP ? op_text(e, x, args, true) : random_vector(e, (int)x->number.i, args));
+  default:
+    if (x->kind == X_CHECK && x->has & HAS_REDUCE) emit_value(e, x->args[0]);
+    return lane_by_lane(e, x);
+  }
+}
+
+const char *emit_value(Emitter *e, Expr *x) {
+  if (x->kind == X_CONST) return literal(e, x->dtype, x->number);
+  if (x->kind == X_INDEX && !is_vector(e, x)) return e->indices[x->slot];
+  if (x->kind == X_REDUCE && !x->name) emit_reductions(e, ONE_EXPR(x));
+  if (!x->name) return is_vector(e, x) ? vector_value(e, x) : declare(e, x, scalar_text(e, x));
+  if (x->name_slot == NO_SLOT || x->name_slot == e->vectors.slot) return x->name;
+  return arena_format(e->arena, x->dtype == BERTH_BOOL ? "(%s[l%d] & 1)" : "%s[l%d]", x->name, x->name_slot);
+}
+
+/* Subtracting zero keeps the sign of -0, which adding it would not. */
+const char *emit_vector(Emitter *e, Expr *x) {
+  const char *text = emit_value(e, x), *type = type_name(e, x->dtype, true);
+  if (is_vector(e, x)) return text;
+  if (x->dtype == BERTH_BOOL) return arena_format(e->arena, "((%s){0} - %s)", type, text);
+  return arena_format(e->arena, "SPLAT(%s, %s)", type, text);
+}
+
+typedef struct {
+  Emitter *e;
+  Exprs found;
+} Search;
+
+static bool find_reductions(Expr *x, void *search) {
+  Search *s = search;
+  if (x->name || !(x->has & HAS_REDUCE)) return false;
+  if (x->kind == X_REDUCE) PUSH(s->e->arena, s->found, x);
+  return x->kind != X_REDUCE;
+}
+
+void emit_together(Emitter *e, Exprs roots) {
+  Search search = {e, {0}};
+  x_walk(e->x, roots, find_reductions, &search);
+  EACH(i, search.found) {
+    const Expr *first = search.found.at[i];
+    Exprs group = {0};
+    for (int j = i; j < search.found.count && group.count < MOST_REDUCTIONS_IN_A_LOOP && !first->name; j++) {
+      Expr *other = search.found.at[j];
+      if (!other->name && other->args[0] == first->args[0] && is_vector(e, other) == is_vector(e, first))
+        PUSH(e->arena, group, other);
+    }
+    if (group.count) emit_reductions(e, group);
+  }
+}
+
+/* Sums of indices are left to the C compiler, which folds them into its addressing. */
+static bool is_index_sum(const Expr *x) {
+  return x->kind == X_OP && x->dtype == BERTH_I64 && (x->op == OP_ADD || x->op == OP_MUL);
+}
+
+static bool find_invariants(Expr *x, void *search) {
+  Search *s = search;
+  if (x->name || x->kind <= X_INDEX) return false;
+  if (x->free & ~s->e->open || is_index_sum(x)) return true;
+  /* A vector of addresses would only be taken apart again. */
+  if (is_vector(s->e, x) && x->dtype == BERTH_I64 && !(x->has & HAS_REDUCE)) return true;
+  PUSH(s->e->arena, s->found, x);
+  return false;
+}
+
+void emit_invariants(Emitter *e, Exprs roots) {
+  Search search = {e, {0}};
+  x_walk(e->x, roots, find_invariants, &search);
+  emit_together(e, search.found);
+  FOR_EACH(Expr, x, search.found) emit_value(e, x);
+}
+
+static void vector_store(Emitter *e, const Store *store, const char *value) {
+  const char *assign = store->adds ? "+=" : "=";
+  bool is_bool = store->buffer->dtype == BERTH_BOOL;
+  if (x_is_contiguous(store->address, e->vectors.slot) && e->vectors.active == e->vectors.width) {
+    if (is_bool) value = arena_format(e->arena, "__builtin_convertvector(-%s, %s)", value, byte_vector_name(e));
+    text_line(&e->out, "%s %s %s;", whole_vector(e, store->buffer, store->address, 0), assign, value);
+    return;
+  }
+  const char *index;
+  int slot = e->vectors.slot;
+  EmitScope scope = lanes_begin(e, &index);
+  text_line(&e->out, "%s %s %s[l%d]%s;", element(e, store->buffer, store->address, 0), assign, value, slot,
+            is_bool ? " & 1" : "");
+  lanes_end(e, scope, index);
+}
+
+static void single_store(Emitter *e, const Store *store, const char *value) {
+  const char *place = element(e, store->buffer, store->address, 0);
+  const char *guard = store->guard ? arena_format(e->arena, "if (%s) ", emit_value(e, store->guard)) : "";
+  if (store->atomic)
+    text_line(&e->out, "%sADD_%s(&%s, %s);", guard, berth_dtype_name(store->buffer->dtype), place, value);
+  else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
+    text_line(&e->out, "%1$s%2$s = (u64)%2$s + (u64)%3$s;", guard, place, value);
+  else
+    text_line(&e->out, "%s%s %s %s;", guard, place, store->adds ? "+=" : "=", value);
+}
+
+/* Every value is computed before the first store, which may be to a buffer that they read. */
+void emit_stores(Emitter *e, Stores stores) {
+  const char **values = NEW_ARRAY(e->arena, const char *, stores.count);
+  bool vector = e->vectors.slot != NO_SLOT;
+  emit_together(e, store_values(e->p, stores));
+  emit_strided_loads(e, store_values(e->p, stores));
+  EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
+  EACH(i, stores) (vector ? vector_store : single_store)(e, &stores.at[i], values[i]);
+}

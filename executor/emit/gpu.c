@@ -1,0 +1,185 @@
+/* GPU kernels as one text, which a short prelude turns into CUDA or into OpenCL C. */
+#include "executor/emit/emit.h"
+#include "executor/gpu_abi.h"
+
+#include <inttypes.h>
+
+static const char PRELUDE[] =
+    "typedef float f32;\n"
+    "typedef int i32;\n"
+    "typedef long i64;\n"
+    "typedef unsigned char u8;\n"
+    "typedef unsigned u32;\n"
+    "#ifdef __OPENCL_VERSION__\n"
+    "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n"
+    "#ifdef cl_khr_fp64\n"
+    "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
+    "typedef double f64;\n"
+    "#endif\n"
+    "typedef ulong u64;\n"
+    "#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void\n"
+    "#define INLINE static inline\n"
+    "#define GLOBAL __global\n"
+    "#define LOCAL __local\n"
+    "#define SHARED __local\n"
+    "#define THREAD get_local_id(0)\n"
+    "#define GROUP get_group_id(0)\n"
+    "#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)\n"
+    "#define PEEK(word) atom_add(word, 0)\n"
+    "#define SWAP_IF(word, expected, value) atom_cmpxchg(word, expected, value)\n"
+    "#define ADD_i32(place, x) atomic_add(place, x)\n"
+    "#define ADD_i64(place, x) atom_add(place, x)\n"
+    "#define ADD_BITS(type, bits, swap, place, x) \\\n"
+    "  for (bits guess = 0, seen; (seen = swap((GLOBAL bits *)(place), guess, as_##bits(as_##type(guess) + (x)))) != "
+    "guess;) guess = seen\n"
+    "#define ADD_f32(place, x) ADD_BITS(float, uint, atomic_cmpxchg, place, x)\n"
+    "#define ADD_f64(place, x) ADD_BITS(double, ulong, atom_cmpxchg, place, x)\n"
+    "#else\n"
+    "typedef double f64;\n"
+    "typedef unsigned long long u64;\n"
+    "#define KERNEL(threads) extern \"C\" __global__ void __launch_bounds__(threads)\n"
+    "#define INLINE static __device__ __forceinline__\n"
+    "#define GLOBAL\n"
+    "#define LOCAL\n"
+    "#define SHARED __shared__\n"
+    "#define THREAD threadIdx.x\n"
+    "#define GROUP blockIdx.x\n"
+    "#define BARRIER() __syncthreads()\n"
+    "#define PEEK(word) (*(volatile u64 *)(word))\n"
+    "#define SWAP_IF(word, expected, value) atomicCAS(word, expected, value)\n"
+    "#define ADD_i32(place, x) atomicAdd(place, (i32)(x))\n"
+    "#define ADD_i64(place, x) atomicAdd((u64 *)(place), (u64)(x))\n"
+    "#define ADD_f32(place, x) atomicAdd(place, x)\n"
+    "#define ADD_f64(place, x) atomicAdd(place, x)\n"
+    "#ifndef INFINITY\n"
+    "#define INFINITY __int_as_float(0x7f800000)\n"
+    "#define NAN __int_as_float(0x7fc00000)\n"
+    "#endif\n"
+    "#endif\n"
+    "#ifndef OPAQUE\n"
+    "#define OPAQUE\n"
+    "#endif\n"
+    "#define UNROLLED _Pragma(\"unroll\")\n"
+    "#define UNLIKELY(condition) (condition)\n"
+    "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n";
+
+/* gpu_abi.h explains the record. */
+static void define_faults(Emitter *e) {
+  text_add(
+      &e->prelude,
+      "INLINE void lower_word(GLOBAL u64 *word, u64 to) {\n"
+      "  for (u64 guess = ~(u64)0, seen; to < guess && (seen = SWAP_IF(word, guess, to)) != guess;) guess = seen;\n"
+      "}\n"
+      "INLINE void record_fault(GLOBAL u64 *faults, u64 launch, u64 rank, u64 site, u64 value, u64 lane) {\n"
+      "  if (rank > PEEK(faults + 1) >> 8) return;\n"
+      "  lower_word(faults, launch);\n"
+      "  for (int i = 0; i < %d; i++) lower_word(faults + 1 + i, rank << 8 | ((i < 8 ? value : i < 16 ? lane : site) "
+      ">> i %% 8 * 8 & 255));\n"
+      "}\n"
+      "#define FAULT(site, value, position, lane) record_fault(faults, launch, key + (site) * positions + (position), "
+      "site, value, lane)\n",
+      FAULT_WORDS - 1);
+}
+
+/* A team must leave a loop together, so one thread looks and tells the others. */
+void emit_gpu_stop(Emitter *e) {
+  if (e->solo) {
+    text_line(&e->out, "if (PEEK(faults + 1) >> 8 < key + ranks) break;");
+    return;
+  }
+  text_line(&e->out, "BARRIER();");
+  text_line(&e->out, "if (THREAD == 0) stopping = PEEK(faults + 1) >> 8 < key + ranks;");
+  text_line(&e->out, "BARRIER();");
+  text_line(&e->out, "if (stopping) break;");
+}
+
+static void emit_heading(Emitter *e, const Kernel *kernel) {
+  Text list = {.arena = e->arena};
+  text_add(&list, "GLOBAL char *memory");
+  if (!scratch_is_shared(kernel)) text_add(&list, ", GLOBAL char *scratches");
+  if (e->p->can_fail) text_add(&list, ", GLOBAL u64 *faults, u64 launch");
+  FOR_EACH(Buffer, buffer, kernel->buffers) {
+    const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
+    if (buffers_have(kernel->arguments, buffer))
+      text_add(&list, ", const %s %s", type, name);
+    else if (buffer->role != BUFFER_TEMPORARY)
+      text_add(&list, buffers_have(kernel->written, buffer) ? ", GLOBAL %s *%s" : ", GLOBAL const %s *__restrict__ %s",
+               type, name);
+  }
+  text_line(&e->out, "\nKERNEL(%d) kernel%d(%s) {", kernel->threads, kernel->number, list.chars);
+}
+
+static void declare_buffers(Emitter *e, const Kernel *kernel) {
+  const char *space = scratch_is_shared(kernel) ? "LOCAL" : "GLOBAL";
+  if (!scratch_is_shared(kernel))
+    text_line(&e->out, "GLOBAL char *const scratch = scratches + (i64)GROUP * %" PRId64 ";", kernel->scratch_bytes);
+  else if (kernel->scratch_bytes)
+    text_line(&e->out, "SHARED char scratch[%" PRId64 "] __attribute__((aligned(16)));", kernel->scratch_bytes);
+  FOR_EACH(Buffer, buffer, kernel->buffers) {
+    const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
+    e->by_value[buffer->id] =
+        buffers_have(kernel->arguments, buffer) || (lives_in_registers(buffer) && buffer->count == 1);
+    if (buffer == kernel->thread)
+      text_line(&e->out, "OPAQUE const i64 %s = THREAD;", name);
+    else if (lives_in_registers(buffer))
+      declare_local(e, buffer);
+    else if (buffer->role == BUFFER_TEMPORARY && !e->by_value[buffer->id])
+      text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");",
+                buffer->home ? space : "GLOBAL", type, name, buffer->home ? "scratch" : "memory", buffer->offset);
+  }
+}
+
+typedef struct {
+  Emitter *e;
+  int64_t positions;
+} Ranking;
+
+static bool note_position(Expr *x, void *ranking) {
+  int64_t *positions = &((Ranking *)ranking)->positions;
+  if (x->kind == X_CHECK) *positions = MAX(*positions, MIN(x->args[2]->high, MAX_ELEMENTS) + 1);
+  return x->has & HAS_CHECK;
+}
+
+static void note_positions(Stmt *stmt, void *ranking) {
+  Emitter *e = ((Ranking *)ranking)->e;
+  x_walk(e->x, store_roots(e->p, stmt->stores), note_position, ranking);
+}
+
+static void declare_ranks(Emitter *e, const Kernel *kernel) {
+  Ranking ranking = {e, 1};
+  FOR_EACH(Stmt, stmt, kernel->body) stmt_walk(stmt, note_positions, &ranking);
+  text_line(&e->out, "const u64 positions = %" PRId64 ", ranks = %d * positions;", ranking.positions,
+            e->p->sites.count);
+  if (!kernel->solo && kernel->can_fail) text_line(&e->out, "SHARED int stopping;");
+  text_line(&e->out, "const bool healthy = PEEK(faults) >= launch;");
+}
+
+static void emit_kernel(Emitter *e, const Kernel *kernel) {
+  e->kernel = kernel;
+  e->variables = 0;
+  e->solo = kernel->solo;
+  emit_heading(e, kernel);
+  declare_buffers(e, kernel);
+  if (e->p->can_fail) declare_ranks(e, kernel);
+  const char *task = kernel->task ? buffer_name(e, kernel->task) : NULL;
+  const char *first = kernel->solo ? arena_format(e->arena, "(i64)GROUP * %d + THREAD", kernel->threads) : "GROUP";
+  int64_t started = kernel_groups(kernel) * (kernel->solo ? kernel->threads : 1);
+  if (started < kernel->tasks)
+    text_line(&e->out, "for (%1$s = %2$s; %1$s < %3$" PRId64 "; %1$s += %4$" PRId64 ") {", task, first, kernel->tasks,
+              started);
+  else if (task)
+    text_line(&e->out, "%s = %s;", task, first);
+  if (started > kernel->tasks) text_line(&e->out, "if (%s >= %" PRId64 ") return;", task, kernel->tasks);
+  if (e->p->can_fail) text_line(&e->out, "const u64 key = %s * ranks;", kernel->lanes_of ? task : "0");
+  emit_guarded(e, kernel->body, e->p->can_fail ? "healthy" : NULL);
+  if (started < kernel->tasks) text_line(&e->out, "}");
+  text_line(&e->out, "}");
+}
+
+const char *emit_gpu(Program *p, DeviceSet devices) {
+  Emitter e = emitter_new(p, 0);
+  if (p->can_fail) define_faults(&e);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (on_gpu(p, kernel->device) && devices >> kernel->device & 1) emit_kernel(&e, kernel);
+  return emitted_source(&e, PRELUDE);
+}

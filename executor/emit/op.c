@@ -1,0 +1,191 @@
+/* The text of types, literals and ops. Whatever that text needs is added to the prelude when it is first used. */
+#include "executor/emit/emit.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+bool first_mention(Emitter *e, const char *name) {
+  void **slot = name_slot(e->arena, &e->declared, name);
+  bool first = !*slot;
+  *slot = e;
+  return first;
+}
+
+static const char *vector_of(Emitter *e, const char *element, int bytes) {
+  const char *name = arena_format(e->arena, "%sx%d", element, e->vectors.width);
+  if (first_mention(e, name))
+    text_line(&e->prelude, "typedef %s %s __attribute__((vector_size(%d), aligned(%d)));", element, name,
+              bytes * e->vectors.width, bytes);
+  return name;
+}
+
+static Dtype integer_of(int bytes) { return bytes == 4 ? BERTH_I32 : BERTH_I64; }
+
+const char *type_name(Emitter *e, Dtype dtype, bool vector) {
+  if (!vector) return dtype == BERTH_BOOL ? "u8" : berth_dtype_name(dtype);
+  if (dtype == BERTH_BOOL) dtype = integer_of(e->vectors.mask_bytes);
+  return vector_of(e, berth_dtype_name(dtype), dtype_size(dtype));
+}
+
+const char *byte_vector_name(Emitter *e) { return vector_of(e, "u8", 1); }
+
+static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
+  const char *name = dtype_size(dtype) == 4 ? "u32" : "u64";
+  return vector ? vector_of(e, name, dtype_size(dtype)) : name;
+}
+
+const char *literal(Emitter *e, Dtype dtype, Scalar number) {
+  char digits[NUMBER_CHARS];
+  if (!is_float(dtype)) {
+    const char *suffix = dtype == BERTH_I64 && (number.i > INT32_MAX || number.i <= INT32_MIN) ? "L" : "";
+    if (number.i == (dtype == BERTH_I32 ? INT32_MIN : INT64_MIN))
+      return arena_format(e->arena, "(%" PRId64 "%s - 1)", number.i + 1, suffix);
+    return arena_format(e->arena, number.i < 0 ? "(%" PRId64 "%s)" : "%" PRId64 "%s", number.i, suffix);
+  }
+  if (!isfinite(number.f))
+    return arena_format(e->arena, "((%s)%s)", berth_dtype_name(dtype),
+                        isnan(number.f) ? "NAN"
+                        : number.f < 0  ? "-INFINITY"
+                                        : "INFINITY");
+  return arena_format(e->arena, signbit(number.f) ? "(%s%s)" : "%s%s",
+                      format_float(digits, number.f, dtype == BERTH_F32), dtype == BERTH_F32 ? "f" : "");
+}
+
+static const char *converted(Emitter *e, const char *vector, Dtype to) {
+  return arena_format(e->arena, "__builtin_convertvector(%s, %s)", vector, type_name(e, to, true));
+}
+
+static bool has_mask_size(const Emitter *e, Dtype dtype) {
+  return dtype == BERTH_BOOL || dtype_size(dtype) == e->vectors.mask_bytes;
+}
+
+const char *mask_for(Emitter *e, const char *mask, Dtype dtype) {
+  return has_mask_size(e, dtype) ? mask : converted(e, mask, integer_of(dtype_size(dtype)));
+}
+
+const char *mask_from(Emitter *e, const char *mask, Dtype dtype) {
+  return has_mask_size(e, dtype) ? mask : converted(e, mask, BERTH_BOOL);
+}
+
+const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector) {
+  Text out = {.arena = e->arena};
+  while (*text) {
+    int plain = (int)strcspn(text, "$@");
+    text_add(&out, "%.*s", plain, text);
+    text += plain;
+    if (*text == '@') {
+      int length = (int)strcspn(++text, "(");
+      text_add(&out, "%s", maths_function(e, arena_format(e->arena, "%.*s", length, text), dtype, vector));
+      text += length;
+    } else if (*text) {
+      char mark = text[1];
+      text += 2;
+      if (mark == 'z') text_add(&out, vector ? "(%s){0}" : "(%s)0", type_name(e, dtype, vector));
+      if (mark == 't') text_add(&out, "%s", type_name(e, dtype, vector));
+      if (mark == 'u') text_add(&out, "%s", unsigned_name(e, dtype, vector));
+      if (mark == '?') text_add(&out, "%s", vector ? "BLEND" : "CHOOSE");
+      if (mark >= '0' && mark <= '2') text_add(&out, "%s", args[mark - '0']);
+    }
+  }
+  return out.chars;
+}
+
+void define_function(Emitter *e, const char *name, const char *body, int operands, Dtype dtype, bool vector) {
+  char *rest = NULL, *lines = arena_string(e->arena, fill_in(e, body, dtype, (const char *[]){"a", "b", "c"}, vector));
+  text_line(&e->prelude, operands > 1 ? "INLINE %1$s %2$s(%1$s a, %1$s b) {" : "INLINE %1$s %2$s(%1$s a) {",
+            type_name(e, dtype, vector), name);
+  for (const char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+    text_line(&e->prelude, "%s", line);
+  text_line(&e->prelude, "}");
+}
+
+static const char *op_function(Emitter *e, OpCode op, const char *body, Dtype dtype, bool vector, bool lanewise) {
+  const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "op_%s_%s", OPS[op].name, type);
+  if (!first_mention(e, name)) return name;
+  if (vector && lanewise)
+    define_lanewise(e, name, op_function(e, op, body, dtype, false, false), type, type, OPS[op].operands);
+  else
+    define_function(e, name, body, OPS[op].operands, dtype, vector);
+  return name;
+}
+
+/* Compilers divide vectors by a constant with no division. Floor division by a power of two is a shift. */
+static const char *by_constant_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
+  int64_t divisor = x->args[1]->low;
+  if (!(divisor & (divisor - 1)))
+    return x->op == OP_MOD
+               ? arena_format(e->arena, "%s & %s", args[0], literal(e, x->dtype, (Scalar){.i = divisor - 1}))
+               : arena_format(e->arena, "%s >> %d", args[0], __builtin_ctzll((uint64_t)divisor));
+  return fill_in(e, x->op == OP_MOD ? "$0 % $1 + $?($0 % $1 < 0, $1, $z)" : "$0 / $1 - $?($0 % $1 < 0, $z + 1, $z)",
+                 x->dtype, args, vector);
+}
+
+/* C leaves the conversion of NaN and of floats out of range undefined. */
+static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool vector) {
+  const char *source = type_name(e, from, vector), *target = type_name(e, to, vector);
+  const char *name = arena_format(e->arena, "%s_from_%s", target, source);
+  if (!first_mention(e, name)) return name;
+  if (vector) {
+    define_lanewise(e, name, saturating_function(e, from, to, false), target, source, 1);
+    return name;
+  }
+  const char *limit = literal(e, from, (Scalar){.f = to == BERTH_I32 ? 0x1p31 : 0x1p63});
+  text_line(&e->prelude,
+            "INLINE %s %s(%s a) { return UNLIKELY(!(%s(a) < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }", target,
+            name, source, maths_function(e, "fabs", from, false), limit, literal(e, to, op_identity(OP_MIN, to)),
+            literal(e, to, op_identity(OP_MAX, to)), target);
+  return name;
+}
+
+static const char *cast_text(Emitter *e, const Expr *x, const char *arg, bool vector) {
+  const Expr *from = x->args[0];
+  if (is_float(from->dtype) && !is_float(x->dtype))
+    return arena_format(e->arena, "%s(%s)", saturating_function(e, from->dtype, x->dtype, vector), arg);
+  if (!vector) return arena_format(e->arena, "(%s)%s", type_name(e, x->dtype, false), arg);
+  /* Before AVX-512 only 32-bit integers become floats in one instruction. */
+  bool narrow = from->dtype == BERTH_I64 && is_float(x->dtype) && from->low >= INT32_MIN && from->high <= INT32_MAX;
+  return converted(e, narrow ? converted(e, arg, BERTH_I32) : arg, x->dtype);
+}
+
+/* GPU compilers cannot be told that signed overflow wraps. */
+static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *args) {
+  const char *operands[2] = {0};
+  for (int i = 0; i < x->count; i++)
+    operands[i] = arena_format(e->arena, "(%s)%s", unsigned_name(e, x->dtype, false), args[i]);
+  return arena_format(e->arena, "(%s)(%s)", type_name(e, x->dtype, false),
+                      fill_in(e, OPS[x->op].integers, x->dtype, operands, false));
+}
+
+const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
+  if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
+  if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
+  Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
+  const char *source = is_float(dtype) ? OPS[x->op].floats : OPS[x->op].integers;
+  if (x->op == OP_WHERE && vector)
+    return fill_in(e, source, dtype, (const char *[]){mask_for(e, args[0], dtype), args[1], args[2]}, true);
+  if (strstr(source, "return"))
+    return arena_format(e->arena, "%s(%s%s%s)", op_function(e, x->op, source, dtype, vector, op_is_lanewise(x)),
+                        args[0], x->count > 1 ? ", " : "", x->count > 1 ? args[1] : "");
+  if (e->gpu && op_is(x->op, WRAPS) && is_integer(dtype) && x->low == op_identity(OP_MAX, dtype).i)
+    return wrapping_text(e, x, args);
+  const char *text = fill_in(e, source, dtype, args, vector);
+  return vector && op_is(x->op, GIVES_BOOL) ? mask_from(e, text, dtype) : text;
+}
+
+const char *random_text(Emitter *e, int word, const char *const *args) {
+  if (first_mention(e, "random_unit"))
+    text_add(&e->prelude, "%s",
+             "/* Philox4x32-10 */\n"
+             "INLINE f32 random_unit(u64 position, u64 seed0, u64 seed1, u64 seed2, int word) {\n"
+             "  u32 c0 = position, c1 = position >> 32, k0 = seed0, k1 = seed0 >> 32;\n"
+             "  u32 c2 = (u32)seed1 + (u32)(seed1 >> 32) * 0x9E3779B9u, c3 = (u32)seed2 + (u32)(seed2 >> 32) * "
+             "0x9E3779B9u;\n"
+             "  UNROLLED for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {\n"
+             "    u64 low = (u64)c0 * 0xD2511F53u, high = (u64)c2 * 0xCD9E8D57u;\n"
+             "    c0 = (u32)(high >> 32) ^ c1 ^ k0, c1 = high, c2 = (u32)(low >> 32) ^ c3 ^ k1, c3 = low;\n"
+             "  }\n"
+             "  return (i32)((word ? c1 : c0) >> 8) * (1.0f / 16777216);\n"
+             "}\n");
+  return arena_format(e->arena, "random_unit(%s, %s, %s, %s, %d)", args[0], args[1], args[2], args[3], word);
+}

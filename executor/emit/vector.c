@@ -1,0 +1,152 @@
+/* The functions that CPU code calls on vectors. Each is added to the prelude when it is first used. */
+#include "executor/emit/emit.h"
+
+#include <string.h>
+
+/* Given x = n ln 2 + r, these leave e^r - 1 in `q`, and n + `bias` in the low bits of `n_bits`. The polynomial is the
+ * minimax fit of the relative error on |r| <= ln(2) / 2, which is 1.4e-8. */
+#define REDUCE_AND_EXPAND(bias)                                                                                        \
+  "$t shifted = x * 1.44269504f + (0x1.8p23f + " bias "), n = shifted - (0x1.8p23f + " bias ");\n"                     \
+  "$t r = x - n * 0.693359375f + n * 0.00021219444f, r2 = r * r;\n"                                                    \
+  "$t q = r + r2 * (0.49999997f + r * 0.16666543f + r2 * (0.0416672f + r * 0.00836658f + r2 * 0.001388251f));\n"       \
+  "$u n_bits = ($u)shifted;\n"
+
+/* These are inlined and have no branch, so a call spills no registers, and large arguments cost no more. 2^n is applied
+ * in two halves, so that it overflows and underflows only when the result does. */
+static const char *const OWN_F32[][2] = {
+    {"exp", "$t x = @smaller($z + 89, @larger($z - 104, a));\n" REDUCE_AND_EXPAND(
+                "254") "$u half = n_bits >> 1 << 23;\n"
+                       "return (($t)half + ($t)half * q) * ($t)((n_bits << 23) - half);"},
+    {"tanh",
+     "$t x = @smaller($z + 20, @fabs(a + a));\n" REDUCE_AND_EXPAND(
+         "127") "$t power = ($t)(n_bits << 23);\n"
+                "return ($t)(($u)((power * q + (power - 1)) / (power * q + (power + 1))) | ($u)a & 1u << 31);"}};
+
+/* The name of an x86 instruction that compilers do not find from portable code, or NULL. */
+static const char *x86_builtin(Emitter *e, const char *stem, int element_bytes) {
+#ifdef __x86_64__
+  int bytes = e->vectors.width * element_bytes;
+  if (bytes == 16 || (bytes == 32 && cpu_target().vector_bytes >= 32))
+    return arena_format(e->arena, "__builtin_ia32_%sp%c%s", stem, element_bytes == 4 ? 's' : 'd',
+                        bytes == 32 ? "256" : "");
+#endif
+  (void)e, (void)stem, (void)element_bytes;
+  return NULL;
+}
+
+void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type,
+                     int operands) {
+  text_line(&e->prelude, "INLINE %s %s(%s a%s%s%s) {", result, name, type, operands > 1 ? ", " : "",
+            operands > 1 ? type : "", operands > 1 ? " b" : "");
+  text_line(&e->prelude, "%s r;", result);
+  text_line(&e->prelude, "UNROLLED for (int l = 0; l < %d; l++) r[l] = %s(a[l]%s);", e->vectors.width, scalar,
+            operands > 1 ? ", b[l]" : "");
+  text_line(&e->prelude, "return r;");
+  text_line(&e->prelude, "}");
+}
+
+static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  bool larger = !strcmp(function, "larger");
+  if (larger || !strcmp(function, "smaller")) {
+    const char *builtin = vector ? x86_builtin(e, larger ? "max" : "min", dtype_size(dtype)) : NULL;
+    return builtin  ? arena_format(e->arena, "return %s(a, b);", builtin)
+           : larger ? "return $?(a > b, a, b);"
+                    : "return $?(a < b, a, b);";
+  }
+  if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
+  for (int i = 0; i < LENGTH(OWN_F32) && vector && dtype == BERTH_F32; i++)
+    if (!strcmp(function, OWN_F32[i][0])) return OWN_F32[i][1];
+  return NULL;
+}
+
+const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  const char *body = own_body(e, function, dtype, vector);
+  const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
+  const char *scalar = arena_format(e->arena, "__builtin_%s", library);
+  if (!body && !vector) return e->gpu ? function : scalar; /* both GPU languages overload them */
+  const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "%s_%s", function, type);
+  if (!first_mention(e, name)) return name;
+  int operands = !strcmp(function, "pow") || !strcmp(function, "larger") || !strcmp(function, "smaller") ? 2 : 1;
+  const char *symbol =
+      body ? NULL
+           : cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));
+  if (body)
+    define_function(e, name, body, operands, dtype, vector);
+  else if (symbol)
+    text_line(&e->prelude, "__attribute__((const)) %s %s(%s%s%s) __asm__(\"%s\");", type, name, type,
+              operands > 1 ? ", " : "", operands > 1 ? type : "", symbol);
+  else
+    define_lanewise(e, name, scalar, type, type, operands);
+  return name;
+}
+
+/* Philox4x32-10, with each word in the low half of a 64-bit lane. It gives the first two words of each result. */
+static const char PHILOX[] =
+    "static __attribute__((const, noinline)) $t philox_$t($t position, $t seed0, $t seed1, $t seed2) {\n"
+    "  $u c0 = ($u)position, c1 = c0 >> 32, k0 = ($u)seed0, k1 = k0 >> 32;\n"
+    "  $u c2 = ($u)seed1 + product_$t(($u)seed1 >> 32, 0x9E3779B9u), c3 = ($u)seed2 + product_$t(($u)seed2 >> 32, "
+    "0x9E3779B9u);\n"
+    "  UNROLLED for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {\n"
+    "    $u low = product_$t(c0, 0xD2511F53u), high = product_$t(c2, 0xCD9E8D57u);\n"
+    "    c0 = high >> 32 ^ (c1 ^ k0), c1 = high, c2 = low >> 32 ^ (c3 ^ k1), c3 = low;\n"
+    "  }\n"
+    "  return ($t)(c0 & 0xFFFFFFFFu | c1 << 32);\n"
+    "}\n";
+
+/* Returns the type that it works on, which has the lanes of the current vectors or as many of them as fit a register.
+ */
+static const char *define_philox(Emitter *e, int lanes) {
+  Vectors outer = e->vectors;
+  e->vectors.width = lanes;
+  const char *type = type_name(e, BERTH_I64, true);
+  if (first_mention(e, arena_format(e->arena, "philox_%s", type))) {
+    const char *body = x86_builtin(e, "", 8)
+                           ? arena_format(e->arena,
+                                          "typedef int Words __attribute__((vector_size(sizeof a))); return "
+                                          "($u)__builtin_ia32_pmuludq%d((Words)a, (Words)($z + b));",
+                                          64 * lanes)
+                           : "return (a & 0xFFFFFFFFu) * b;";
+    const char *product = arena_format(e->arena, "INLINE $u product_$t($u a, u32 b) { %s }\n%s", body, PHILOX);
+    const char *text = fill_in(e, product, BERTH_I64, NULL, true);
+    text_add(&e->prelude, "%s", text);
+  }
+  e->vectors = outer;
+  return type;
+}
+
+const char *random_vector(Emitter *e, int word, const char *const *args) {
+  int lanes = MIN(e->vectors.width, e->vector_bytes / 8);
+  const char *part = define_philox(e, lanes), *wide = type_name(e, BERTH_I64, true),
+             *words = type_name(e, BERTH_I32, true);
+  const char *floats = type_name(e, BERTH_F32, true), *name = arena_format(e->arena, "random_%s", floats);
+  if (first_mention(e, name))
+    text_add(&e->prelude,
+             "INLINE %1$s %2$s(%3$s a, %3$s b, %3$s c, %3$s d, int word) {\n"
+             "  UNROLLED for (int i = 0; i < %6$d; i++)\n"
+             "    ((%4$s *)&a)[i] = philox_%4$s(((%4$s *)&a)[i], ((%4$s *)&b)[i], ((%4$s *)&c)[i], ((%4$s *)&d)[i]);\n"
+             "  return __builtin_convertvector(__builtin_convertvector(word ? a >> 32 : a, %5$s) >> 8 & 0xFFFFFF, "
+             "%1$s) * 0x1p-24f;\n"
+             "}\n",
+             floats, name, wide, part, words, e->vectors.width / lanes);
+  return arena_format(e->arena, "%s(%s, %s, %s, %s, %d)", name, args[0], args[1], args[2], args[3], word);
+}
+
+const char *any_lane(Emitter *e, const Buffer *mask, int width) {
+  Vectors outer = e->vectors;
+  e->vectors.width = width;
+  const char *type = type_name(e, mask->dtype, true), *name = arena_format(e->arena, "any_%s", type);
+  const char *signs = x86_builtin(e, "movmsk", dtype_size(mask->dtype));
+  const char *floats = type_name(e, mask->dtype == BERTH_I32 ? BERTH_F32 : BERTH_F64, true);
+  e->vectors = outer;
+  bool undefined = first_mention(e, name);
+  if (undefined && signs)
+    text_line(&e->prelude, "INLINE int %s(%s a) { return %s((%s)a); }", name, type, signs, floats);
+  if (undefined && !signs)
+    text_line(&e->prelude,
+              "INLINE int %s(%s a) { int any = 0; UNROLLED for (int l = 0; l < %d; l++) any |= a[l]; return any; }",
+              name, type, width);
+  Text all = {.arena = e->arena};
+  for (int first = 0; first < mask->count; first += width)
+    text_add(&all, "%s*(%s *)&%s[%d]", first ? " | " : "", type, buffer_name(e, mask), first);
+  return arena_format(e->arena, "%s(%s)", name, all.chars);
+}

@@ -1,0 +1,81 @@
+/* What the bodies of all maps, loops and branches need: their elements, their captures, and a frame of their own. */
+#include "executor/lower/lower.h"
+#include "ops/shape.h"
+
+void release_yields(Lowering *l, const Region *body) {
+  FOR_EACH(Value, value, body->yields) lowered(l, value)->remaining--;
+}
+
+static Expr *row_of(Lowering *l, const Value *tensor, Expr *row) {
+  return x_substitute_one(l->x, operand(l, tensor), axis_index(l, &tensor->type, 0), row);
+}
+
+void define_elements(Lowering *l, const Node *node, Expr *trip) {
+  for (int i = node->attributes.carries; i < node->args.count; i++) {
+    Expr *row = row_of(l, node->args.at[i], trip);
+    define(l, node->bodies[0]->params.at[i], row, row->kind == X_LOAD ? NO_DEVICE : l->device);
+  }
+}
+
+Lowered *save_values(Lowering *l, Values values) {
+  Lowered *saved = NEW_ARRAY(l->arena, Lowered, values.count);
+  EACH(i, values) saved[i] = *lowered(l, values.at[i]);
+  return saved;
+}
+
+void restore_values(Lowering *l, Values values, const Lowered *saved) {
+  EACH(i, values) *lowered(l, values.at[i]) = saved[i];
+}
+
+Values inherited_values(Lowering *l, const Node *node) {
+  Values values = {0};
+  FOR_EACH(Value, capture, node->captures) PUSH(l->arena, values, capture);
+  for (int i = node->attributes.carries; i < node->args.count; i++) PUSH(l->arena, values, node->args.at[i]);
+  return values;
+}
+
+void enter_body(Lowering *l, Nesting *n, const Node *node, Block *block, Buffers owned) {
+  *n = (Nesting){{++l->frames, block, {0}}, l->frame, .inherited = inherited_values(l, node)};
+  n->saved = save_values(l, n->inherited);
+  l->frame = &n->frame;
+  FOR_EACH(Value, value, n->inherited) {
+    lowered(l, value)->remaining = 0;
+    PUSH(l->arena, n->frame.live, value);
+  }
+  FOR_EACH(Buffer, buffer, owned) buffer->owner = n->frame.id;
+}
+
+void leave_body(Lowering *l, const Nesting *n, Buffers owned) {
+  restore_values(l, n->inherited, n->saved);
+  l->frame = n->outer;
+  FOR_EACH(Buffer, buffer, owned) buffer->owner = l->frame->id;
+}
+
+static bool is_free_to_repeat(const Expr *x) { return x->size <= 1 || (!x->reads && !is_costly(x)); }
+
+void prepare_loop(Lowering *l, const Node *node) {
+  FOR_EACH(Value, capture, node->captures)
+    if (!is_free_to_repeat(operand(l, capture))) store_value(l, capture);
+  for (int i = node->attributes.carries; i < node->args.count; i++)
+    if (is_costly(operand(l, node->args.at[i]))) store_value(l, node->args.at[i]);
+}
+
+const Node *folded_by(Lowering *l, const Value *result) {
+  if (lowered(l, result)->remaining != 1) return NULL;
+  const Node *reader = lowered(l, result)->reader;
+  bool folds = reader && op_is(reader->op, IS_REDUCTION) && reduced_axes(reader) & 1 && reader->op != OP_ARGMAX &&
+               reader->op != OP_ARGMIN;
+  return folds && result->type.dtype != BERTH_BOOL && type_bytes(&result->type) > MOST_LANE_BYTES ? reader : NULL;
+}
+
+/* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity, so
+ * the reduction that reads it needs no change. */
+void define_folded(Lowering *l, const Value *result, Buffer *partials, int64_t rows) {
+  Type stored = result->type;
+  stored.dims[0] = rows;
+  Expr *row = axis_index(l, &result->type, 0), *last = x_int(l->x, rows - 1);
+  Expr *partial = x_substitute_one(l->x, whole_load(l, partials, &stored), row, x_op(l->x, OP_MINIMUM, row, last));
+  partial = x_cast(l->x, partial, stored.dtype);
+  Expr *identity = x_const(l->x, stored.dtype, op_identity(folded_by(l, result)->op, stored.dtype));
+  define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
+}
