@@ -1,6 +1,7 @@
 /* Making expressions: interning, ranges, and the simplifications that keep every result as it was. */
 #include "executor/program.h"
 
+#include <math.h>
 #include <stddef.h>
 
 /* An op that costs this much is worth storing rather than repeating. */
@@ -144,6 +145,10 @@ static Expr *simplify_bools(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
 static Expr *simplify_integers(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   int decided = op_is(op, GIVES_BOOL) && !((a->has | b->has) & HAS_CHECK) ? compare_ranges(op, a, b) : -1;
   if (decided >= 0) return x_number(pool, BERTH_BOOL, decided);
+  /* A vector holds twice as many narrow indices. */
+  if (op_is(op, GIVES_BOOL) && a->dtype == BERTH_I64 && a->free | b->free && x_fits_i32(a) && x_fits_i32(b) &&
+      !((a->has | b->has) & (HAS_ELEMENT | HAS_CHECK)))
+    return x_op(pool, op, x_cast(pool, a, BERTH_I32), x_cast(pool, b, BERTH_I32));
   if ((op == OP_ADD || op == OP_SUB) && is_number(b, 0)) return a;
   if (op == OP_ADD && is_number(a, 0)) return b;
   if ((op == OP_MINIMUM || op == OP_MAXIMUM) && a->high <= b->low && !((a->has | b->has) & HAS_CHECK))
@@ -156,6 +161,22 @@ static Expr *simplify_integers(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   return NULL;
 }
 
+/* The powers that take at most three roundings' worth of error, with the infinities and zeros of `pow`. */
+static Expr *simplify_power(ExprPool *pool, Expr *x, double power) {
+  Expr *one = x_number(pool, x->dtype, 1);
+  if (power == 1) return x;
+  if (power == 2 || power == 4) return x_op(pool, OP_SQUARE, simplify_power(pool, x, power / 2), NULL);
+  if (power == 3) return x_op(pool, OP_MUL, x_op(pool, OP_SQUARE, x, NULL), x);
+  if (!is_float(x->dtype)) return NULL;
+  if (power == -1 || power == -2) return simplify_power(pool, x_op(pool, OP_DIV, one, x), -power);
+  if (fabs(power) != 0.5 && fabs(power) != 1.5) return NULL;
+  Expr *base = x_where(pool, x_op(pool, OP_EQ, x, x_number(pool, x->dtype, -INFINITY)),
+                       x_number(pool, x->dtype, INFINITY), x_op(pool, OP_ADD, x, x_number(pool, x->dtype, 0)));
+  Expr *root = x_op(pool, OP_SQRT, base, NULL);
+  if (power < 0) root = x_op(pool, OP_DIV, one, root);
+  return fabs(power) == 0.5 ? root : x_op(pool, power < 0 ? OP_DIV : OP_MUL, root, base);
+}
+
 Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   bool divides_by_zero = (op == OP_FLOORDIV || op == OP_MOD) && is_number(b, 0);
   Dtype dtype = op_is(op, GIVES_BOOL) ? BERTH_BOOL : a->dtype;
@@ -164,8 +185,10 @@ Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   if (op == OP_MUL && (is_number(a, 1) || is_number(b, 1))) return is_number(a, 1) ? b : a;
   if ((op == OP_LT || op == OP_GT) && is_float(a->dtype) && is_number(b, 0) && a->kind == X_OP && a->op == OP_SUB)
     return x_op(pool, op, a->args[0], a->args[1]);
-  if (op == OP_POW && is_number(b, 1)) return a;
-  if (op == OP_POW && is_number(b, 2)) return x_op(pool, OP_SQUARE, a, NULL);
+  Expr *power = op == OP_POW && x_is_const(b)
+                    ? simplify_power(pool, a, is_float(dtype) ? b->number.f : (double)b->number.i)
+                    : NULL;
+  if (power) return power;
   Expr *simpler = !b || is_float(a->dtype) ? NULL
                   : a->dtype == BERTH_BOOL ? simplify_bools(pool, op, a, b)
                                            : simplify_integers(pool, op, a, b);

@@ -98,6 +98,7 @@ Expr *x_intern(ExprPool *pool, Expr key);
 
 static inline bool x_is_const(const Expr *x) { return x->kind == X_CONST; }
 static inline int64_t x_extent(const Expr *index) { return index->kind == X_INDEX ? index->number.i : 1; }
+static inline bool x_fits_i32(const Expr *x) { return x->low >= INT32_MIN && x->high <= INT32_MAX; }
 static inline bool x_uses(const Expr *x, int slot) { return x->free & slot_bit(slot); }
 static inline bool x_finds_index(const Expr *reduce) { return reduce->op == OP_ARGMAX || reduce->op == OP_ARGMIN; }
 
@@ -153,3 +154,6 @@ void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *pos
 /* Whether the address moves by a fixed step along the slot. */
 bool x_stride(Expr *address, int slot, int64_t *stride);
 bool x_is_contiguous(Expr *address, int slot);
+/* Whether it is a cast of an `i64` that moves by a fixed step along the slot and fits 32 bits, in which vector code can
+ * therefore count. */
+bool x_is_narrow_count(const Expr *x, int slot, int64_t *stride);

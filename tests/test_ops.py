@@ -61,6 +61,8 @@ ELEMENTWISE = [
     ("x // y", FLOATS, "x // y"),
     ("x % y", FLOATS, "x % y"),
     ("x ** y", FLOATS, "wide(np.power)(x, y)"),
+    *((f"x ** {p}", FLOATS, f"wide(np.power)(x, np.full_like(x, {p}))") for p in [-2, -1.5, -1, -0.5, 0.5, 1.5, 3, 4]),
+    *((f"x ** {p}", INTEGERS, f"x ** {p}") for p in [3, 4]),
     ("x ** (y % 5)", INTEGERS, "x ** (y % 5)"),
     ("-x", NUMBERS, "-x"),
     ("x and y", ["bool"], "x & y"),

@@ -66,6 +66,7 @@ static const struct {
     {"c = add_to(fill([19], 0.0)[i64(x)], x)", "chunks"},
     {"c = add_to(fill([19, 5], 1.0)[i64(reshape(x, -1))], v[:5])", "chunks"},
     {"c = 1 / add_to(fill([29], -0.0)[i64(x)], abs(x) + 1) < 0", "chunks"},
+    {"c = map i in range(h) { map j in range(w) { where(j <= i, x[i, j], f32(3 * j - i)) } }", "(1 vector of 8)"},
     {"k = i32(x * 1001)\nc = [k // 7, k % 7, k // 16, k % 16, k // 1, i32(i64(k) // 8), i32(i64(k) % 8)]", "vector"},
 };
 
@@ -103,7 +104,25 @@ START_TEST(an_arm_that_is_taken_reports_its_fault) {
 }
 END_TEST
 
+START_TEST(a_loss_and_its_gradient_share_their_products) {
+  const char *program =
+      formatted("%svar u = x[:, :99] / 999\nloss = mean(map row in x[:400] { sum(square(tanh(row[:h] @ u))) })\n"
+                "sgd(loss, u, lr=0.1)\noutput loss, u",
+                WHOLE);
+  Trial want, got;
+  trial_run(&want, program, "interpret");
+  trial_run(&got, program, "");
+  expect_same_results(&want, &got, 1e-5, program);
+  int tiles = 0;
+  for (const char *at = trial_show(&got, "plan"); (at = strstr(at, ": tile")); at++) tiles++;
+  ck_assert_int_eq(tiles, 2);
+  trial_close(&want);
+  trial_close(&got);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, a_loss_and_its_gradient_share_their_products);
   tcase_add_test(tests, an_arm_that_is_taken_reports_its_fault);
   tcase_add_loop_test(tests, a_program_gets_its_schedule_and_the_right_result, 0, LENGTH(KINDS));
 }

@@ -126,10 +126,11 @@ static const char *vector_load(Emitter *e, Expr *x) {
   return declare(e, x, arena_format(e->arena, "%s%s", x->dtype == BERTH_BOOL ? "-" : "", text.chars));
 }
 
-static const char *lane_numbers(Emitter *e, const Expr *index) {
+/* A vector of an integer that moves by this stride. */
+static const char *counting(Emitter *e, Expr *x, Dtype dtype, int64_t stride) {
   Text text = {.arena = e->arena};
-  text_add(&text, "%s + (%s){0", e->indices[index->slot], type_name(e, BERTH_I64, true));
-  for (int lane = 1; lane < e->vectors.width; lane++) text_add(&text, ", %d", lane);
+  text_add(&text, "(%s)(%s) + (%s){0", type_name(e, dtype, false), address_text(e, x, 0), type_name(e, dtype, true));
+  for (int lane = 1; lane < e->vectors.width; lane++) text_add(&text, ", %" PRId64, lane * stride);
   text_add(&text, "}");
   return text.chars;
 }
@@ -173,8 +174,14 @@ static const char *scalar_text(Emitter *e, Expr *x) {
 
 static const char *vector_value(Emitter *e, Expr *x) {
   const char *args[LENGTH(x->args)] = {0};
+  int64_t stride;
+  if (x_is_narrow_count(x, e->vectors.slot, &stride)) {
+    const char *counts = counting(e, x->args[0], BERTH_I32, stride);
+    return declare(e, x,
+                   arena_format(e->arena, "__builtin_convertvector(%s, %s)", counts, type_name(e, x->dtype, true)));
+  }
   switch (x->kind) {
-  case X_INDEX: return declare(e, x, lane_numbers(e, x));
+  case X_INDEX: return declare(e, x, counting(e, x, BERTH_I64, 1));
   case X_LOAD: return vector_load(e, x);
   case X_AFTER: emit_value(e, x->args[0]); return declare(e, x, emit_vector(e, x->args[1]));
   case X_OP:

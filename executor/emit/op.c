@@ -144,7 +144,7 @@ static const char *cast_text(Emitter *e, const Expr *x, const char *arg, bool ve
     return arena_format(e->arena, "%s(%s)", saturating_function(e, from->dtype, x->dtype, vector), arg);
   if (!vector) return arena_format(e->arena, "(%s)%s", type_name(e, x->dtype, false), arg);
   /* Before AVX-512 only 32-bit integers become floats in one instruction. */
-  bool narrow = from->dtype == BERTH_I64 && is_float(x->dtype) && from->low >= INT32_MIN && from->high <= INT32_MAX;
+  bool narrow = from->dtype == BERTH_I64 && is_float(x->dtype) && x_fits_i32(from);
   return converted(e, narrow ? converted(e, arg, BERTH_I32) : arg, x->dtype);
 }
 

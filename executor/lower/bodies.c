@@ -35,7 +35,7 @@ Values inherited_values(Lowering *l, const Node *node) {
 }
 
 void enter_body(Lowering *l, Nesting *n, const Node *node, Block *block, Buffers owned) {
-  *n = (Nesting){{++l->frames, block, {0}}, l->frame, .inherited = inherited_values(l, node)};
+  *n = (Nesting){{++l->frames, block, .live = {0}}, l->frame, .inherited = inherited_values(l, node)};
   n->saved = save_values(l, n->inherited);
   l->frame = &n->frame;
   FOR_EACH(Value, value, n->inherited) {

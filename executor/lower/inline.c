@@ -200,6 +200,7 @@ void lower_inlined_map(Lowering *l, const Node *node) {
     return;
   }
   l->frame->block->count = first;
+  l->frame->computed = (Table){0};
   restore_values(l, inherited, saved);
   lower_blocks(l, node,
                gpu ? clamp((int64_t)(MOST_GPU_LANE_BYTES / bytes * (double)length), 1, length)

@@ -29,7 +29,8 @@ typedef struct {
 typedef struct {
   int id;
   Block *block;
-  Values live; /* includes every value with a reader to come */
+  Values live;    /* includes every value with a reader to come */
+  Table computed; /* by costly expression in inlined maps: its first value. Overwriting a buffer empties it. */
 } Frame;
 
 typedef struct {
@@ -43,6 +44,8 @@ typedef struct {
   signed char *inlines; /* by node: whether it needs no real control flow; 0 until known */
   int *chains;          /* by value: 0, or the number of the accumulator that it is a stage of */
   int chain_count;
+  bool *repeated; /* by value: a later one is the same expression */
+  bool found_repeat;
   Buffer **variables;
 
   Frame *frame;

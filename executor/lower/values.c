@@ -4,6 +4,7 @@
 enum {
   CHEAP_SIZE = 12, /* an expression up to this size may be repeated freely */
   MOST_DELAYED = 16,
+  MOST_LOWERINGS = 8,
   FEW_REPEATS = 4,       /* unrolling merges this many again */
   LARGEST_INLINED = 160, /* distinct parts */
   DEEPEST_INLINED = 80,  /* bounds the recursion over expressions */
@@ -69,6 +70,18 @@ void emit_store(Lowering *l, Buffer *buffer, Expr *offset, const Type *type, Exp
 
 static const Node *producer(const Value *value) { return value->node ? value->node : value->owner->node; }
 
+typedef struct {
+  const Value *value;
+  int device;
+  Expr *stored; /* NULL while it is not */
+} Earlier;
+
+static Earlier *first_to_compute(Lowering *l, const Value *value) {
+  const Lowered *v = lowered(l, value);
+  Earlier **slot = (Earlier **)table_slot(l->arena, &l->frame->computed, &v->expr->id, sizeof v->expr->id);
+  return *slot ? *slot : (*slot = arena_copy(l->arena, &(Earlier){value, v->device, NULL}, sizeof **slot));
+}
+
 /* The buffer has an axis only for each index that the value depends on. */
 void store_value(Lowering *l, const Value *value) {
   Lowered *v = lowered(l, value);
@@ -84,6 +97,7 @@ void store_value(Lowering *l, const Value *value) {
   Expr *address = x_position(l->x, indices);
   emit_stmt(l, nest_new(l->p, buffer->node, v->device == NO_DEVICE ? l->device : v->device, indices,
                         (Store){buffer, address, v->expr, .adds = false}));
+  if (l->lanes.count && is_costly(v->expr)) first_to_compute(l, value)->stored = x_load(l->x, buffer, address);
   v->expr = x_load(l->x, buffer, address);
   v->device = NO_DEVICE;
 }
@@ -148,6 +162,7 @@ Buffer *take_over(Lowering *l, const Value *value, const char *purpose) {
   operand(l, value);
   if (!can_take_over(l, value)) return copy_of(l, value, purpose);
   Buffer *buffer = whole_buffer(l, value);
+  l->frame->computed = (Table){0};
   Values live = live_values(l);
   FOR_EACH(Value, other, live)
     if (other != value && x_reads(l->x, lowered(l, other)->expr, buffer, NULL)) store_value(l, other);
@@ -235,11 +250,28 @@ static bool is_unwieldy(Lowering *l, Expr *x) {
   return x->size > LARGEST_INLINED && x_parts(l->x, ONE_EXPR(x), true).count > LARGEST_INLINED;
 }
 
+/* Two maps may do the same work, as one does that a gradient recomputes. What the first has stored serves the second.
+ * A reduction that it has inlined is marked, to be stored when the graph is lowered again. */
+static void share_work(Lowering *l, const Value *value) {
+  Lowered *v = lowered(l, value);
+  Earlier *earlier = first_to_compute(l, value);
+  double bytes = count_of(indices_among(l, &value->type, v->expr->free)) * dtype_size(value->type.dtype);
+  if (earlier->device != v->device) return;
+  if (earlier->stored)
+    *v = (Lowered){earlier->stored, NO_DEVICE, v->remaining, v->reader};
+  else if (l->repeated[value->id])
+    store_value(l, value);
+  else if (earlier->value != value && v->expr->kind == X_REDUCE && bytes <= MOST_LANE_BYTES / 2.0 &&
+           !l->repeated[earlier->value->id])
+    l->found_repeat = l->repeated[earlier->value->id] = true;
+}
+
 void define(Lowering *l, const Value *value, Expr *expr, int device) {
   Lowered *v = lowered(l, value);
   v->expr = type_count(&value->type) ? expr : x_number(l->x, value->type.dtype, 0);
   v->device = device;
   PUSH(l->arena, l->frame->live, (Value *)value);
+  if (v->remaining && l->lanes.count && is_costly(v->expr)) share_work(l, value);
   bool shared_work =
       l->readers[value->id] == &MANY_READERS && is_costly(v->expr) && !outgrows_its_sources(l, value, v->expr);
   if (v->remaining && (shared_work || is_unwieldy(l, v->expr))) store_value(l, value);
@@ -355,7 +387,9 @@ static void lower_output(Lowering *l, int slot, const Value *value) {
   PUSH(l->arena, l->p->outputs, buffer);
 }
 
-Program *lower(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options) {
+/* Returns NULL if it has marked more values as repeated, and may try again. */
+static Program *lower_once(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options,
+                           bool *repeated, bool is_last) {
   Program *p = NEW(arena, Program);
   *p = (Program){arena, {.arena = arena}, .graph = graph, .devices = placement ? placement->problem.devices : NULL};
   Frame frame = {.id = 1, .block = &p->body};
@@ -368,9 +402,9 @@ Program *lower(Arena *arena, const Graph *graph, const Placement *placement, Low
                 NEW_ARRAY(arena, const void *, graph->values.count),
                 NEW_ARRAY(arena, signed char, graph->node_count),
                 NEW_ARRAY(arena, int, graph->values.count),
-                0,
-                NEW_ARRAY(arena, Buffer *, graph->variables.count),
-                &frame,
+                .repeated = repeated,
+                .variables = NEW_ARRAY(arena, Buffer *, graph->variables.count),
+                .frame = &frame,
                 .frames = 1};
   Values states = {0};
   EACH(i, graph->variables)
@@ -379,6 +413,7 @@ Program *lower(Arena *arena, const Graph *graph, const Placement *placement, Low
   EACH(i, graph->outputs) note_reader(&l, graph->top, graph->outputs.at[i].value, graph->outputs.at[i].value);
   count_readers(&l, graph->top);
   lower_nodes(&l, graph->top);
+  if (l.found_repeat && !is_last) return NULL;
 
   EACH(i, graph->outputs) lower_output(&l, i, graph->outputs.at[i].value);
   Buffers variables = {0};
@@ -390,4 +425,16 @@ Program *lower(Arena *arena, const Graph *graph, const Placement *placement, Low
   }
   assign_all(&l, variables, states);
   return p;
+}
+
+/* Once a reduction is shared, those that read it may turn out to be the same too: one more for each layer of a network.
+ */
+Program *lower(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options) {
+  bool *repeated = NEW_ARRAY(arena, bool, graph->values.count);
+  for (int tries = 1;; tries++) {
+    Arena *own = arena_child(arena);
+    Program *p = lower_once(own, graph, placement, options, repeated, tries == MOST_LOWERINGS);
+    if (p) return p;
+    arena_free(own);
+  }
 }

@@ -3,6 +3,8 @@
 
 /* Work on a GPU is counted as if in vectors of this size, so that its plans do not depend on the host. */
 enum { GPU_UNIT_BYTES = 32 };
+/* Results of this size leave the nearest caches, at about this rate. */
+enum { FAR_BYTES = 256 << 10, BYTES_PER_CYCLE = 8 };
 enum { RANDOM_COST = 50, FOLD_COST = 8, FAR_STRIDE = 64, SCATTER_COST = 3 /* beside a gather */ };
 
 typedef struct {
@@ -15,7 +17,8 @@ static bool note_width(Expr *x, void *widths) {
   if (!x_uses(x, w->slot)) return false;
   if (x->dtype != BERTH_BOOL && !(x->kind == X_REDUCE && x_finds_index(x)))
     w->widest = MAX(w->widest, dtype_size(x->dtype));
-  return x->kind != X_LOAD && x->kind != X_RANDOM && x->kind != X_CHECK;
+  int64_t stride;
+  return x->kind != X_LOAD && x->kind != X_RANDOM && x->kind != X_CHECK && !x_is_narrow_count(x, w->slot, &stride);
 }
 
 int widest_element(ExprPool *x, Exprs roots, int slot) {
@@ -138,7 +141,8 @@ double nest_work(Scheduler *s, const Stmt *nest, Expr **best) {
     least = work;
     *best = index;
   }
-  return least;
+  double bytes = nest_iterations(nest) * dtype_size(nest->stores.at[0].buffer->dtype);
+  return least + (bytes >= FAR_BYTES && !nest->ordered && !on_gpu(s->p, nest->device) ? bytes / BYTES_PER_CYCLE : 0);
 }
 
 static double block_work(Scheduler *s, Block block) {
