@@ -67,6 +67,7 @@ static const struct {
     {"c = add_to(fill([19, 5], 1.0)[i64(reshape(x, -1))], v[:5])", "chunks"},
     {"c = 1 / add_to(fill([29], -0.0)[i64(x)], abs(x) + 1) < 0", "chunks"},
     {"c = map i in range(h) { map j in range(w) { where(j <= i, x[i, j], f32(3 * j - i)) } }", "(1 vector of 8)"},
+    {"c = map i in range(99) { map j in range(101) { sum((x[:, i] * 2 - 1) * x[:, j]) } }", "factor"},
     {"k = i32(x * 1001)\nc = [k // 7, k % 7, k // 16, k % 16, k // 1, i32(i64(k) // 8), i32(i64(k) % 8)]", "vector"},
 };
 

@@ -22,16 +22,20 @@ static const char *const OWN_F32[][2] = {
          "127") "$t power = ($t)(n_bits << 23);\n"
                 "return ($t)(($u)((power * q + (power - 1)) / (power * q + (power + 1))) | ($u)a & 1u << 31);"}};
 
-/* The name of an x86 instruction that compilers do not find from portable code, or NULL. */
-static const char *x86_builtin(Emitter *e, const char *stem, int element_bytes) {
-#ifdef __x86_64__
+/* Lines that use an x86 instruction which compilers do not find by themselves, or portable ones in its place. The first
+ * text is for 16 bytes and the second for 32. */
+static const char *with_x86(Emitter *e, int element_bytes, const char *narrow, const char *wide, const char *portable) {
   int bytes = e->vectors.width * element_bytes;
-  if (bytes == 16 || (bytes == 32 && cpu_target().vector_bytes >= 32))
-    return arena_format(e->arena, "__builtin_ia32_%sp%c%s", stem, element_bytes == 4 ? 's' : 'd',
-                        bytes == 32 ? "256" : "");
-#endif
-  (void)e, (void)stem, (void)element_bytes;
-  return NULL;
+  if (bytes != 16 && bytes != 32) return portable;
+  return arena_format(e->arena, "#ifdef %s\n%s\n#else\n%s\n#endif", bytes == 16 ? "__SSE2__" : "__AVX2__",
+                      bytes == 16 ? narrow : wide, portable);
+}
+
+/* The same for an instruction on floats, such as `maxps`. */
+static const char *with_x86_floats(Emitter *e, Dtype dtype, const char *stem, const char *args, const char *portable) {
+  const char *name = arena_format(e->arena, "return __builtin_ia32_%sp%c", stem, dtype_size(dtype) == 4 ? 's' : 'd');
+  return with_x86(e, dtype_size(dtype), arena_format(e->arena, "%s(%s);", name, args),
+                  arena_format(e->arena, "%s256(%s);", name, args), portable);
 }
 
 void define_lanewise(Emitter *e, const char *name, const char *scalar, const char *result, const char *type,
@@ -48,10 +52,8 @@ void define_lanewise(Emitter *e, const char *name, const char *scalar, const cha
 static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
   bool larger = !strcmp(function, "larger");
   if (larger || !strcmp(function, "smaller")) {
-    const char *builtin = vector ? x86_builtin(e, larger ? "max" : "min", dtype_size(dtype)) : NULL;
-    return builtin  ? arena_format(e->arena, "return %s(a, b);", builtin)
-           : larger ? "return $?(a > b, a, b);"
-                    : "return $?(a < b, a, b);";
+    const char *portable = larger ? "return $?(a > b, a, b);" : "return $?(a < b, a, b);";
+    return vector ? with_x86_floats(e, dtype, larger ? "max" : "min", "a, b", portable) : portable;
   }
   if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
   for (int i = 0; i < LENGTH(OWN_F32) && vector && dtype == BERTH_F32; i++)
@@ -100,13 +102,13 @@ static const char *define_philox(Emitter *e, int lanes) {
   e->vectors.width = lanes;
   const char *type = type_name(e, BERTH_I64, true);
   if (first_mention(e, arena_format(e->arena, "philox_%s", type))) {
-    const char *body = x86_builtin(e, "", 8)
-                           ? arena_format(e->arena,
-                                          "typedef int Words __attribute__((vector_size(sizeof a))); return "
-                                          "($u)__builtin_ia32_pmuludq%d((Words)a, (Words)($z + b));",
-                                          64 * lanes)
-                           : "return (a & 0xFFFFFFFFu) * b;";
-    const char *product = arena_format(e->arena, "INLINE $u product_$t($u a, u32 b) { %s }\n%s", body, PHILOX);
+    const char *body =
+        with_x86(e, 8, "return ($u)__builtin_ia32_pmuludq128((Words)a, (Words)($z + b));",
+                 "return ($u)__builtin_ia32_pmuludq256((Words)a, (Words)($z + b));", "return (a & 0xFFFFFFFFu) * b;");
+    const char *product = arena_format(
+        e->arena,
+        "INLINE $u product_$t($u a, u32 b) {\ntypedef int Words __attribute__((vector_size(sizeof a)));\n%s\n}\n%s",
+        body, PHILOX);
     const char *text = fill_in(e, product, BERTH_I64, NULL, true);
     text_add(&e->prelude, "%s", text);
   }
@@ -135,16 +137,14 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width) {
   Vectors outer = e->vectors;
   e->vectors.width = width;
   const char *type = type_name(e, mask->dtype, true), *name = arena_format(e->arena, "any_%s", type);
-  const char *signs = x86_builtin(e, "movmsk", dtype_size(mask->dtype));
-  const char *floats = type_name(e, mask->dtype == BERTH_I32 ? BERTH_F32 : BERTH_F64, true);
+  const char *floats =
+      arena_format(e->arena, "(%s)a", type_name(e, mask->dtype == BERTH_I32 ? BERTH_F32 : BERTH_F64, true));
+  const char *portable =
+      arena_format(e->arena, "int any = 0;\nUNROLLED for (int l = 0; l < %d; l++) any |= a[l];\nreturn any;", width);
+  if (first_mention(e, name))
+    text_add(&e->prelude, "INLINE int %s(%s a) {\n%s\n}\n", name, type,
+             with_x86_floats(e, mask->dtype, "movmsk", floats, portable));
   e->vectors = outer;
-  bool undefined = first_mention(e, name);
-  if (undefined && signs)
-    text_line(&e->prelude, "INLINE int %s(%s a) { return %s((%s)a); }", name, type, signs, floats);
-  if (undefined && !signs)
-    text_line(&e->prelude,
-              "INLINE int %s(%s a) { int any = 0; UNROLLED for (int l = 0; l < %d; l++) any |= a[l]; return any; }",
-              name, type, width);
   Text all = {.arena = e->arena};
   for (int first = 0; first < mask->count; first += width)
     text_add(&all, "%s*(%s *)&%s[%d]", first ? " | " : "", type, buffer_name(e, mask), first);

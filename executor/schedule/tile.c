@@ -14,6 +14,7 @@ enum {
   MOST_GROUP_LANES = 256,
   NEAR_BYTES = 32 << 10, /* operands that span no more are read where they are */
   FEWEST_TASKS = 16,
+  FEW_PANELS = 2,
   MOVE_COST = 3 /* of moving one element on its own */
 };
 
@@ -199,6 +200,48 @@ static void build_tile(Scheduler *s, Stmt *nest, const Tile *t, bool parallel, B
   add_tasks(s, tasks, out);
 }
 
+/* Into the order in which the address runs through memory. */
+static void sort_by_stride(Exprs indices, Expr *address) {
+  for (int i = 1; i < indices.count; i++)
+    for (int j = i; j; j--) {
+      int64_t strides[2];
+      for (int side = 0; side < 2; side++) x_stride(address, indices.at[j - side]->slot, &strides[side]);
+      if (strides[0] <= strides[1]) break;
+      Expr *moved = indices.at[j];
+      indices.at[j] = indices.at[j - 1];
+      indices.at[j - 1] = moved;
+    }
+}
+
+typedef struct {
+  Scheduler *s;
+  const Stmt *nest;
+  const TileShape *shape;
+  Block stores;
+} Hoisting;
+
+/* Arithmetic that ignores `across` would be done again for every panel. It is stored if that takes no more room than
+ * one of its operands does. */
+static Expr *hoist(Expr *x, void *hoisting) {
+  Hoisting *h = hoisting;
+  Scheduler *s = h->s;
+  if (x->kind != X_OP && x->kind != X_REDUCE) return x;
+  if (x_uses(x, h->shape->across->slot) || x->has & (HAS_REDUCE | HAS_CHECK)) return NULL;
+  if (!x_uses(x, h->shape->down->slot) || !x_uses(x, h->shape->reduce->args[0]->slot)) return x;
+  Exprs indices = free_indices(s, h->nest, x), parts = x_parts(s->x, ONE_EXPR(x), false);
+  double count = 1;
+  FOR_EACH(Expr, index, indices) count *= (double)x_extent(index);
+  FOR_EACH(Expr, load, parts) {
+    if (!load->buffer || load->free != x->free || count > (double)load->buffer->count) continue;
+    sort_by_stride(indices, load->args[0]);
+    Store store = {buffer_new(s->p, "factor", x->dtype, (int64_t)count, h->nest->node), x_position(s->x, indices), x,
+                   .adds = false};
+    PUSH(s->arena, h->stores, nest_new(s->p, h->nest->node, h->nest->device, indices, store));
+    return x_load(s->x, store.buffer, store.address);
+  }
+  return x;
+}
+
 bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
   TileShapes shapes = tile_shapes(s, nest);
   if (!shapes.count) return false;
@@ -210,6 +253,11 @@ bool schedule_tile(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
     if (!i || tile.work < best.work) best = tile;
   }
   if (best.work >= stmt_work(s, nest) && s->forced != FORCE_TILE) return false;
+  Hoisting hoisting = {s, nest, &best.shape, {0}};
+  if (x_extent(best.shape.across) > FEW_PANELS * (int64_t)best.vectors * best.width || s->forced)
+    replace_in_stores(s, nest, best.shape.reduce, x_rewrite(s->x, best.shape.reduce, hoist, &hoisting));
+  FOR_EACH(Stmt, factor, hoisting.stores) schedule_flat(s, factor, parallel, out);
+  if (hoisting.stores.count) return schedule_tile(s, nest, parallel, out);
   nest->work = best.work;
   build_tile(s, nest, &best, parallel, out);
   return true;
