@@ -152,7 +152,8 @@ const berth_error *berth_graph_error(const berth_graph *g);
 /* The index-th warning, or NULL past the last. Borrowed. */
 const char *berth_graph_warning(const berth_graph *g, int index);
 
-/* Adds a program in the text language to the graph. `name` is the file name that messages show. */
+/* Adds a program in the text language to the graph. It sees only the names that it binds. `name` is the file
+ * name that messages show. */
 void berth_graph_parse(berth_graph *g, const char *name, const char *text);
 /* The same, from a file. A TensorFlow graph (.pb, .pbtxt, .meta or a SavedModel's folder) must be all that `g` holds.
  */

@@ -12,5 +12,5 @@ shared_module('rivals', 'contest/plain.c', 'contest/tuned.c',
 )
 foreach name : ['gradients', 'overheads']
   program = executable(name, name + '.c', 'timing.c', dependencies: [internals, openblas])
-  benchmark(name, program, workdir: meson.project_source_root(), timeout: 900, verbose: true)
+  benchmark(name, program, workdir: meson.project_source_root(), timeout: 900)
 endforeach

@@ -49,8 +49,16 @@ berth_session *open_program(const char *path, const char *more, const char *opti
   berth_graph *g = berth_graph_new();
   berth_options *options = berth_options_new();
   berth_session *session;
-  berth_graph_load(g, path);
-  if (*more) berth_graph_parse(g, "more", more);
+  char *text = NULL, *whole = NULL;
+  FILE *file = fopen(path, "re");
+  if (!file || getdelim(&text, &(size_t){0}, '\0', file) < 0 || fclose(file) ||
+      asprintf(&whole, "%s%s", text, more) < 0) {
+    perror(path);
+    exit(EXIT_FAILURE);
+  }
+  berth_graph_parse(g, path, whole);
+  free(text);
+  free(whole);
   if (option) check(berth_options_set(options, option, value));
   check(berth_session_open(g, options, &session));
   berth_options_free(options);

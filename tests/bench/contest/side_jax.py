@@ -106,8 +106,8 @@ def training(images: Any, labels: Any, w1: Any, w2: Any) -> Any:
         scores = jnp.tanh(images @ w1) @ w2
         return (jax.nn.logsumexp(scores, 1) - jnp.take_along_axis(scores, labels[:, None], 1)[:, 0]).mean()
 
-    slopes = jax.grad(loss, (0, 1))(w1, w2)
-    return w1 - 0.5 * slopes[0], w2 - 0.5 * slopes[1]
+    value, slopes = jax.value_and_grad(loss, (0, 1))(w1, w2)
+    return w1 - 0.5 * slopes[0], w2 - 0.5 * slopes[1], value
 
 
 BEST: dict[str, list[Form]] = {

@@ -34,19 +34,25 @@ def pairwise(term: Any) -> Any:
     return tiled
 
 
+@njit(fastmath=True, inline="always")
+def product(x: Any, m: Any, out: Any, columns: int) -> None:
+    """A constant number of columns would be unrolled before the vectoriser saw the loop."""
+    for i in range(16):
+        for j in range(columns):
+            total = np.float32(0)
+            for k in range(16):
+                total += x[16 * i + k] * m[16 * k + j]
+            out[16 * i + j] = total
+
+
 @njit(fastmath=True)
 def loop_matmul(x: Any, m: Any, steps: Any, out: Any) -> None:
-    before, after, factor = np.empty(256, np.float32), np.empty(256, np.float32), np.empty(256, np.float32)
-    before[:], factor[:] = x.ravel(), m.ravel()
-    for _ in range(steps[()]):
-        for i in range(16):
-            for j in range(16):
-                total = np.float32(0)
-                for k in range(16):
-                    total += before[16 * i + k] * factor[16 * k + j]
-                after[16 * i + j] = total
-        before, after = after, before
-    out[:] = before.reshape(16, 16)
+    """Two trips at a time, so that the arrays never swap and are known not to overlap. `steps` is even."""
+    one, other, factor = x.ravel().copy(), np.empty(256, np.float32), m.ravel().copy()
+    for _ in range(steps[()] // 2):
+        product(one, factor, other, m.shape[1])
+        product(other, factor, one, m.shape[1])
+    out[:] = one.reshape(16, 16)
 
 
 @njit(fastmath=True, inline="always")

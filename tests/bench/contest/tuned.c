@@ -64,9 +64,9 @@ void loop_matmul(const float *x, const float *m, const int64_t *steps, float *ou
   for (int64_t trip = 0; trip < trips; trip++)
     for (int i = 0; i < SIDE; i += ROWS_AT_ONCE) {
       Floats sums[ROWS_AT_ONCE][PER_ROW] = {0};
-      for (int64_t k = 0; k < SIDE; k++)
-        UNROLLED for (int r = 0; r < ROWS_AT_ONCE; r++) UNROLLED for (int v = 0; v < PER_ROW; v++) sums[r][v] +=
-            both[trip % 2][i + r][k] * ((const Floats *)(m + k * SIDE))[v];
+      _Pragma("GCC unroll 4") for (int64_t k = 0; k < SIDE; k++) UNROLLED for (int r = 0; r < ROWS_AT_ONCE; r++)
+          UNROLLED for (int v = 0; v < PER_ROW; v++) sums[r][v] +=
+          both[trip % 2][i + r][k] * ((const Floats *)(m + k * SIDE))[v];
       UNROLLED for (int r = 0; r < ROWS_AT_ONCE; r++)
           UNROLLED for (int v = 0; v < PER_ROW; v++)((Floats *)both[1 - trip % 2][i + r])[v] = sums[r][v];
     }
