@@ -62,6 +62,12 @@ static Total combine(ExprPool *x, OpCode op, Total a, Total b, bool later) {
   return (Total){x_where(x, take, b.value, a.value), x_where(x, take, b.at, a.at)};
 }
 
+/* Which of a few terms is the best cannot be predicted, and compilers make branches of choices between scalars. */
+static Total take_with_no_branch(ExprPool *x, OpCode op, Total a, Total b) {
+  Expr *step = x_op(x, OP_MUL, x_cast(x, beats(x, op, b.value, a.value), a.at->dtype), x_op(x, OP_SUB, b.at, a.at));
+  return (Total){x_op(x, op == OP_ARGMAX ? OP_MAXIMUM : OP_MINIMUM, a.value, b.value), x_op(x, OP_ADD, a.at, step)};
+}
+
 static void assign(Emitter *e, Total to, Total from) {
   const char *(*emit)(Emitter *, Expr *) = is_vector(e, to.value) ? emit_vector : emit_value;
   const char *value = emit(e, from.value), *at = to.at ? emit(e, from.at) : NULL;
@@ -112,7 +118,9 @@ static void emit_pass(const Reducer *r, const Total *totals, int count, int seen
     }
     if (r->one && r->one->dtype == term.value->dtype && adds_by_multiplying(r->reductions.at[i % r->reductions.count]))
       term.value = x_op(e->x, OP_MUL, term.value, r->one);
-    assign(e, totals[i], combine(e->x, op, totals[i], term, true));
+    bool is_short = term.at && e->vectors.slot == NO_SLOT && x_extent(r->index) <= CHAINS && !e->gpu;
+    assign(e, totals[i],
+           is_short ? take_with_no_branch(e->x, op, totals[i], term) : combine(e->x, op, totals[i], term, true));
   }
 }
 
@@ -129,11 +137,13 @@ static int64_t block_size(const Reducer *r, int64_t span) {
   return block;
 }
 
-/* A register tile has few instructions to spare for counting. Unrolling does not repay a short loop's leftover passes.
+/* A loop of a few passes ends in a branch that is hard to predict. A register tile has few instructions to spare for
+ * counting. Unrolling does not repay a short loop's leftover passes.
  */
 static bool is_unrolled(const Reducer *r, int64_t passes) {
-  return r->e->nest->tiled && !r->e->gpu && !(r->reductions.at[0]->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP)) &&
-         (passes >= LONG_LOOP || (passes > UNROLLED_PASSES && !(passes % UNROLLED_PASSES)));
+  if (r->e->gpu || r->reductions.at[0]->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK)) return false;
+  if (!r->e->nest->tiled) return passes > 1 && passes <= UNROLLED_PASSES;
+  return (passes >= LONG_LOOP || (passes > UNROLLED_PASSES && !(passes % UNROLLED_PASSES)));
 }
 
 static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span) {
