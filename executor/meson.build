@@ -26,6 +26,7 @@ sources += files(
   'schedule/barriers.c',
   'schedule/carries.c',
   'schedule/census.c',
+  'schedule/choose.c',
   'schedule/columns.c',
   'schedule/copies.c',
   'schedule/cost.c',

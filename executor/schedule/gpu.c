@@ -97,27 +97,3 @@ bool lanes_fit_threads(Scheduler *s, Stmt *lanes) {
     s->p->buffers.at[id]->is_private = true;
   return fitting.fits;
 }
-
-typedef struct {
-  Buffers sums;
-  bool needs_order;
-} Adding;
-
-static void check_order(Stmt *stmt, void *adding) {
-  Adding *a = adding;
-  EACH(i, stmt->stores) {
-    const Store *store = &stmt->stores.at[i];
-    a->needs_order |= buffers_have(a->sums, store->buffer) && is_float(store->buffer->dtype) && !store->address->reads;
-  }
-}
-
-static void make_atomic(Stmt *stmt, void *adding) {
-  EACH(i, stmt->stores) stmt->stores.at[i].atomic |= buffers_have(((Adding *)adding)->sums, stmt->stores.at[i].buffer);
-}
-
-bool add_atomically(Stmt *lanes) {
-  Adding adding = {lanes->buffers, false};
-  stmt_walk(lanes, check_order, &adding);
-  if (!adding.needs_order) stmt_walk(lanes, make_atomic, &adding);
-  return !adding.needs_order;
-}

@@ -34,6 +34,8 @@ enum {
   GUESSED_TRIPS = 16 /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
+/* -- The whole program (kernels.c, census.c, memory.c, copies.c, print.c) -- */
+
 /* Replaces the program's body by launches, copies and host-driven control flow, and plans its memory. An
  * outline has only enough to tell the copies and the control flow: its nests are not scheduled, and it cannot run. */
 void schedule(Program *p, CpuTarget cpu, ForcedSchedule forced, bool outline);
@@ -72,7 +74,7 @@ double stmt_work(Scheduler *s, Stmt *stmt);
 bool fills_device(Scheduler *s, Stmt *stmt);
 bool is_large(Scheduler *s, Stmt *stmt);
 
-/* -- Nests (nest.c, flat.c, reductions.c, tile.c, turn.c, columns.c, edges.c) -- */
+/* -- Nests (choose.c, nest.c, flat.c, reductions.c, tile.c, turn.c, columns.c, edges.c) -- */
 
 /* Appends statements that do the nest's work. With `parallel`, a large one becomes a `for` over tasks. */
 void schedule_nest(Scheduler *s, Stmt *nest, bool parallel, Block *out);
@@ -130,17 +132,19 @@ Stmt *group_lanes(Scheduler *s, Stmt *lanes);
 int64_t chunk_count(Scheduler *s, Stmt *lanes);
 /* Returns a loop over the chunks, and appends the nests that then add up their sums. */
 Stmt *sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *totals);
+/* On a GPU, makes the lanes' sums atomic, unless that would change the bits of a float at a fixed place from run to
+ * run. */
+bool add_atomically(Stmt *lanes);
 /* The additions of a large scatter as such lanes; or the nest as it is. */
 Stmt *scatter_as_lanes(Scheduler *s, Stmt *nest);
 
-/* -- GPUs (gpu.c, team.c, barriers.c) -- */
+/* -- GPUs (gpu.c, gpu_tile.c, team.c, barriers.c) -- */
 
 /* Appends statements that do the nest's work. A large one becomes a `for` over threads or teams. */
 void schedule_gpu_nest(Scheduler *s, Stmt *nest, Block *out);
 /* Whether one thread can run a lane. If so, the lane's buffers become private. */
 bool lanes_fit_threads(Scheduler *s, Stmt *lanes);
-/* Makes the lanes' sums atomic, unless that would change the bits of a float at a fixed place from run to run. */
-bool add_atomically(Stmt *lanes);
+
 /* Chooses the size of the kernel's groups, and deals a team's work out among its threads. */
 void form_team(Scheduler *s, Kernel *kernel);
 void place_barriers(Program *p, Kernel *kernel);

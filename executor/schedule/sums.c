@@ -1,5 +1,5 @@
 /* Lanes that add to one buffer run in a fixed number of chunks, each with sums of its own, which are then added up in
- * order. So the bits do not depend on the threads, and nothing needs an atomic. */
+ * order. So the bits do not depend on the threads, and a CPU needs no atomic. A GPU uses them where it may. */
 #include "executor/schedule/schedule.h"
 
 enum {
@@ -89,4 +89,28 @@ Stmt *scatter_as_lanes(Scheduler *s, Stmt *nest) {
   LAST(lanes->blocks[0])->ordered = nest->ordered & ~indices.at[0]->free;
   lanes->work = stmt_work(s, nest);
   return lanes->trips >= ENOUGH_LANES && chunk_count(s, lanes) > 1 ? lanes : nest;
+}
+
+typedef struct {
+  Buffers sums;
+  bool needs_order;
+} Adding;
+
+static void check_order(Stmt *stmt, void *adding) {
+  Adding *a = adding;
+  EACH(i, stmt->stores) {
+    const Store *store = &stmt->stores.at[i];
+    a->needs_order |= buffers_have(a->sums, store->buffer) && is_float(store->buffer->dtype) && !store->address->reads;
+  }
+}
+
+static void make_atomic(Stmt *stmt, void *adding) {
+  EACH(i, stmt->stores) stmt->stores.at[i].atomic |= buffers_have(((Adding *)adding)->sums, stmt->stores.at[i].buffer);
+}
+
+bool add_atomically(Stmt *lanes) {
+  Adding adding = {lanes->buffers, false};
+  stmt_walk(lanes, check_order, &adding);
+  if (!adding.needs_order) stmt_walk(lanes, make_atomic, &adding);
+  return !adding.needs_order;
 }

@@ -133,7 +133,7 @@ static void read_operand(Command *command, const char *word, int *feeds) {
 static void check_flags_fit(Command *command, const bool *given) {
   for (int i = 0; i < FLAG_COUNT; i++) {
     if (!given[i] || FLAGS[i].verbs & command->verb) continue;
-    quit(command, EXIT_USAGE, "`berth %s` has no option --%s; it is for `berth %s`",
+    quit(command, EXIT_USAGE, "`berth %s` has no option --%s; `berth %s` does",
          VERBS[__builtin_ctz(command->verb)].name, FLAGS[i].name, VERBS[__builtin_ctz(FLAGS[i].verbs)].name);
   }
 }

@@ -95,7 +95,7 @@ static const char *main_verdict(Arena *arena, const ProfileView *v, Rowset rows)
     return copy_verdict(arena, v, copy, row_seconds(copy) / step);
   if (computing < SHORT_KERNEL * launches &&
       (frequent->driver || runs_on_gpu(v, kernel) || (launches > 1 && launches == (double)profile->steps)))
-    return arena_format(arena, "a step is %s launch%s of about %s each, so starting them is much of the cost: %s",
+    return arena_format(arena, "a step is %s launch%s of about %s, so launching is much of the cost: %s",
                         launches == (double)profile->steps ? "one" : tenths(arena, launches / (double)profile->steps),
                         launches == (double)profile->steps ? "" : "es", time_text(arena, computing / launches),
                         frequent->driver ? frequent->driver : "put the steps in a `while`, or give each more work");

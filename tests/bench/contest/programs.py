@@ -1,5 +1,6 @@
 """The programs of the contest, and who takes part in each."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,6 +93,6 @@ PROGRAMS = [
     Program("embedding", ADDED),
     Program("histogram", ADDED),
     Program("small_matmuls", ADDED),
-    Program("matmul", ADDED, ("OpenBLAS",), 1009 * 1013 * 1019),
+    Program("matmul", ADDED | {"OpenBLAS": math.inf}, (), 1009 * 1013 * 1019),
     Program("training", ADDED, (), 509 * 251 * (2 * 787 + 3 * 11)),
 ]

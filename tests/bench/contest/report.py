@@ -59,7 +59,9 @@ def draw(results: list[Result]) -> None:
     for program, figures in results:
         side, ratio = max(ratios(program, figures).items(), key=lambda pair: pair[1])
         axes.bar_label(
-            axes.barh(program.name, ratio, color="#3b7dba" if ratio <= 1 else "#d9822b"), [f" {ratio:.2f}x {side}"]
+            axes.barh(program.name, ratio, color="#3b7dba" if ratio <= 1 else "#d9822b"),
+            [f"{ratio:.2f}x {side}"],
+            padding=3,
         )
     axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
     axes.set_xlabel("Berth's time over that of its fastest rival; shorter is better")

@@ -13,7 +13,7 @@ Form = Callable[..., Any]
 
 
 def pairs(term: Form) -> Form:
-    return vmap(vmap(term, (None, 0)), (0, None))
+    return lambda a, b: vmap(vmap(term, (None, 0)), (0, None))(a, b)
 
 
 def nested_maps(term: Form) -> Form:

@@ -135,10 +135,11 @@ float multiply_add_floor(int64_t count, int in_parallel) {
   return total;
 }
 
-/* Reads this many words and does next to nothing else. */
+/* Reads this many words, in four streams because one does not fill the bus, and does next to nothing else. */
 int32_t bandwidth_floor(const int32_t *words, int64_t count) {
   int32_t all = 0;
 #pragma omp parallel for reduction(| : all)
-  for (int64_t i = 0; i < count; i++) all |= words[i];
+  for (int64_t i = 0; i < count / 4; i++)
+    all |= words[i] | words[count / 4 + i] | words[count / 2 + i] | words[count / 4 * 3 + i];
   return all;
 }
