@@ -238,10 +238,8 @@ static const char *add_device(Arena *arena, const Api *api, cl_device_id device,
   if (emulated && !any) return arena_format(arena, "%s is not a GPU; BERTH_GPU=opencl uses it anyway", name);
   if (!strstr(extensions, "cl_khr_int64_base_atomics")) return arena_format(arena, "%s has no 64-bit atomics", name);
   bool exact = device_bits(api, device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-  /* PoCL optimises a kernel as if it had one thread, which merges equal tests of the thread's number across barriers,
-   * and then gets those barriers wrong. It cannot merge tests of a volatile. */
   const char *options = arena_format(arena, "-w%s%s", exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
-                                     emulated ? " -DOPAQUE=volatile" : "");
+                                     emulated ? " -DEMULATED" : "");
   OpenCl cl = {
       {&OPENCL_DRIVER,
        arena_format(arena, "%s (OpenCL%s%s)", name, emulated ? ", running on the CPU" : "", doubles ? "" : ", no f64"),

@@ -252,6 +252,17 @@ START_TEST(carries_swap_in_a_loop_of_unknown_length) {
 }
 END_TEST
 
+START_TEST(a_loop_in_a_branch_ends_in_a_branch_on_its_trip) {
+  Trial trial;
+  expect_like_the_cpu(
+      "input d: f64[33] = f64(range(33))\nvar c = fill([33], f64(1))\n"
+      "if true { _, _ = while (i = 0, e = d; i < 3) { i + 1, if bool(i) { e } else { c[i] := e[23]; e } } }\n"
+      "total = sum(d[:32] @ reshape(d[:32], [32, 1]) * c)\noutput c, total",
+      ON_GPU, 0, &trial);
+  trial_close(&trial);
+}
+END_TEST
+
 static const char *const MIXED[] = {
     "_, c = while (i = 0, v = x; v[0] < 20) { print(i); on \"/cpu:0\" { at = argsort(-v) }; i + 1, v[at] + x }",
     "c = map row in [x, -x] { if row[0] > 0 { on \"/cpu:0\" { y = row * 2 }; y } else { row - 1 } }",
@@ -379,6 +390,7 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_gpu_that_is_really_the_cpu_is_never_chosen_for_speed);
   tcase_add_loop_test(tests, a_group_waits_inside_a_loop_inside_a_branch, 0, 2);
   tcase_add_test(tests, carries_swap_in_a_loop_of_unknown_length);
+  tcase_add_test(tests, a_loop_in_a_branch_ends_in_a_branch_on_its_trip);
   tcase_add_test(tests, a_full_gpu_is_an_error_that_says_what_to_do);
   tcase_add_loop_test(named_case("schedules"), each_schedule_works_at_odd_sizes, 0, 3);
   tcase_add_loop_test(tests, random_programs_agree_with_the_interpreter, seeds(4).first, seeds(4).end);

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+/* PoCL optimises a kernel as if it had one thread. That merges equal tests across barriers, which it then gets wrong.
+ * So on it the thread's number is OPAQUE, and a team's control flow stays AS_WRITTEN. */
 static const char PRELUDE[] =
     "typedef float f32;\n"
     "typedef int i32;\n"
@@ -56,8 +58,12 @@ static const char PRELUDE[] =
     "#define NAN __int_as_float(0x7fc00000)\n"
     "#endif\n"
     "#endif\n"
-    "#ifndef OPAQUE\n"
+    "#ifdef EMULATED\n"
+    "#define OPAQUE volatile\n"
+    "#define AS_WRITTEN __attribute__((optnone))\n"
+    "#else\n"
     "#define OPAQUE\n"
+    "#define AS_WRITTEN\n"
     "#endif\n"
     "#define UNROLLED _Pragma(\"unroll\")\n"
     "#define UNLIKELY(condition) (condition)\n"
@@ -106,7 +112,8 @@ static void emit_heading(Emitter *e, const Kernel *kernel) {
       text_add(&list, buffers_have(kernel->written, buffer) ? ", GLOBAL %s *%s" : ", GLOBAL const %s *__restrict__ %s",
                type, name);
   }
-  text_line(&e->out, "\nKERNEL(%d) kernel%d(%s) {", kernel->threads, kernel->number, list.chars);
+  text_line(&e->out, "\n%sKERNEL(%d) kernel%d(%s) {", kernel->schedule == SCHEDULE_TEAM ? "AS_WRITTEN " : "",
+            kernel->threads, kernel->number, list.chars);
 }
 
 static void declare_buffers(Emitter *e, const Kernel *kernel) {

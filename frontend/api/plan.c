@@ -44,7 +44,9 @@ Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, co
   Program *program = lower(arena, graph, placement,
                            (LowerOptions){s->settings.max_trips, forced == FORCE_TEAM || forced == FORCE_HOST});
   CpuTarget cpu = cpu_target();
-  cpu.vector_bytes = (int)s->settings.vector_bytes;
+  /* Another width gives the plan that an x86 processor with that width would get. */
+  int bytes = (int)s->settings.vector_bytes;
+  if (bytes != cpu.vector_bytes) cpu = (CpuTarget){bytes, bytes == 64 ? 32 : 16};
   schedule(program, cpu, forced, outline);
 
   return program;
