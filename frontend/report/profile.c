@@ -93,11 +93,11 @@ static const char *main_verdict(Arena *arena, const ProfileView *v, Rowset rows)
   }
   if (copy && (!kernel || (copying > LARGE_SHARE * step && row_seconds(copy) >= row_seconds(kernel) / 2)))
     return copy_verdict(arena, v, copy, row_seconds(copy) / step);
-  if (computing < SHORT_KERNEL * launches &&
-      (frequent->driver || runs_on_gpu(v, kernel) || (launches > 1 && launches == (double)profile->steps)))
-    return arena_format(arena, "a step is %s launch%s of about %s, so launching is much of the cost: %s",
-                        launches == (double)profile->steps ? "one" : tenths(arena, launches / (double)profile->steps),
-                        launches == (double)profile->steps ? "" : "es", time_text(arena, computing / launches),
+  bool is_one = launches == (double)profile->steps;
+  if (computing < SHORT_KERNEL * launches && (frequent->driver || runs_on_gpu(v, kernel) || (launches > 1 && is_one)))
+    return arena_format(arena, "a step is %s launch%s of about %s%s, so launching is much of the cost: %s",
+                        is_one ? "one" : tenths(arena, launches / (double)profile->steps), is_one ? "" : "es",
+                        time_text(arena, computing / launches), is_one ? "" : " each",
                         frequent->driver ? frequent->driver : "put the steps in a `while`, or give each more work");
   return kernel_verdict(arena, v, kernel, MIN(1, row_seconds(kernel) / step));
 }
