@@ -122,7 +122,22 @@ START_TEST(a_loss_and_its_gradient_share_their_products) {
 }
 END_TEST
 
+START_TEST(a_long_chain_calls_its_functions_in_place_of_inlining_them) {
+  const char *program = formatted("%sy0 = v / 9\n", WHOLE);
+  for (int i = 0; i < 60; i++) program = formatted("%sy%d = tanh(y%d) / 2 + 1\n", program, i + 1, i);
+  program = formatted("%soutput y60", program);
+  Trial want, got;
+  trial_run(&want, program, "interpret");
+  trial_run(&got, program, "");
+  expect_same_results(&want, &got, 1e-6, program);
+  expect_words(trial_show(&got, "code"), "= call_tanh_f32x");
+  trial_close(&want);
+  trial_close(&got);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, a_long_chain_calls_its_functions_in_place_of_inlining_them);
   tcase_add_test(tests, a_loss_and_its_gradient_share_their_products);
   tcase_add_test(tests, an_arm_that_is_taken_reports_its_fault);
   tcase_add_loop_test(tests, a_program_gets_its_schedule_and_the_right_result, 0, LENGTH(KINDS));

@@ -24,7 +24,8 @@ typedef struct {
   const char *guard; /* the loop being started runs only if this is true; may be NULL */
   bool solo;         /* the statement is run by one GPU thread on its own */
   Text prelude, out;
-  Table declared; /* the types and functions in the prelude */
+  Table declared;     /* the types and functions in the prelude */
+  int long_functions; /* calls of those that are slow to compile */
 
   const Kernel *kernel;
   const Stmt *nest;

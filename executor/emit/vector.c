@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { MOST_INLINED = 48 };
+
 /* Given x = n ln 2 + r, these leave e^r - 1 in `q`, and n + `bias` in the low bits of `n_bits`. The polynomial is the
  * minimax fit of the relative error on |r| <= ln(2) / 2, which is 1.4e-8. */
 #define REDUCE_AND_EXPAND(bias)                                                                                        \
@@ -49,6 +51,12 @@ void define_lanewise(Emitter *e, const char *name, const char *scalar, const cha
   text_line(&e->prelude, "}");
 }
 
+static const char *own_f32(const char *function, Dtype dtype, bool vector) {
+  for (int i = 0; i < LENGTH(OWN_F32) && vector && dtype == BERTH_F32; i++)
+    if (!strcmp(function, OWN_F32[i][0])) return OWN_F32[i][1];
+  return NULL;
+}
+
 static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
   bool larger = !strcmp(function, "larger");
   if (larger || !strcmp(function, "smaller")) {
@@ -56,12 +64,10 @@ static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool 
     return vector ? with_x86_floats(e, dtype, larger ? "max" : "min", "a, b", portable) : portable;
   }
   if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
-  for (int i = 0; i < LENGTH(OWN_F32) && vector && dtype == BERTH_F32; i++)
-    if (!strcmp(function, OWN_F32[i][0])) return OWN_F32[i][1];
-  return NULL;
+  return own_f32(function, dtype, vector);
 }
 
-const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+static const char *defined_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
   const char *body = own_body(e, function, dtype, vector);
   const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
   const char *scalar = arena_format(e->arena, "__builtin_%s", library);
@@ -80,6 +86,17 @@ const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool v
   else
     define_lanewise(e, name, scalar, type, type, operands);
   return name;
+}
+
+/* A program with very many of the long functions would take minutes to compile if they were all inlined. */
+const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  const char *name = defined_function(e, function, dtype, vector);
+  if (!own_f32(function, dtype, vector) || ++e->long_functions <= MOST_INLINED) return name;
+  const char *called = arena_format(e->arena, "call_%s", name);
+  if (first_mention(e, called))
+    text_line(&e->prelude, "static __attribute__((const, noinline)) %1$s %2$s(%1$s a) { return %3$s(a); }",
+              type_name(e, dtype, true), called, name);
+  return called;
 }
 
 /* Philox4x32-10, with each word in the low half of a 64-bit lane. It gives the first two words of each result. */

@@ -55,6 +55,7 @@ def agrees(program: Program, folder: str, side: str) -> bool:
 def contest(build: str, program: Program, sides: list[str], folder: str) -> dict[str, report.Figures]:
     write_inputs(build, program, folder)
     environment = {**os.environ, "BERTH_GPU": "none", "JAX_PLATFORMS": "cpu", "NUMBA_SLP_VECTORIZE": "1"}
+    environment["TF_CPP_MIN_LOG_LEVEL"] = "3"
     processes: dict[str, subprocess.Popen[str]] = {}
     figures = {}
 
