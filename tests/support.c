@@ -177,6 +177,14 @@ void expect_same_results(const Trial *want, const Trial *got, double tolerance, 
   ck_assert_msg(!how, "%s, for %.1500s", how, context);
 }
 
+void expect_like_the_interpreter(const char *program, const char *options, double tolerance, Trial *got) {
+  Trial want;
+  trial_run(&want, program, "interpret");
+  trial_run(got, program, options);
+  expect_same_results(&want, got, tolerance, program);
+  trial_close(&want);
+}
+
 const char *scratch_file(const char *name, const void *bytes, size_t size) {
   const char *path = formatted("%s/%s", folder, name);
   FILE *file = bytes ? fopen(path, "wb") : NULL;

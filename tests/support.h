@@ -44,6 +44,9 @@ void expect_result(const Trial *trial, const char *name, const char *literal);
 const char *results_difference(const Trial *want, const Trial *got, double tolerance);
 void expect_same_results(const Trial *want, const Trial *got, double tolerance, const char *context);
 
+/* Runs the program into `got`, which must have the interpreter's results. */
+void expect_like_the_interpreter(const char *program, const char *options, double tolerance, Trial *got);
+
 /* A file in a folder that is removed when the suite ends. With no bytes, only its path. */
 const char *scratch_file(const char *name, const void *bytes, size_t size);
 const char *scratch_text(const char *name, const char *text);

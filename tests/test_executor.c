@@ -30,12 +30,9 @@ END_TEST
 
 START_TEST(any_pairwise_body_is_tiled_at_odd_sizes) {
   const char *program = formatted("%sc = %s\noutput c", PAIRS, PAIRWISE[_i]);
-  Trial want, got;
-  trial_run(&want, program, "interpret");
-  trial_run(&got, program, "threads=2");
-  expect_same_results(&want, &got, 2e-6, program);
+  Trial got;
+  expect_like_the_interpreter(program, "threads=2", 2e-6, &got);
   expect_words(trial_show(&got, "plan"), ": tile");
-  trial_close(&want);
   trial_close(&got);
 }
 END_TEST

@@ -110,14 +110,11 @@ START_TEST(a_loss_and_its_gradient_share_their_products) {
       formatted("%svar u = x[:, :99] / 999\nloss = mean(map row in x[:400] { sum(square(tanh(row[:h] @ u))) })\n"
                 "sgd(loss, u, lr=0.1)\noutput loss, u",
                 WHOLE);
-  Trial want, got;
-  trial_run(&want, program, "interpret");
-  trial_run(&got, program, "");
-  expect_same_results(&want, &got, 1e-5, program);
+  Trial got;
+  expect_like_the_interpreter(program, "", 1e-5, &got);
   int tiles = 0;
   for (const char *at = trial_show(&got, "plan"); (at = strstr(at, ": tile")); at++) tiles++;
   ck_assert_int_eq(tiles, 2);
-  trial_close(&want);
   trial_close(&got);
 }
 END_TEST
@@ -126,12 +123,9 @@ START_TEST(a_long_chain_calls_its_functions_in_place_of_inlining_them) {
   const char *program = formatted("%sy0 = v / 9\n", WHOLE);
   for (int i = 0; i < 60; i++) program = formatted("%sy%d = tanh(y%d) / 2 + 1\n", program, i + 1, i);
   program = formatted("%soutput y60", program);
-  Trial want, got;
-  trial_run(&want, program, "interpret");
-  trial_run(&got, program, "");
-  expect_same_results(&want, &got, 1e-6, program);
+  Trial got;
+  expect_like_the_interpreter(program, "", 1e-6, &got);
   expect_words(trial_show(&got, "code"), "= call_tanh_f32x");
-  trial_close(&want);
   trial_close(&got);
 }
 END_TEST

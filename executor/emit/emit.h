@@ -37,6 +37,12 @@ typedef struct {
   bool *by_value; /* by buffer: the kernel holds it in a scalar variable */
 } Emitter;
 
+/* What a walk over expressions has collected. */
+typedef struct {
+  Emitter *e;
+  Exprs found;
+} Search;
+
 /* The C source of all the program's CPU kernels. It exports `berth_kernels`, an array of KernelFn. */
 const char *emit_cpu(Program *p, int vector_bytes);
 

@@ -211,11 +211,6 @@ const char *emit_vector(Emitter *e, Expr *x) {
   return arena_format(e->arena, "SPLAT(%s, %s)", type, text);
 }
 
-typedef struct {
-  Emitter *e;
-  Exprs found;
-} Search;
-
 static bool find_reductions(Expr *x, void *search) {
   Search *s = search;
   if (x->name || !(x->has & HAS_REDUCE)) return false;

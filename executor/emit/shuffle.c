@@ -1,4 +1,4 @@
-/* Strided loads that lie side by side cover whole vectors of memory between them. They are loaded as those, and sorted
+/* Search loads that lie side by side cover whole vectors of memory between them. They are loaded as those, and sorted
  * out by shuffles, which is far quicker than an element at a time. */
 #include "executor/emit/emit.h"
 
@@ -45,17 +45,12 @@ static const char *field_of(Emitter *e, Dtype dtype, const char *const *rows, in
   return blends ? shuffled(e, dtype, found, found, lanes) : found;
 }
 
-typedef struct {
-  Emitter *e;
-  Exprs loads;
-} Strided;
-
 static bool find_strided(Expr *x, void *strided) {
-  Strided *s = strided;
+  Search *s = strided;
   int64_t stride;
   if (x->name || !is_vector(s->e, x)) return false;
   if (x->kind == X_LOAD && x->dtype != BERTH_BOOL && x_stride(x->args[0], s->e->vectors.slot, &stride) && stride != 1)
-    PUSH(s->e->arena, s->loads, x);
+    PUSH(s->e->arena, s->found, x);
   return x->kind == X_OP;
 }
 
@@ -67,16 +62,16 @@ static Expr *neighbour(Exprs loads, const Expr *first, Expr *address) {
 
 void emit_strided_loads(Emitter *e, Exprs roots) {
   if (e->vectors.slot == NO_SLOT || e->vectors.active < e->vectors.width) return;
-  Strided strided = {e, {0}};
+  Search strided = {e, {0}};
   x_walk(e->x, roots, find_strided, &strided);
-  FOR_EACH(Expr, first, strided.loads) {
+  FOR_EACH(Expr, first, strided.found) {
     int64_t stride;
     x_stride(first->args[0], e->vectors.slot, &stride);
     bool records = stride > 1 && stride <= LONGEST_RECORD && stride != e->vectors.width;
     int count = records ? (int)stride : e->vectors.width, found = 0;
     Expr *group[MOST_LANES];
     while (found < count &&
-           (group[found] = neighbour(strided.loads, first, x_scale_add(e->x, first->args[0], 1, x_int(e->x, found)))))
+           (group[found] = neighbour(strided.found, first, x_scale_add(e->x, first->args[0], 1, x_int(e->x, found)))))
       found++;
     if (found < count) continue;
     const char *rows[MOST_LANES] = {0};
