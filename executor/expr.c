@@ -61,9 +61,11 @@ static void derive(Expr *x) {
   static const unsigned OWN[] = {[X_REDUCE] = HAS_REDUCE,   [X_CHECK] = HAS_CHECK,       [X_RANDOM] = HAS_SLOW_OP,
                                  [X_FORMULA] = HAS_SLOW_OP, [X_QUOTIENT] = HAS_QUOTIENT, [X_VARIABLE] = 0};
   x->has = OWN[x->kind] | (x->kind == X_OP && op_cost(x->op) >= SLOW_COST ? HAS_SLOW_OP : 0);
+  if (x->kind == X_FORMULA || (x->kind == X_OP && is_float(x->dtype) && op_is(x->op, APPROXIMATE)))
+    x->has |= HAS_APPROXIMATION;
   x->free = x->kind == X_INDEX || x->kind == X_VARIABLE ? slot_bit(x->slot) : 0;
   x->reads = x->buffer ? (uint64_t)1 << x->buffer->id % 64 : 0;
-  x->size = x->kind > X_INDEX;
+  x->size = x->kind == X_FUSED ? 2 : x->kind > X_INDEX;
   for (; x->count < LENGTH(x->args) && x->args[x->count]; x->count++) {
     const Expr *arg = x->args[x->count];
     x->has |= arg->has;
@@ -195,6 +197,17 @@ Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   return simpler ? simpler : x_intern(pool, (Expr){X_OP, op, dtype, .args = {a, b}});
 }
 
+Expr *x_add_fused(ExprPool *pool, Expr *total, Expr *term) {
+  if (!x_is_product(term)) return x_op(pool, OP_ADD, total, term);
+
+  Expr *a = term->args[0], *b = term->op == OP_SQUARE ? a : term->args[1];
+  return x_intern(pool, (Expr){X_FUSED, .dtype = term->dtype, .args = {a, b, total}});
+}
+
+Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term) {
+  return reduction == OP_SUM ? x_add_fused(pool, total, term) : x_op(pool, OPS[reduction].combine, total, term);
+}
+
 Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b) {
   if (x_is_const(condition)) return condition->number.i ? a : b;
   return a == b ? x_after(pool, condition, a)
@@ -218,7 +231,7 @@ Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body) {
     return x_intern(pool, (Expr){X_REDUCE, op, finds ? BERTH_I64 : body->dtype, .args = {index, body}});
   Expr *total = x_substitute_one(pool, body, index, x_int(pool, 0));
   for (int k = 1; k < x_extent(index); k++)
-    total = x_op(pool, OPS[op].combine, total, x_substitute_one(pool, body, index, x_int(pool, k)));
+    total = x_combine(pool, op, total, x_substitute_one(pool, body, index, x_int(pool, k)));
   return total;
 }
 

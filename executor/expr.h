@@ -21,6 +21,7 @@ typedef enum {
   X_INDEX,    /* slot, counting from 0 to below number */
   X_LOAD,     /* buffer[args[0]] */
   X_OP,       /* an elementwise op */
+  X_FUSED,    /* args[0] * args[1] + args[2], rounded once where the device can */
   X_QUOTIENT, /* args[0] / number, where args[0] is not negative */
   X_REDUCE,   /* op of args[1] over the index args[0] */
   X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
@@ -36,7 +37,8 @@ enum {
   HAS_CHECK = 2,
   HAS_SLOW_OP = 4,
   HAS_QUOTIENT = 8,
-  HAS_ELEMENT = 16 /* a load that is not of one fixed place */
+  HAS_ELEMENT = 16,      /* a load that is not of one fixed place */
+  HAS_APPROXIMATION = 32 /* a function whose last bits may differ between scalar and vector code */
 };
 
 typedef struct Expr {
@@ -84,6 +86,11 @@ Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent);
 Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address);
 /* `b` is NULL for an op with one operand. */
 Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b);
+/* total + term. If the term is a product of floats, the two become one multiply-add. Compilers are not allowed to fuse
+ * by themselves, since they might do so in one evaluation of a value and not in another. */
+Expr *x_add_fused(ExprPool *pool, Expr *total, Expr *term);
+/* One step of a reduction. */
+Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term);
 Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b);
 Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
 Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
@@ -100,6 +107,11 @@ static inline bool x_is_const(const Expr *x) { return x->kind == X_CONST; }
 static inline int64_t x_extent(const Expr *index) { return index->kind == X_INDEX ? index->number.i : 1; }
 static inline bool x_fits_i32(const Expr *x) { return x->low >= INT32_MIN && x->high <= INT32_MAX; }
 static inline bool x_uses(const Expr *x, int slot) { return x->free & slot_bit(slot); }
+static inline bool x_is_arithmetic(const Expr *x) { return x->kind == X_OP || x->kind == X_FUSED; }
+static inline bool x_is_product(const Expr *x) {
+  return x->kind == X_OP && is_float(x->dtype) && (x->op == OP_MUL || x->op == OP_SQUARE);
+}
+static inline bool x_keeps_order(const Expr *reduce) { return !op_may_regroup(reduce->op, reduce->dtype); }
 static inline bool x_finds_index(const Expr *reduce) { return reduce->op == OP_ARGMAX || reduce->op == OP_ARGMIN; }
 
 /* -- Walks (expr_walk.c) -- */

@@ -16,9 +16,9 @@ static Expr *rebuild(ExprPool *pool, const Expr *x, Expr *const *args) {
   case X_CHECK: return x_check(pool, (int)x->number.i, args[0], args[1], args[2], args[3]);
   case X_AFTER: return x_after(pool, args[0], args[1]);
   case X_SUBSCRIPT: return x_subscript(pool, args[0], x->number.i, args[1]);
+  case X_FUSED:
   case X_FORMULA:
-    return x_intern(pool,
-                    (Expr){X_FORMULA, .dtype = x->dtype, .number = x->number, .args = {args[0], args[1], args[2]}});
+    return x_intern(pool, (Expr){x->kind, .dtype = x->dtype, .number = x->number, .args = {args[0], args[1], args[2]}});
   case X_RANDOM: return x_random(pool, (int)x->number.i, x_canonical(pool, args[0]), args + 1);
   default:
     if (x->op == OP_WHERE) return x_where(pool, args[0], args[1], args[2]);

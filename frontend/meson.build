@@ -1,4 +1,5 @@
 sources += files(
+  'api/carries.c',
   'api/context.c',
   'api/control.c',
   'api/custom_gradient.c',

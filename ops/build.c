@@ -85,6 +85,9 @@ Value *add_postfix(Graph *g, const char *text, Postfix *postfix) {
       top -= OPS[op].operands;
       value = add_op(g, op, OPS[op].operands, top);
       postfix->chooses |= op == OP_WHERE || op == OP_MUL_OR_ZERO;
+    } else if (*word == '?') {
+      top -= 3;
+      value = add_op(g, OP_WHERE, 3, top);
     } else if (*word == '*' || *word == '/') {
       top -= 2;
       value = scaled(g, *word, top[0], top[1], postfix->guarded);

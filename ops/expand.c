@@ -28,7 +28,13 @@ static Value *logsumexp(Graph *g, Value *x, unsigned axes) {
   Value *finite = ADD(g, OP_LT, ADD(g, OP_ABS, top), add_number(g, x->type.dtype, INFINITY));
   Value *shift = ADD(g, OP_WHERE, finite, top, add_number(g, x->type.dtype, 0));
   Value *terms = ADD(g, OP_EXP, ADD(g, OP_SUB, x, add_kept_axes(g, shift, &x->type, axes)));
-  return ADD(g, OP_ADD, ADD(g, OP_LOG, add_reduction(g, OP_SUM, terms, axes)), shift);
+  Value *total = add_reduction(g, OP_SUM, terms, axes);
+
+  /* Where every term is -inf, `top` is the answer by itself. The logarithm of their total would have a slope of 0 / 0.
+   */
+  Value *impossible = ADD(g, OP_EQ, top, add_number(g, x->type.dtype, -INFINITY));
+  total = ADD(g, OP_ADD, total, add_cast(g, impossible, x->type.dtype));
+  return ADD(g, OP_ADD, ADD(g, OP_LOG, total), top);
 }
 
 Value *expand_composite(Graph *g, const Node *node, Value *x) {
@@ -80,7 +86,7 @@ Value *expand_reduce(Rewriter *r, const Node *node) {
     return NULL;
   int length = find_spine(r, body, &reduction, spine);
   Value *total = rewritten(r, node->args.at[0]), *tensor = rewritten(r, node->args.at[1]);
-  if (!length || !tensor->type.dims[0]) return NULL;
+  if (!length || !tensor->type.dims[0] || !op_may_regroup(reduction, total->type.dtype)) return NULL;
   /* A tie gives the gradient to the first operand, so the terms must keep their order. */
   bool ties = reduction == OP_MAX || reduction == OP_MIN;
   if (g->before_gradients && ties && (length > 1 || spine[0]->args.at[0] != body->params.at[0])) return NULL;

@@ -107,7 +107,8 @@ static void summarise_bodies(Graph *g, Node *node) {
   captures->count = kept;
 }
 
-static void summarise(Graph *g, Node *node) {
+void graph_summarise(Graph *g, Node *node) {
+  node->captures.count = 0;
   node->traits = own_traits(node);
   summarise_bodies(g, node);
   bool is_static = !op_is(node->op, IS_CONTROL) && node->op != OP_GRAD && node->op != OP_CUSTOM,
@@ -126,7 +127,7 @@ static void summarise(Graph *g, Node *node) {
 
 Node *graph_add(Graph *g, Node *node) {
   infer_results(g, node);
-  summarise(g, node);
+  graph_summarise(g, node);
   node->region = node->op == OP_CONST ? g->top : g->current;
   Node *simpler = simplify_node(g, node);
   if (simpler) return simpler;

@@ -155,6 +155,8 @@ Node *node_new(Graph *g, OpCode op);
 Value *result_new(Graph *g, Node *node, Type type);
 /* Checks the node, gives it results and appends it. Returns it, or the simpler or earlier node that stands for it. */
 Node *graph_add(Graph *g, Node *node);
+/* Works out the traits and captures of a node from its operands and bodies. graph_add does this. */
+void graph_summarise(Graph *g, Node *node);
 
 /* Makes a body of the node the current region. */
 Region *region_open(Graph *g, Node *node, int which);

@@ -9,6 +9,7 @@ sources += files(
   'gradient/gradient.c',
   'gradient/loops.c',
   'gradient/rules.c',
+  'gradient/tables.c',
   'graph.c',
   'interpret.c',
   'live.c',

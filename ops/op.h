@@ -36,6 +36,7 @@ enum {
   LANEWISE = 1 << 9,           /* the source text is for scalars only */
   LANEWISE_INTEGERS = 1 << 10, /* the same, for its integer text */
   NEEDS_NO_KERNEL = 1 << 11,   /* gone by the time that a graph is placed, or with kernels under another name */
+  APPROXIMATE = 1 << 12,       /* on floats it is within a few ulp, so two implementations may differ */
 };
 
 enum { ANY_COUNT = -1 };
@@ -72,5 +73,8 @@ const char *operand_name(Arena *arena, const char *names, int position);
 Scalar op_apply(OpCode op, Dtype dtype, Scalar a, Scalar b);
 /* The value that a reduction starts from. */
 Scalar op_identity(OpCode reduction, Dtype dtype);
+/* Whether a reduction may take its terms in any order. A part of a float product can overflow where the whole, taken in
+ * order, does not. */
+static inline bool op_may_regroup(OpCode reduction, Dtype dtype) { return reduction != OP_PROD || !is_float(dtype); }
 /* The reduction that folds with this elementwise op. */
 bool op_reduction_of(OpCode combine, OpCode *reduction);

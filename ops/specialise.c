@@ -247,7 +247,7 @@ static void append_pass(Rewriter *first, Rewriter next) {
 
 static void expand_gradients(Arena *arena, Rewriter *first, const Request *request) {
   while (first->to->before_gradients) {
-    append_pass(first, differentiate(arena, first->to, first->live));
+    append_pass(first, differentiate(arena, first->to, first->live, !request->lacks_f64));
     Liveness live = still_needed(first->to, request, first->live);
     Rewriter pruning = live_rewriter(arena, first->to, &live, request);
     rewrite_graph(&pruning, first->to->outputs, keeps_updates(request));

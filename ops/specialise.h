@@ -16,8 +16,9 @@ typedef struct {
   Tensor *const *inputs, *const *variables;
   const int *input_devices; /* where each input's bytes are. Those on a GPU are not read. */
   bool read_only;
-  bool assume;   /* an input with no value and no default is not an error */
-  bool simplify; /* fold, merge and hoist */
+  bool assume;    /* an input with no value and no default is not an error */
+  bool simplify;  /* fold, merge and hoist */
+  bool lacks_f64; /* some device does, so a pass must not bring it in */
 } Request;
 
 typedef struct {

@@ -18,6 +18,7 @@
 #endif
 
 /* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero.
+ * No contraction: the kernels say where a multiply and an add fuse, so that a value has the same bits everywhere.
  * No loop vectoriser: the kernels bring their own vectors, and that of gcc 12 miscompiles some gathers. */
 static const char *const FLAGS[] = {"-std=gnu11",
                                     "-O2",
@@ -29,7 +30,7 @@ static const char *const FLAGS[] = {"-std=gnu11",
                                     "-fwrapv",
                                     "-fno-math-errno",
                                     "-fno-trapping-math",
-                                    "-ffp-contract=fast",
+                                    "-ffp-contract=off",
                                     "-fno-strict-aliasing",
                                     "-fno-tree-vectorize",
                                     "-ftree-slp-vectorize",

@@ -34,12 +34,19 @@ if with_cuda
   drivers += declare_dependency(compile_args: cuda_headers)
 endif
 
-with_opencl = cc.has_header('CL/cl.h', args: '-DCL_TARGET_OPENCL_VERSION=120', required: get_option('opencl'))
+# Meson keeps the answers of has_header for ever, so it would never notice a header that is installed later.
+has_header = {}
+foreach header : ['CL/cl.h', 'dlpack/dlpack.h']
+  probe = run_command(cc.cmd_array(), get_option('c_args'), '-E', '-include', header, '-x', 'c', '/dev/null', check: false)
+  has_header += {header: probe.returncode() == 0}
+endforeach
+
+with_opencl = get_option('opencl').require(has_header['CL/cl.h'], error_message: 'CL/cl.h was not found').allowed()
 if with_opencl
   sources += files('opencl.c')
   drivers += declare_dependency(compile_args: '-DBERTH_WITH_OPENCL')
 endif
-with_dlpack = cc.has_header('dlpack/dlpack.h', required: get_option('dlpack'))
+with_dlpack = get_option('dlpack').require(has_header['dlpack/dlpack.h'], error_message: 'dlpack/dlpack.h was not found').allowed()
 if with_dlpack
   drivers += declare_dependency(compile_args: '-DBERTH_WITH_DLPACK')
 endif

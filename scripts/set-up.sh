@@ -1,8 +1,10 @@
 # Shared by the scripts in this folder, which source it from the project's root.
 
+can_install() { command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; }
+
 # Installs the Debian packages that are missing. Elsewhere, lists them all and goes on.
 need_packages() {
-  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+  if ! can_install; then
     echo "This is not Debian or Ubuntu. Install your system's equivalents of: $*" >&2
     return
   fi
@@ -17,7 +19,8 @@ need_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev libdlpack-dev libprotobuf-c-dev protobuf-c-compiler)
+BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev libdlpack-dev libprotobuf-c-dev protobuf-c-compiler
+  ocl-icd-opencl-dev)
 
 # configure FOLDER [OPTION...]: looks for dependencies again, since some may just have been installed.
 configure() {

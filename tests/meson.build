@@ -12,6 +12,8 @@ support = static_library('support', 'allocations.c', 'random_program.c', 'suppor
 settings = {'workdir': meson.project_source_root(), 'timeout': 900}
 cache = 'BERTH_CACHE=' + meson.current_build_dir() / 'cache'
 on_cpu = [cache, 'BERTH_GPU=none']
+# A suite that cannot run ends with status 77. Where that may not happen, this wrapper makes it a failure.
+must_run = get_option('skips') ? find_program('env') : find_program('must-run')
 counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign,--wrap=pthread_create'
 suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals] + drivers}
 
@@ -40,8 +42,10 @@ if '-fsanitize=fuzzer-no-link' in get_option('c_args')
 endif
 
 device_suite = executable('test_device', 'test_device.c', kwargs: suite_settings)
-foreach driver : ['cuda', 'opencl']
-  test('device ' + driver, device_suite, suite: 'gpu', env: 'BERTH_GPU=' + driver, priority: 1, kwargs: settings)
+# No package brings a CUDA card, so its suites may always skip.
+wrappers = {'cuda': find_program('env'), 'opencl': must_run}
+foreach driver, wrapper : wrappers
+  test('device ' + driver, wrapper, args: device_suite, suite: 'gpu', env: 'BERTH_GPU=' + driver, priority: 1, kwargs: settings)
 endforeach
 
 if with_cuda
@@ -61,7 +65,9 @@ foreach name : ['/usr/bin/python3', 'python3']
     python = candidate
   endif
 endforeach
-if is_disabler(python)
+if is_disabler(python) and not get_option('skips')
+  error('NumPy was not found')
+elif is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
@@ -73,17 +79,17 @@ if with_tensorflow
 endif
 # These two load or link the library from programs that a sanitizer has not been built into.
 if get_option('b_sanitize') == 'none'
-  test('dlpack', python, args: [files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)
+  test('dlpack', must_run, args: [python.full_path(), files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)
   test('package', python, args: [files('test_package.py'), command], suite: 'plain', env: on_cpu, priority: 1, kwargs: settings)
 endif
 test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)
 
-foreach driver : ['cuda', 'opencl']
+foreach driver, wrapper : wrappers
   foreach name : ['ops', 'cases']
-    test(name + ' ' + driver, python, suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings,
-      args: [files('on_gpu.py'), files('test_' + name + '.py'), command],
+    test(name + ' ' + driver, wrapper, suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings,
+      args: [python.full_path(), files('on_gpu.py'), files('test_' + name + '.py'), command],
     )
   endforeach
 endforeach
-test('copy policies', python, args: [files('on_gpu.py'), files('test_policies.py'), command], depends: examples, suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
-test('races', python, args: [files('test_races.py'), command], suite: 'gpu', kwargs: settings)
+test('copy policies', must_run, args: [python.full_path(), files('on_gpu.py'), files('test_policies.py'), command], depends: examples, suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
+test('races', must_run, args: [python.full_path(), files('test_races.py'), command], suite: 'gpu', kwargs: settings)

@@ -64,7 +64,7 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
 const char *random_text(Emitter *e, int word, const char *const *args);
 /* Returns true the first time that it sees a name. */
 bool first_mention(Emitter *e, const char *name);
-/* Adds a function of `a`, or of `a` and `b`, to the prelude. Its body has the marks of `fill_in`. */
+/* Adds a function of the first few of `a`, `b` and `c` to the prelude. Its body has the marks of `fill_in`. */
 void define_function(Emitter *e, const char *name, const char *body, int operands, Dtype dtype, bool vector);
 
 /* -- Functions on vectors (vector.c) -- */

@@ -185,9 +185,10 @@ static const char *vector_value(Emitter *e, Expr *x) {
   case X_LOAD: return vector_load(e, x);
   case X_AFTER: emit_value(e, x->args[0]); return declare(e, x, emit_vector(e, x->args[1]));
   case X_OP:
+  case X_FUSED:
   case X_RANDOM:
     for (int i = 0; i < x->count; i++) args[i] = emit_vector(e, x->args[i]);
-    return declare(e, x, x->kind == X_OP ? op_text(e, x, args, true) : random_vector(e, (int)x->number.i, args));
+    return declare(e, x, x_is_arithmetic(x) ? op_text(e, x, args, true) : random_vector(e, (int)x->number.i, args));
   default:
     if (x->kind == X_CHECK && x->has & HAS_REDUCE) emit_value(e, x->args[0]);
     return lane_by_lane(e, x);
@@ -226,7 +227,8 @@ void emit_together(Emitter *e, Exprs roots) {
     Exprs group = {0};
     for (int j = i; j < search.found.count && group.count < MOST_REDUCTIONS_IN_A_LOOP && !first->name; j++) {
       Expr *other = search.found.at[j];
-      if (!other->name && other->args[0] == first->args[0] && is_vector(e, other) == is_vector(e, first))
+      if (!other->name && other->args[0] == first->args[0] && is_vector(e, other) == is_vector(e, first) &&
+          x_keeps_order(other) == x_keeps_order(first))
         PUSH(e->arena, group, other);
     }
     if (group.count) emit_reductions(e, group);

@@ -18,6 +18,7 @@ static const char PRELUDE[] =
     "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
     "typedef double f64;\n"
     "#endif\n"
+    "#pragma OPENCL FP_CONTRACT OFF\n"
     "typedef ulong u64;\n"
     "#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void\n"
     "#define INLINE static inline\n"
@@ -65,6 +66,8 @@ static const char PRELUDE[] =
     "#define OPAQUE\n"
     "#define AS_WRITTEN\n"
     "#endif\n"
+    "#define FUSED_f32(a, b, c) fma((f32)(a), (f32)(b), (f32)(c))\n"
+    "#define FUSED_f64(a, b, c) fma((f64)(a), (f64)(b), (f64)(c))\n"
     "#define UNROLLED _Pragma(\"unroll\")\n"
     "#define UNLIKELY(condition) (condition)\n"
     "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n";

@@ -93,8 +93,11 @@ const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const
 
 void define_function(Emitter *e, const char *name, const char *body, int operands, Dtype dtype, bool vector) {
   char *rest = NULL, *lines = arena_string(e->arena, fill_in(e, body, dtype, (const char *[]){"a", "b", "c"}, vector));
-  text_line(&e->prelude, operands > 1 ? "INLINE %1$s %2$s(%1$s a, %1$s b) {" : "INLINE %1$s %2$s(%1$s a) {",
-            type_name(e, dtype, vector), name);
+  const char *type = type_name(e, dtype, vector);
+  Text parameters = {.arena = e->arena};
+  for (int i = 0; i < operands; i++) text_add(&parameters, "%s%s %c", i ? ", " : "", type, 'a' + i);
+
+  text_line(&e->prelude, "INLINE %s %s(%s) {", type, name, parameters.chars);
   for (const char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
     text_line(&e->prelude, "%s", line);
   text_line(&e->prelude, "}");
@@ -158,6 +161,7 @@ static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *a
 }
 
 const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vector) {
+  if (x->kind == X_FUSED) return fill_in(e, "@fused($0, $1, $2)", x->dtype, args, vector);
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
   if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
   Dtype dtype = x->args[x->op == OP_WHERE]->dtype;

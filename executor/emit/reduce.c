@@ -54,7 +54,7 @@ static Expr *beats(ExprPool *x, OpCode op, Expr *a, Expr *b) {
 
 /* With `later`, b is known to come from after a. */
 static Total combine(ExprPool *x, OpCode op, Total a, Total b, bool later) {
-  if (!a.at) return (Total){x_op(x, OPS[op].combine, a.value, b.value), NULL};
+  if (!a.at) return (Total){x_combine(x, op, a.value, b.value), NULL};
   Expr *take = beats(x, op, b.value, a.value);
   if (!later)
     take = x_op(x, OP_OR, take,
@@ -226,6 +226,7 @@ static const char *finish(const Reducer *r, const Total *totals, int which) {
 static int total_count(const Reducer *r, Exprs bodies) {
   const Expr *body = bodies.at[0];
   int64_t passes = x_extent(r->index) / r->lanes;
+  if (x_keeps_order(r->reductions.at[0])) return 1;
   if (r->index->slot == r->e->nest->unroll_slot && body->has & HAS_REDUCE)
     return (int)clamp(passes, 1, r->e->nest->unroll);
   if (body->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK) || body->size > 4 * CHAINS) return 1;

@@ -51,7 +51,7 @@ static bool find_strided(Expr *x, void *strided) {
   if (x->name || !is_vector(s->e, x)) return false;
   if (x->kind == X_LOAD && x->dtype != BERTH_BOOL && x_stride(x->args[0], s->e->vectors.slot, &stride) && stride != 1)
     PUSH(s->e->arena, s->found, x);
-  return x->kind == X_OP;
+  return x_is_arithmetic(x);
 }
 
 static Expr *neighbour(Exprs loads, const Expr *first, Expr *address) {

@@ -8,9 +8,10 @@ enum { MOST_INLINED = 48 };
 /* Given x = n ln 2 + r, these leave e^r - 1 in `q`, and n + `bias` in the low bits of `n_bits`. The polynomial is the
  * minimax fit of the relative error on |r| <= ln(2) / 2, which is 1.4e-8. */
 #define REDUCE_AND_EXPAND(bias)                                                                                        \
-  "$t shifted = x * 1.44269504f + (0x1.8p23f + " bias "), n = shifted - (0x1.8p23f + " bias ");\n"                     \
-  "$t r = x - n * 0.693359375f + n * 0.00021219444f, r2 = r * r;\n"                                                    \
-  "$t q = r + r2 * (0.49999997f + r * 0.16666543f + r2 * (0.0416672f + r * 0.00836658f + r2 * 0.001388251f));\n"       \
+  "$t shifted = @fused(x, $z + 1.44269504f, $z + (0x1.8p23f + " bias ")), n = shifted - (0x1.8p23f + " bias ");\n"     \
+  "$t r = @fused(n, $z + 0.00021219444f, @fused(n, $z - 0.693359375f, x)), r2 = r * r;\n"                              \
+  "$t high = @fused(r2, $z + 0.001388251f, @fused(r, $z + 0.00836658f, $z + 0.0416672f));\n"                           \
+  "$t q = @fused(r2, @fused(r2, high, @fused(r, $z + 0.16666543f, $z + 0.49999997f)), r);\n"                           \
   "$u n_bits = ($u)shifted;\n"
 
 /* These are inlined and have no branch, so a call spills no registers, and large arguments cost no more. 2^n is applied
@@ -18,11 +19,11 @@ enum { MOST_INLINED = 48 };
 static const char *const OWN_F32[][2] = {
     {"exp", "$t x = @smaller($z + 89, @larger($z - 104, a));\n" REDUCE_AND_EXPAND(
                 "254") "$u half = n_bits >> 1 << 23;\n"
-                       "return (($t)half + ($t)half * q) * ($t)((n_bits << 23) - half);"},
+                       "return @fused(($t)half, q, ($t)half) * ($t)((n_bits << 23) - half);"},
     {"tanh",
      "$t x = @smaller($z + 20, @fabs(a + a));\n" REDUCE_AND_EXPAND(
          "127") "$t power = ($t)(n_bits << 23);\n"
-                "return ($t)(($u)((power * q + (power - 1)) / (power * q + (power + 1))) | ($u)a & 1u << 31);"}};
+                "return ($t)(($u)(@fused(power, q, power - 1) / @fused(power, q, power + 1)) | ($u)a & 1u << 31);"}};
 
 /* Lines that use an x86 instruction which compilers do not find by themselves, or portable ones in its place. The first
  * text is for 16 bytes and the second for 32. */
@@ -57,24 +58,50 @@ static const char *own_f32(const char *function, Dtype dtype, bool vector) {
   return NULL;
 }
 
+/* clang fuses within a function that asks for it. gcc has a builtin for each x86 vector, and otherwise goes by lanes.
+ */
+static const char *fused_body(Emitter *e, Dtype dtype) {
+  int bytes = e->vectors.width * dtype_size(dtype);
+  char kind = dtype == BERTH_F32 ? 's' : 'd';
+  Text body = {.arena = e->arena};
+  text_add(&body, "#ifdef __clang__\n#pragma clang fp contract(on)\nreturn a * b + c;\n");
+
+  if (bytes == 16 || bytes == 32)
+    text_add(&body, "#elif __FMA__\nreturn __builtin_ia32_vfmaddp%c%s(a, b, c);\n", kind, bytes == 32 ? "256" : "");
+  if (bytes == 64)
+    text_add(&body, "#elif __AVX512F__\nreturn __builtin_ia32_vfmaddp%c512_mask(a, b, c, -1, 4);\n", kind);
+
+  text_add(&body, "#else\nUNROLLED for (int l = 0; l < %d; l++) c[l] = FUSED_%s(a[l], b[l], c[l]);\nreturn c;\n#endif",
+           e->vectors.width, berth_dtype_name(dtype));
+  return body.chars;
+}
+
+static int operand_count(const char *function) {
+  if (!strcmp(function, "fused")) return 3;
+  return !strcmp(function, "pow") || !strcmp(function, "larger") || !strcmp(function, "smaller") ? 2 : 1;
+}
+
 static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
   bool larger = !strcmp(function, "larger");
   if (larger || !strcmp(function, "smaller")) {
     const char *portable = larger ? "return $?(a > b, a, b);" : "return $?(a < b, a, b);";
     return vector ? with_x86_floats(e, dtype, larger ? "max" : "min", "a, b", portable) : portable;
   }
+  if (vector && !strcmp(function, "fused")) return fused_body(e, dtype);
   if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
   return own_f32(function, dtype, vector);
 }
 
 static const char *defined_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  if (!vector && !strcmp(function, "fused")) return dtype == BERTH_F32 ? "FUSED_f32" : "FUSED_f64";
+
   const char *body = own_body(e, function, dtype, vector);
   const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
   const char *scalar = arena_format(e->arena, "__builtin_%s", library);
   if (!body && !vector) return e->gpu ? function : scalar; /* both GPU languages overload them */
   const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "%s_%s", function, type);
   if (!first_mention(e, name)) return name;
-  int operands = !strcmp(function, "pow") || !strcmp(function, "larger") || !strcmp(function, "smaller") ? 2 : 1;
+  int operands = operand_count(function);
   const char *symbol =
       body ? NULL
            : cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));

@@ -64,7 +64,7 @@ const Node *folded_by(Lowering *l, const Value *result) {
   if (lowered(l, result)->remaining != 1) return NULL;
   const Node *reader = lowered(l, result)->reader;
   bool folds = reader && op_is(reader->op, IS_REDUCTION) && reduced_axes(reader) & 1 && reader->op != OP_ARGMAX &&
-               reader->op != OP_ARGMIN;
+               reader->op != OP_ARGMIN && op_may_regroup(reader->op, result->type.dtype);
   return folds && result->type.dtype != BERTH_BOOL && type_bytes(&result->type) > MOST_LANE_BYTES ? reader : NULL;
 }
 

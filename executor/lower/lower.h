@@ -46,6 +46,8 @@ typedef struct {
   int chain_count;
   bool *repeated; /* by value: a later one is the same expression */
   bool found_repeat;
+  int *reads;     /* by value: how often the graph names it as an operand, a yield or an output */
+  bool *compared; /* by value: a reader compares it or subtracts it, and so may meet the same value again */
   Buffer **variables;
 
   Frame *frame;

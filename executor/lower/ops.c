@@ -49,6 +49,15 @@ static Expr *guard_second_operand(Lowering *l, Expr *a, Expr *b) {
                  x_number(l->x, b->dtype, 1));
 }
 
+/* Whether the operand is a product that nothing else needs rounded. A subtraction never fuses, so that a product minus
+ * itself, or minus the largest of its kind, is exactly zero. */
+static bool fuses_into_sum(const Lowering *l, int position) {
+  if (l->node->op != OP_ADD) return false;
+
+  const Value *value = ARG(position);
+  return x_is_product(lowered(l, value)->expr) && l->reads[value->id] == 1;
+}
+
 static Expr *elementwise(Lowering *l) {
   const Node *node = l->node;
   Expr *args[3] = {0};
@@ -56,6 +65,8 @@ static Expr *elementwise(Lowering *l) {
   if (node->op == OP_WHERE) return x_where(l->x, args[0], args[1], args[2]);
   if (node->op == OP_CAST) return x_cast(l->x, args[0], RESULT->dtype);
   if (node->traits & CAN_FAIL) args[1] = guard_second_operand(l, args[0], args[1]);
+  if (fuses_into_sum(l, 1)) return x_add_fused(l->x, args[0], args[1]);
+  if (fuses_into_sum(l, 0)) return x_add_fused(l->x, args[1], args[0]);
   return x_op(l->x, node->op, args[0], args[1]);
 }
 
@@ -89,7 +100,8 @@ static Expr *reduction(Lowering *l) {
   Expr *flat = x_fresh_index(l->x, body->free | body->bound, reduced_count(node));
   substitute_digits(l->x, &joined, axes, flat);
   Expr *flat_body = x_substitute(l->x, body, &joined);
-  if (finds || !(flat_body->has & HAS_QUOTIENT)) return x_reduce(l->x, node->op, flat, flat_body);
+  if (finds || !op_may_regroup(node->op, type->dtype) || !(flat_body->has & HAS_QUOTIENT))
+    return x_reduce(l->x, node->op, flat, flat_body);
   body = x_substitute(l->x, body, &apart);
   for (int i = indices.count - 1; i >= 0; i--) body = x_reduce(l->x, node->op, indices.at[i], body);
   return body;

@@ -239,6 +239,10 @@ void emit_check(Lowering *l, Expr *check) {
 static bool outgrows_its_sources(Lowering *l, const Value *value, Expr *x) {
   double count = count_of(indices_among(l, &value->type, x->free)), largest = 0;
   if (count < LARGE_BUFFER || x->has & HAS_REDUCE || !x->reads) return false;
+
+  /* Two evaluations could differ in the last bit, and then the largest element would not equal the maximum. */
+  if (x->has & HAS_APPROXIMATION && l->compared[value->id]) return false;
+
   Exprs parts = x_parts(l->x, ONE_EXPR(x), true);
   FOR_EACH(Expr, part, parts)
     if (part->buffer) largest = MAX(largest, (double)part->buffer->count);
@@ -283,6 +287,11 @@ static void note_reader(Lowering *l, const Region *region, const Value *value, c
   if (value_region(value) == region) *readers = !*readers || *readers == group ? group : &MANY_READERS;
 }
 
+static bool compares(const Lowering *l, const Node *node) {
+  if (op_is(node->op, IS_VIEW) || node->op == OP_INDEX) return l->compared[node->results.at[0]->id];
+  return op_is(node->op, GIVES_BOOL) || node->op == OP_SUB || node->op == OP_MAX || node->op == OP_MIN;
+}
+
 /* Elementwise nodes whose results all flow into one node form a group. They end up in one nest at the same indices,
  * where interning computes a value once however many of them read it. */
 void count_readers(Lowering *l, const Region *region) {
@@ -294,6 +303,7 @@ void count_readers(Lowering *l, const Region *region) {
     FOR_EACH(Value, arg, node->args) {
       note_reader(l, region, arg, group);
       lowered(l, arg)->reader = node;
+      l->compared[arg->id] |= compares(l, node);
     }
     FOR_EACH(Value, capture, node->captures) note_reader(l, region, capture, node);
   }
@@ -387,6 +397,13 @@ static void lower_output(Lowering *l, int slot, const Value *value) {
   PUSH(l->arena, l->p->outputs, buffer);
 }
 
+static void count_reads(Node *node, void *counts) {
+  int *reads = counts;
+  FOR_EACH(Value, arg, node->args) reads[arg->id]++;
+  for (int i = 0; i < body_count(node); i++)
+    FOR_EACH(Value, value, node->bodies[i]->yields) reads[value->id]++;
+}
+
 /* Returns NULL if it has marked more values as repeated, and may try again. */
 static Program *lower_once(Arena *arena, const Graph *graph, const Placement *placement, LowerOptions options,
                            bool *repeated, bool is_last) {
@@ -403,9 +420,14 @@ static Program *lower_once(Arena *arena, const Graph *graph, const Placement *pl
                 NEW_ARRAY(arena, signed char, graph->node_count),
                 NEW_ARRAY(arena, int, graph->values.count),
                 .repeated = repeated,
+                .reads = NEW_ARRAY(arena, int, graph->values.count),
+                .compared = NEW_ARRAY(arena, bool, graph->values.count),
                 .variables = NEW_ARRAY(arena, Buffer *, graph->variables.count),
                 .frame = &frame,
                 .frames = 1};
+  region_walk(graph->top, count_reads, l.reads);
+  EACH(i, graph->outputs) l.reads[graph->outputs.at[i].value->id]++;
+
   Values states = {0};
   EACH(i, graph->variables)
     if (graph->variables.at[i].state) PUSH(arena, states, graph->variables.at[i].state);

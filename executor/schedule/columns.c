@@ -12,8 +12,8 @@ enum {
 };
 
 Expr *column_index(Scheduler *s, const Stmt *nest, Expr *reduce) {
-  if (!nest->loops.count || x_finds_index(reduce) || reduce->args[1]->has & (HAS_REDUCE | HAS_CHECK) ||
-      on_gpu(s->p, nest->device))
+  if (!nest->loops.count || x_finds_index(reduce) || x_keeps_order(reduce) ||
+      reduce->args[1]->has & (HAS_REDUCE | HAS_CHECK) || on_gpu(s->p, nest->device))
     return NULL;
   Expr *column = LAST(nest->loops).index, *row = reduce->args[0];
   Exprs parts = x_parts(s->x, ONE_EXPR(reduce->args[1]), false);

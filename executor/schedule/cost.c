@@ -48,8 +48,8 @@ bool divides_by_constant(const Expr *x) {
 
 bool adds_by_multiplying(const Expr *reduce) {
   const Expr *term = reduce->args[1];
-  return reduce->op == OP_SUM && is_float(reduce->dtype) && term->kind == X_OP && term->op != OP_MUL &&
-         term->op != OP_SQUARE && !(term->has & (HAS_SLOW_OP | HAS_REDUCE));
+  return reduce->op == OP_SUM && is_float(reduce->dtype) && x_is_arithmetic(term) && !x_is_product(term) &&
+         !(term->has & (HAS_SLOW_OP | HAS_REDUCE));
 }
 
 bool op_is_lanewise(const Expr *x) {
@@ -80,6 +80,7 @@ static double pass_work(ExprPool *x, Exprs roots, const Expr *index, int width, 
     bool in_vectors;
     if (part->kind == X_LOAD) work += access_work(part->args[0], slot, lanes, !index || x_extent(index) >= width);
     if (part->kind == X_OP) work += op_cost(part->op) * (op_is_lanewise(part) ? each : 1);
+    if (part->kind == X_FUSED) work += 2;
     if (part->kind == X_QUOTIENT || part->kind == X_CHECK) work += 2 * each;
     if (part->kind == X_FORMULA) work += op_cost(OP_CUSTOM) * each;
     if (part->kind == X_RANDOM) work += RANDOM_COST * MAX(1, each / 2);
@@ -102,8 +103,8 @@ static double reduction_work(ExprPool *x, Expr *reduce, int vector_bytes, bool *
   double terms = (double)x_extent(index), lanes = lanes_of(index, width);
   double scalars = terms * (1 + pass_work(x, body, NULL, 1, 1, vector_bytes));
   double vectors = terms / lanes * (1 + pass_work(x, body, index, width, lanes, vector_bytes)) + FOLD_COST;
-  *in_vectors = vectors < scalars;
-  return MIN(vectors, scalars);
+  *in_vectors = vectors < scalars && !x_keeps_order(reduce);
+  return *in_vectors ? vectors : scalars;
 }
 
 int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes) {

@@ -23,6 +23,7 @@ static bool wants_blocks(Scheduler *s, const Stmt *nest, bool even_with_few) {
   Exprs reductions = nest_reductions(s, nest);
   FOR_EACH(Expr, reduce, reductions) {
     bool few = even_with_few && nest_iterations(nest) < 8 * ENOUGH_BLOCKS;
+    if (x_keeps_order(reduce)) continue;
     if (x_extent(reduce->args[0]) >= (s->forced ? 8 : SHORTEST_SHARED_REDUCTION) && (few || reads_along(s, reduce)))
       return true;
   }

@@ -119,8 +119,7 @@ static Stmt *slab_loop(Staging *t, const TileShape *shape, Exprs registers, Expr
   Expr *body = x_substitute(x, x_rewrite(x, shape->reduce->args[1], stage, t), &rest);
   PUSH(s->arena, inner->blocks[0],
        per_thread(t, registers,
-                  (Store){total->buffer, total->args[0], x_op(x, OPS[shape->reduce->op].combine, total, body),
-                          .adds = false}));
+                  (Store){total->buffer, total->args[0], x_combine(x, shape->reduce->op, total, body), .adds = false}));
   outer->blocks[0] = t->stages;
   PUSH(s->arena, outer->blocks[0], inner);
   return outer;

@@ -54,7 +54,10 @@ static Expr *split(Scheduler *s, const Stmt *nest, Expr *reduce, int64_t length,
 static int64_t part_length(const Expr *reduce, double outputs, int64_t wanted_outputs, int64_t shortest) {
   int64_t terms = x_extent(reduce->args[0]);
   bool few = outputs < (double)wanted_outputs, nested = reduce->args[1]->has & HAS_REDUCE;
-  if (few && nested && outputs * (double)terms <= MOST_PARTIALS) return 1;
+  /* A reduction that keeps its order has no parts, but threads can still share the work on its terms. */
+  bool costly_terms = nested || (x_keeps_order(reduce) && reduce->args[1]->has & HAS_SLOW_OP);
+  if (few && costly_terms && outputs * (double)terms <= MOST_PARTIALS) return 1;
+  if (x_keeps_order(reduce)) return terms;
   if (!few && (terms <= LONGEST_REDUCTION || nested)) return terms;
   int64_t parts = (int64_t)MIN(MAX(MOST_PARTS, (double)wanted_outputs / outputs), MOST_PARTIALS / outputs);
   int64_t length = MAX(terms / MAX(parts, 1), shortest);

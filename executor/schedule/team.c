@@ -78,6 +78,7 @@ static void share_reductions(const Team *t, Stmt *nest, Block *out) {
     again = false;
     Exprs reductions = nest_reductions(t->s, nest);
     FOR_EACH(Expr, reduce, reductions) {
+      if (x_keeps_order(reduce)) continue;
       int64_t terms = x_extent(reduce->args[0]), parts = 1;
       bool small = t->s->forced && terms > TERMS_PER_THREAD;
       while (2 * (double)parts * nest_iterations(nest) <= t->kernel->threads &&

@@ -225,7 +225,7 @@ typedef struct {
 static Expr *hoist(Expr *x, void *hoisting) {
   Hoisting *h = hoisting;
   Scheduler *s = h->s;
-  if (x->kind != X_OP && x->kind != X_REDUCE) return x;
+  if (!x_is_arithmetic(x) && x->kind != X_REDUCE) return x;
   if (x_uses(x, h->shape->across->slot) || x->has & (HAS_REDUCE | HAS_CHECK)) return NULL;
   if (!x_uses(x, h->shape->down->slot) || !x_uses(x, h->shape->reduce->args[0]->slot)) return x;
   Exprs indices = free_indices(s, h->nest, x), parts = x_parts(s->x, ONE_EXPR(x), false);

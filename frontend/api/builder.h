@@ -114,3 +114,10 @@ Value *literal_settles(berth_graph *g, Value *value);
 void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values);
 /* The result of an operator or list whose operands are all literals, or NULL. */
 Value *literals_fold(berth_graph *g, Node *node);
+
+/* -- Carries that start from a literal (carries.c) -- */
+
+/* Gives the value this other dtype, if it comes only from literals and such carries of open loops. */
+bool carry_takes(berth_graph *g, Value *value, Dtype dtype);
+/* Does that wherever it makes these operands agree, for a reader that takes `dtypes`. */
+void carries_meet(berth_graph *g, unsigned dtypes, int count, Value **values);

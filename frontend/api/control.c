@@ -143,6 +143,7 @@ static void end_loop(berth_graph *g, OpCode op, int count, const berth_value *va
                carries == 1 ? "y" : "ies", count, plural(count));
   for (int i = 0; i < count; i++) {
     Value *value = operand_of(g, values[i]);
+    if (i < carries) carries_meet(g, ALL_DTYPES, 2, (Value *[]){g->graph->current->params.at[i], value});
     PUSH(&g->arena, g->graph->current->yields,
          i < carries ? literal_meets(g, value, node->args.at[i]->type.dtype) : literal_settles(g, value));
   }

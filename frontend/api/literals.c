@@ -62,6 +62,8 @@ Value *literal_settles(berth_graph *g, Value *value) {
 }
 
 void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values) {
+  carries_meet(g, dtypes, count, values);
+
   Dtype dtype = dtypes & ~(unsigned)FLOATS ? BERTH_I64 : BERTH_F32;
   for (int i = 0; i < count; i++)
     if (is_float(values[i]->type.dtype)) dtype = BERTH_F32;

@@ -12,10 +12,26 @@ enum {
   MOST_INTERPRETED_SETUP = 2000000 /* work; defaults that take less are done sooner than a compiler starts */
 };
 
+/* Whether some device, or the kernel table, cannot do in f64 something that it can do in f32. */
+static bool lacks_f64(const Session *s) {
+  EACH(i, s->devices.all) {
+    const Device *device = &s->devices.all.at[i];
+    for (int op = 0; op < OP_COUNT; op++) {
+      unsigned dtypes = s->kernels.of[op][device->kind].dtypes & device->dtypes;
+      if (OPS[op].dtypes >> BERTH_F64 & 1 && (dtypes & FLOATS) == 1U << BERTH_F32) return true;
+    }
+  }
+  return false;
+}
+
 Request session_request(const Session *s, Purpose purpose) {
-  return (Request){purpose,          s->selection.count ? s->selection : s->graph->outputs,
-                   s->inputs,        s->variables,
-                   s->input_devices, .simplify = s->settings.optimize};
+  return (Request){purpose,
+                   s->selection.count ? s->selection : s->graph->outputs,
+                   s->inputs,
+                   s->variables,
+                   s->input_devices,
+                   .simplify = s->settings.optimize,
+                   .lacks_f64 = lacks_f64(s)};
 }
 
 Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {

@@ -1,6 +1,8 @@
 /* Which values a gradient passes through: those that depend on a target, and that the result depends on. */
 #include "ops/gradient/gradient.h"
 
+#include "ops/work.h"
+
 /* A smaller table gets a whole cotangent in each lane, which fuses and vectorises where an accumulator cannot. */
 enum { LARGEST_DENSE_TABLE = 32 };
 
@@ -164,25 +166,47 @@ typedef struct {
   Outers outers;
 } Search;
 
-static void note_outer(Search *s, const Value *value, bool gathered) {
+/* Whether a subscript is the bare number of a lane or a trip, as in `map i in range(n) { x[i] }`, and no other loop
+ * stands round it. */
+static bool picks_each_once(const Node *index, const Node *owner) {
+  if (index->region->node != owner || repeated_picks(index) > 1) return false;
+
+  FOR_EACH(Value, subscript, index->args) {
+    bool is_element = subscript->owner == index->region && subscript->position >= owner->attributes.carries;
+    const Node *source = is_element ? owner->args.at[subscript->position]->node : NULL;
+    if (source && source->op == OP_RANGE) return true;
+  }
+  return false;
+}
+
+/* `index` is the node that subscripts the value, or NULL for any other use. */
+static void note_outer(Search *s, const Value *value, const Node *index) {
   const Value *key = key_of(s->d, value);
   if (!is_active(s->d, value)) return;
   for (const Region *region = value_region(key); region; region = region->parent)
     if (region->node == s->owner) return;
   int i = 0;
   while (i < s->outers.count && s->outers.at[i].key != key) i++;
-  if (i == s->outers.count) PUSH(s->d->arena, s->outers, (Outer){key, false});
-  s->outers.at[i].gathered |= gathered && type_count(&key->type) > LARGEST_DENSE_TABLE;
+  if (i == s->outers.count) PUSH(s->d->arena, s->outers, (Outer){.key = key});
+  if (!index || type_count(&key->type) <= LARGEST_DENSE_TABLE) return;
+
+  Outer *table = &s->outers.at[i];
+  double trips = 1;
+  for (const Region *body = index->region; body != s->owner->region; body = body->parent)
+    if (is_loop(body->node)) trips *= node_trips(body->node);
+  table->gathered = true;
+  table->reads += trips * (double)type_count(&index->results.at[0]->type);
+  if (!picks_each_once(index, s->owner)) table->picks += trips * repeated_picks(index);
 }
 
 static void search_bodies(Search *s, const Node *node) {
   for (int i = 0; i < body_count(node); i++) {
-    FOR_EACH(Value, value, node->bodies[i]->yields) note_outer(s, value, false);
+    FOR_EACH(Value, value, node->bodies[i]->yields) note_outer(s, value, NULL);
     FOR_EACH(Node, inner, node->bodies[i]->nodes) {
       bool active = false;
       FOR_EACH(Value, result, inner->results) active |= is_active(s->d, result);
       if (!active) continue;
-      FOR_EACH(Value, arg, inner->args) note_outer(s, arg, inner->op == OP_INDEX);
+      FOR_EACH(Value, arg, inner->args) note_outer(s, arg, inner->op == OP_INDEX ? inner : NULL);
       search_bodies(s, inner);
     }
   }

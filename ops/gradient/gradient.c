@@ -108,13 +108,31 @@ void contribute(Reverser *d, const Value *value, Cotangent share) {
   if (!share.value || !(is_active(d, value) || is_state(value))) return;
   Cotangent *total = cotangent_of(d, value);
   Value *term = add_sum_to(d->g, share.value, &value->type);
+  if (total->value) term = add_cast(d->g, term, total->value->type.dtype);
   total->value = total->value ? ADD(d->g, total->accumulates ? OP_ADD_TO : OP_ADD, total->value, term) : term;
   total->guarded |= share.guarded;
 }
 
 void contribute_row(Reverser *d, const Value *tensor, Value *row, Value *share) {
-  if (share && is_active(d, tensor))
-    cotangent_of(d, tensor)->value = add_at_row(d->g, OP_ADD_TO, cotangent_value(d, tensor), row, share);
+  if (!share || !is_active(d, tensor)) return;
+
+  Value *total = cotangent_value(d, tensor);
+  cotangent_of(d, tensor)->value = add_at_row(d->g, OP_ADD_TO, total, row, add_cast(d->g, share, total->type.dtype));
+}
+
+static void reverse_node(Reverser *d, const Node *node) {
+  if (node->op == OP_IF) {
+    reverse_if(d, node);
+  } else if (!is_loop(node)) {
+    reverse_op(d, node);
+  } else {
+    Values widened = widen_tables(d, node);
+    if (node->op == OP_MAP)
+      reverse_map(d, node);
+    else
+      reverse_loop(d, node);
+    FOR_EACH(Value, table, widened) narrow_cotangent(d, table);
+  }
 }
 
 static void reverse_nodes(Reverser *d, const Region *region, int count) {
@@ -124,10 +142,7 @@ static void reverse_nodes(Reverser *d, const Region *region, int count) {
     FOR_EACH(Value, result, node->results) reached |= is_active(d, result) && d->cotangents[result->id].value;
     if (!reached) continue;
     derive_from(d, node);
-    (node->op == OP_MAP  ? reverse_map
-     : node->op == OP_IF ? reverse_if
-     : is_loop(node)     ? reverse_loop
-                         : reverse_op)(d, node);
+    reverse_node(d, node);
   }
 }
 
@@ -215,8 +230,10 @@ static void copy_nodes(Reverser *d, const Region *region) {
   }
 }
 
-Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live) {
-  Reverser d = {rewriter_new(arena, from, live, false), .arena = live->arena,
+Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live, bool has_f64) {
+  Reverser d = {rewriter_new(arena, from, live, false),
+                .arena = live->arena,
+                .has_f64 = has_f64,
                 .plain = NEW_ARRAY(live->arena, Value *, from->values.count),
                 .taped = NEW_ARRAY(live->arena, Value *, from->values.count),
                 .notes = NEW_ARRAY(live->arena, Values, from->node_count)};

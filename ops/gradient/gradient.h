@@ -11,12 +11,12 @@
 #include "ops/rewrite.h"
 
 /* Expands at least one `grad`. `live` only lends its arena. The result has dead nodes, and may have further grads. */
-Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live);
+Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live, bool has_f64);
 
 /* -- Shared by the files of this folder. Values and nodes that are const belong to the graph being copied. -- */
 
 typedef struct {
-  Value *value;     /* NULL stands for zeros */
+  Value *value;     /* NULL stands for zeros. While a table is being added to very often, it is in f64. */
   bool guarded;     /* something chose among its elements, so a zero in it must stay zero even beside a NaN */
   bool accumulates; /* lanes or trips add to it in place */
 } Cotangent;
@@ -25,6 +25,7 @@ typedef struct {
   Rewriter r;
   Graph *g;
   Arena *arena;
+  bool has_f64; /* on every device */
   /* A body that is computed again has no effects, and its states are plain values. */
   bool again;
   Value **plain; /* by state: what it holds */
@@ -51,9 +52,22 @@ const Value *key_of(const Reverser *d, const Value *value);
 typedef struct {
   const Value *key;
   bool gathered; /* it is large, and subscripted there, so its cotangent is changed in place */
+  double reads;  /* the elements that those subscripts read, over all lanes and trips */
+  double picks;  /* how many of those reads can be of one element */
 } Outer;
 typedef VEC(Outer) Outers;
 Outers outer_values(Reverser *d, const Node *node);
+
+/* -- tables.c -- */
+
+/* How many times this subscript can read one element: the size of its index tensor, or 1. */
+double repeated_picks(const Node *index);
+/* Puts a table's cotangent in f64, if an f32 sum of that many shares of one element would drift. Returns whether it
+ * did, and narrow_cotangent must then follow. */
+bool widen_cotangent(Reverser *d, const Value *table, double reads, double picks);
+void narrow_cotangent(Reverser *d, const Value *table);
+/* The same for the tables that a map or a loop gathers from. Returns those that it has widened. */
+Values widen_tables(Reverser *d, const Node *node);
 
 /* -- gradient.c -- */
 

@@ -282,7 +282,7 @@ static void unwind_open(Unwinder *u, Values carries) {
 static void add_tensors(Unwinder *u) {
   for (int i = u->loop->attributes.carries; i < u->loop->args.count; i++) {
     if (!is_active(u->d, u->body->params.at[i])) continue;
-    Outer tensor = {key_of(u->d, u->loop->args.at[i]), true};
+    Outer tensor = {key_of(u->d, u->loop->args.at[i]), .gathered = true};
     int at = 0;
     while (at < u->outers.count && u->outers.at[at].key != tensor.key) at++;
     if (at == u->outers.count) PUSH(u->d->arena, u->outers, tensor);

@@ -74,17 +74,18 @@ static Value *extreme(Rule *rule) {
 /* Row i is `first` times the rows before it. */
 static Value *running_products(Graph *g, Value *first, Value *rows) {
   Value *const *params = scan_begin(g, VALUES(first), VALUES(rows))->bodies[0]->params.at;
-  return loop_end(g, VALUES(ADD(g, OP_MUL, params[0], params[1]), params[0])).at[1];
+  return loop_end(g, VALUES(ADD(g, OP_MUL_OR_ZERO, params[0], params[1]), params[0])).at[1];
 }
 
-/* The product of the terms before each, times that of those after it. Nothing is divided, so zeros need no care. */
+/* The product of the terms before each, times that of those after it. Nothing is divided, and a zero wins over
+ * a part that has overflowed. */
 static Value *product(const Rule *rule) {
   Graph *g = rule->g;
   int8_t back[MAX_RANK] = {0};
   Value *moved = reduced_first(rule, back), *terms = as_terms(rule, moved);
   Value *after = add_reversed(g, running_products(g, rule->seed, add_reversed(g, terms)));
   Value *before = running_products(g, add_filled(g, &rule->seed->type, 1), terms);
-  return add_transposed(g, add_reshaped(g, ADD(g, OP_MUL, before, after), &moved->type), back);
+  return add_transposed(g, add_reshaped(g, ADD(g, OP_MUL_OR_ZERO, before, after), &moved->type), back);
 }
 
 static Value *reduction(Rule *rule) {
@@ -224,6 +225,17 @@ static void reverse_custom(Reverser *d, const Node *node, Cotangent seed) {
   }
 }
 
+static void scatter_back(const Rule *rule, const Value *table) {
+  Reverser *d = rule->d;
+  bool widened = widen_cotangent(d, table, (double)type_count(&rule->seed->type), repeated_picks(rule->node));
+
+  Value *total = cotangent_value(d, table);
+  total = at_subscripts(rule, OP_ADD_TO, total, add_cast(rule->g, rule->seed, total->type.dtype));
+  *cotangent_of(d, table) = (Cotangent){total, true, cotangent_of(d, table)->accumulates};
+
+  if (widened) narrow_cotangent(d, table);
+}
+
 void reverse_op(Reverser *d, const Node *node) {
   Cotangent seed = d->cotangents[node->results.at[0]->id];
   bool passes = false;
@@ -239,8 +251,7 @@ void reverse_op(Reverser *d, const Node *node) {
     if (!passes_gradient(node, i) || !(is_active(d, operand) || is_variable)) continue;
     Rule rule = {d, d->g, node, seed.value, seed.guarded};
     if (node->op == OP_INDEX) {
-      Value *total = at_subscripts(&rule, OP_ADD_TO, cotangent_value(d, operand), seed.value);
-      *cotangent_of(d, operand) = (Cotangent){total, true, cotangent_of(d, operand)->accumulates};
+      scatter_back(&rule, operand);
       continue;
     }
     Value *share = share_of(&rule, i);
