@@ -10,4 +10,5 @@
  * value, lane or site. Ranks order faults by lane, site and position, so all the words end up describing the first. */
 #pragma once
 
+enum { FIXED_ARGUMENTS = 4 }; /* at most, before the buffers */
 enum { FAULT_WORDS = 1 + 8 + 8 + 4 };

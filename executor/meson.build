@@ -23,6 +23,8 @@ sources += files(
   'run.c',
   'run_cpu.c',
   'run_gpu.c',
+  'traffic.c',
+  'watchdog.c',
   'schedule/barriers.c',
   'schedule/carries.c',
   'schedule/census.c',

@@ -103,9 +103,10 @@ static void cost_kernel(const Costing *c, const Kernel *kernel, double launches,
     known &= has_known_trips(node);
   }
   if (!known) cost->operations = 0;
-  FOR_EACH(Buffer, buffer, kernel->buffers)
-    if (!buffer->home)
-      *(buffers_have(kernel->written, buffer) ? &cost->written : &cost->read) += (double)buffer_bytes(buffer);
+
+  Traffic traffic = kernel_traffic(c->p, kernel);
+  cost->read = traffic.read;
+  cost->written = traffic.written;
 }
 
 static void cost_block(const Costing *c, Block block, double launches, const Stmt *driver) {

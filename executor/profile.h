@@ -76,3 +76,9 @@ static inline void profile_call(const KernelCost *cost, double host_seconds) {
 void find_fused_nodes(Program *p);
 /* The one of those that the kernel is named after: it has the most work, its bodies' too. May be NULL. */
 const Node *main_node(const Kernel *kernel);
+
+typedef struct {
+  double read, written;
+} Traffic;
+/* The bytes of memory that one launch touches, each counted once (traffic.c). */
+Traffic kernel_traffic(Program *p, const Kernel *kernel);

@@ -134,10 +134,11 @@ struct Kernel {
   Buffers buffers, written; /* all that it touches, and those that it writes */
   int64_t scratch_bytes;
   bool can_fail;
-  Nodes nodes;       /* that it computes, once find_fused_nodes has run */
-                     /* On a GPU: */
-  bool solo;         /* a task is one thread, and not a team of them */
-  int threads;       /* in a group */
+  Nodes nodes; /* that it computes, once find_fused_nodes has run */
+               /* On a GPU: */
+  bool solo;   /* a task is one thread, and not a team of them */
+  int threads; /* in a group */
+  int64_t most_shared_bytes;
   Buffer *thread;    /* holds a thread's number in its team */
   Buffers arguments; /* the scalars that it is given by value */
 };
@@ -167,6 +168,8 @@ typedef struct {
 static inline bool on_gpu(const Program *p, int device) {
   return device != HOST && p->devices->all.at[device].kind == DEVICE_GPU;
 }
+
+static inline const GpuLimits *gpu_limits(const Program *p, int device) { return &p->devices->all.at[device].limits; }
 
 Buffer *buffer_new(Program *p, const char *purpose, Dtype dtype, int64_t count, const Node *node);
 /* A scalar that counts from 0 to below `trips`. */

@@ -104,6 +104,8 @@ Runner *runner_new(Program *p, const RunnerOptions *options) {
   Runner *r = NEW(p->arena, Runner);
   r->p = p;
   r->options = *options;
+  if (!cpu_load(r)) return NULL;
+
   pthread_mutex_init(&r->lock, NULL);
   arena_adopt(p->arena, &r->lock, destroy_lock);
   gpus_prepare(r);
@@ -225,6 +227,7 @@ static berth_error *copy_backup(Runner *r, const Backup *backup, bool restoring)
 static void run(Runner *r) {
   r->cancellable = true;
   if (notice_cancel(r)) fail_with(&r->trap, error_cancelled());
+  gpus_begin(r);
   bind_tensors(r);
   EACH(i, r->backups) fail_if(&r->trap, copy_backup(r, &r->backups.at[i], false));
   r->backed_up = true;

@@ -21,9 +21,12 @@ typedef struct {
 
 typedef struct Runner Runner;
 
-/* Compiles the program, and sets aside the memory that a run needs, until the program's arena is freed. */
+/* Compiles the program, and sets aside the memory that a run needs, until the program's arena is freed.
+ * Returns NULL if it has kernels for the CPU that neither a compiler nor the cache can give. */
 Runner *runner_new(Program *p, const RunnerOptions *options);
 /* After the first run, it allocates only for results and variables that the caller still holds. */
 berth_error *runner_run(Runner *runner, const RunData *data, RunStats *stats);
+/* A warning for each kernel that a GPU's watchdog may kill. */
+Strings watchdog_warnings(Program *p);
 /* Where a result of the last run is. */
 Residence *runner_result(const Runner *runner, int output);

@@ -70,18 +70,26 @@ void cpu_prepare(Runner *r) {
   r->line.arena = arena_child(p->arena);
   r->line.arena->trap = &r->print_trap;
   r->grains = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
-  bool any = false;
-  FOR_EACH(Kernel, kernel, p->kernels) {
+  FOR_EACH(Kernel, kernel, p->kernels)
     r->grains[kernel->number] = divide_up(kernel->tasks, (int64_t)CLAIMS_PER_THREAD * threads);
-    any |= !on_gpu(p, kernel->device);
-  }
-  if (!any) return;
-  r->cpu_kernels =
-      dlsym(compiler_load(p->arena, options->compiler, emit_cpu(p, options->vector_bytes), options->compile_stats),
-            "berth_kernels");
+}
+
+bool cpu_load(Runner *r) {
+  Program *p = r->p;
+  const RunnerOptions *options = &r->options;
+  bool any = false;
+  FOR_EACH(Kernel, kernel, p->kernels) any |= !on_gpu(p, kernel->device);
+  if (!any) return true;
+
+  void *library =
+      compiler_load(p->arena, options->compiler, emit_cpu(p, options->vector_bytes), options->compile_stats);
+  if (!library) return false;
+
+  r->cpu_kernels = dlsym(library, "berth_kernels");
   if (!r->cpu_kernels)
     fail(p->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "the C compiler `%s` gave a library with no kernels",
          options->compiler->name);
+  return true;
 }
 
 static int64_t claims_of(const Runner *r, const Kernel *kernel) {

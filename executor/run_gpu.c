@@ -68,6 +68,11 @@ void gpus_prepare(Runner *r) {
   for (; used; used &= used - 1) prepare_gpu(r, __builtin_ctzll(used));
 }
 
+void gpus_begin(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->devices->all.count; device++)
+    if (r->gpus[device].gpu) fail_if(&r->trap, gpu_start(r->gpus[device].gpu));
+}
+
 static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *arguments) {
   const GpuState *state = &r->gpus[kernel->device];
   int count = 0;
@@ -79,9 +84,12 @@ static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *argume
   }
   FOR_EACH(Buffer, buffer, kernel->buffers) {
     size_t bytes = (size_t)buffer_bytes(buffer);
-    if (count == MOST_GPU_ARGUMENTS)
+    bool is_passed = buffers_have(kernel->arguments, buffer) || buffer->role != BUFFER_TEMPORARY;
+    if (is_passed && count == state->gpu->limits.arguments)
       fail(&r->trap, BERTH_ERROR_GRAPH, buffer->node->where,
-           "one GPU kernel would take more than %d inputs and outputs: join some into one tensor", MOST_GPU_ARGUMENTS);
+           "one kernel would take more than the %d arguments that %s allows: join some inputs or outputs into one "
+           "tensor",
+           count, state->gpu->description);
     if (buffers_have(kernel->arguments, buffer))
       arguments[count++] = (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
     else if (buffer->role != BUFFER_TEMPORARY)

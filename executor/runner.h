@@ -71,12 +71,16 @@ void note_failure(Runner *r, Failure failure);
 Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where);
 Location largest_temporary(const Program *p);
 
+/* Returns false if there is no compiler, and the cache lacks the kernels. */
+bool cpu_load(Runner *r);
 void cpu_prepare(Runner *r);
 void cpu_launch(Runner *r, const Stmt *launch);
 /* Adds a launch that ran from r->clock until `end` to the profile. */
 void cpu_profile(Runner *r, const Stmt *launch, double end);
 
 void gpus_prepare(Runner *r);
+/* Comes before each run. */
+void gpus_begin(Runner *r);
 GpuMemory *gpu_set_aside(Runner *r, int device, size_t bytes, Location where);
 void gpu_launch(Runner *r, const Kernel *kernel);
 void gpu_copy_temporary(Runner *r, const Buffer *buffer, int source, int destination);

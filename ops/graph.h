@@ -28,6 +28,7 @@ typedef struct Value {
   int id, position; /* position among its node's results or its region's parameters */
   int variable;     /* the variable whose state this is */
   bool literal;     /* a constant with no dtype yet, held as i64 or f64 */
+  bool is_cast;     /* the user has cast it to the dtype that it has, which took no node */
   bool is_static;   /* known once the shapes are */
   bool shapes;      /* some shape is computed from it */
   bool varies;      /* it depends on an input or a variable */

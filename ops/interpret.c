@@ -147,10 +147,27 @@ static void run_control(Interpreter *in, const Node *node) {
   (node->op == OP_WHILE ? run_while : run_counted)(in, node);
 }
 
+static bool is_among(Values values, const Value *value) {
+  FOR_EACH(Value, other, values)
+    if (other == value) return true;
+  return false;
+}
+
+/* A value from outside an arm dies in it, if neither the rest of the arm nor anything after the branch uses it. */
+static bool dies_at(const Interpreter *in, const Value *x, const Node *node) {
+  const Region *region = node->region;
+  if (region == value_region(x)) return in->last_use[x->id] == node;
+  if (region->node->op != OP_IF || is_among(region->yields, x)) return false;
+
+  for (int i = region->nodes.count - 1; region->nodes.at[i] != node; i--)
+    if (is_among(region->nodes.at[i]->args, x) || is_among(region->nodes.at[i]->captures, x)) return false;
+  return dies_at(in, x, region->node);
+}
+
 /* Gives a set or add_to the tensor to change: its operand's own if nothing else can see that, and otherwise a copy. */
 static void start_update(Interpreter *in, const Node *node) {
   const Value *x = node->args.at[0], *result = node->results.at[0];
-  bool dies = is_state(x) || in->last_use[x->id] == node;
+  bool dies = is_state(x) || dies_at(in, x, node);
   for (int i = 1; i < node->args.count; i++) dies &= node->args.at[i] != x;
   if (dies && !tensor_is_shared(get(in, x)))
     pass(in, result, x);

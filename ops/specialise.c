@@ -68,6 +68,7 @@ static void bind_dimensions(Fixer *f, const Input *input, const Type *type) {
 }
 
 static void assume(Fixer *f, Graph *g, const char *what) {
+  f->result->assumes_sizes = true;
   PUSH(g->lasting, f->result->assumptions, arena_format(g->lasting, "%s = %d", what, ASSUMED_SIZE));
 }
 

@@ -34,6 +34,7 @@ typedef struct {
   Nodes merged;     /* named nodes of the user's graph that an equal one stands for */
   Nodes before_run; /* named nodes of the user's graph that only defaults and first values need */
   Strings assumptions;
+  bool assumes_sizes; /* some of those are of sizes, and not of trips */
 } Specialised;
 
 /* Ends the building of a graph: names its nodes, and notes which of them serve defaults and first values. */

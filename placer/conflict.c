@@ -55,7 +55,8 @@ static void remark_on_demand(const Groups *groups, Conflict *conflict, const Dem
     remark(groups, conflict, item_at(groups, demand->item)->where, kernel_note(groups, demand->item, refused));
   else if (wish->is_default)
     remark(groups, conflict, item_at(groups, demand->item)->where,
-           arena_format(groups->arena, "has no request, so it takes --device %s", wish->text));
+           arena_format(groups->arena, "has no request, so it takes %s",
+                        default_wish_text(groups->arena, groups->problem)));
   else
     remark(groups, conflict, wish->where, conflict->remarks.count ? "the other request" : "the request");
 }

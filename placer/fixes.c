@@ -2,8 +2,6 @@
  * groups has a device. */
 #include "placer/groups.h"
 
-#include <math.h>
-
 /* Checking a link walks its group, so of a long chain only those near the ends are tried. */
 enum { LINKS_TRIED_AT_EACH_END = 2 };
 
@@ -61,7 +59,8 @@ static void offer_other_request(Groups *groups, Ints failing, Conflict *conflict
 }
 
 static bool same_place(Location a, Location b) {
-  return a.source == b.source && a.line == b.line && a.column == b.column;
+  bool same_file = a.source && b.source ? a.source->name == b.source->name : a.source == b.source;
+  return same_file && a.line == b.line && a.column == b.column;
 }
 
 bool fix_removes(const Problem *problem, const Fix *fix, int link) {
@@ -135,8 +134,11 @@ const char *added_copies(const Groups *groups, Ints moved, const Wish *wish) {
     bytes += there.bytes - asked.bytes;
   }
   if (copies <= 0) return " and adds no copy";
-  return arena_format(groups->arena, " and adds %d cop%s (%s)", copies, copies == 1 ? "y" : "ies",
-                      format_bytes(groups->arena, fmax(bytes, 0)));
+
+  /* The move may spare other copies, and those may be the larger. */
+  const char *amount = bytes > 0 ? format_bytes(groups->arena, bytes) : "but copies no more bytes in all";
+  return arena_format(groups->arena, " and adds %d cop%s (%s%s)", copies, copies == 1 ? "y" : "ies", amount,
+                      groups->problem->assumes_sizes ? ", at the assumed sizes" : "");
 }
 
 /* Of the group's requests that its device does not meet, the one that would have needed the fewest copies. */
@@ -172,7 +174,8 @@ static void offer_soft(Groups *groups, Ints failing, Conflict *conflict) {
   int all = groups->problem->items.count;
   PUSH(groups->arena, conflict->fixes,
        (Fix){FIX_SOFT, NO_ITEM, NO_DEVICE, NO_LINK,
-             arena_format(groups->arena, "pass --soft: %s %d of %d node%s %s %s%s",
+             arena_format(groups->arena, "%s: %s %d of %d node%s %s %s%s",
+                          groups->problem->as_flags ? "pass --soft" : "set the option `soft`",
                           conflict->kind == CONFLICTING_DEVICES ? "puts" : "moves", nodes, all, plural(all),
                           conflict->kind == CONFLICTING_DEVICES ? "on" : "to",
                           devices_string(groups->arena, groups->problem->devices, devices),

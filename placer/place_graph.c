@@ -156,7 +156,8 @@ static void add_links(Poser *p, int item) {
 }
 
 Placement place_graph(Arena *arena, const Specialised *specialised, const PlacementRules *rules) {
-  Placement placement = {.problem = {rules->devices, .soft = rules->soft},
+  Placement placement = {.problem = {rules->devices, .soft = rules->soft, .as_flags = rules->as_flags,
+                                     .assumes_sizes = specialised->assumes_sizes},
                          .item_of = NEW_ARRAY(arena, int, specialised->graph->node_count)};
   Poser poser = {arena, specialised, rules, .placement = &placement};
   region_walk(specialised->graph->top, add_item, &poser);

@@ -10,6 +10,7 @@ typedef struct {
   const KernelTable *kernels;
   const char *default_request; /* or NULL */
   unsigned soft;
+  bool as_flags;
 } PlacementRules;
 
 typedef struct {

@@ -13,8 +13,9 @@ static const char *link_reason(const Groups *groups, int item) {
                       item_at(groups, other_end(link, item))->name);
 }
 
-static const char *wish_reason(Arena *arena, const Wish *wish) {
-  if (wish->is_default) return arena_format(arena, "requested by --device %s", wish->text);
+static const char *wish_reason(const Groups *groups, const Wish *wish) {
+  Arena *arena = groups->arena;
+  if (wish->is_default) return arena_format(arena, "requested by %s", default_wish_text(arena, groups->problem));
   return arena_format(arena, wish->where.line ? "requested %s on line %d" : "requested %s", wish->text,
                       wish->where.line);
 }
@@ -97,7 +98,7 @@ static const char *own_reason(const Groups *groups, const Group *group, int *ite
 static const char *requested_reason(Groups *groups, int index, int item, Solution *solution) {
   const Group *group = &groups->groups.at[index];
   const Wish *wish = wish_of(groups, item);
-  if (wish->matches >> group->device & 1) return wish_reason(groups->arena, wish);
+  if (wish->matches >> group->device & 1) return wish_reason(groups, wish);
   const Override *last = solution->overrides.count ? &LAST(solution->overrides) : NULL;
   bool same = last && last->wish == wish && groups->group_of[last->item] == index;
   Override override = {wish,
@@ -178,7 +179,7 @@ static void apply_preferences(Groups *groups, Group *group) {
     if (!ahead->derived && narrow(group, ahead->candidates))
       group->preference = arena_format(groups->arena, "prefers the device of `%s`", item_at(groups, leader)->name);
   }
-  if (fallback && narrow(group, fallback->matches)) group->preference = wish_reason(groups->arena, fallback);
+  if (fallback && narrow(group, fallback->matches)) group->preference = wish_reason(groups, fallback);
 }
 
 Solution place(Arena *arena, const Problem *problem) {

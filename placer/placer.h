@@ -7,7 +7,7 @@
 
 enum { NO_DEVICE = -1, NO_ITEM = -1 };
 
-/* One `on` block, or the default that --device gives. */
+/* One `on` block, or the default that the option `device` gives. */
 typedef struct {
   const char *text;
   Location where;
@@ -68,6 +68,8 @@ typedef struct {
   VEC(Flow) flows;
   const Wish *default_wish; /* for the groups that have none */
   unsigned soft;
+  bool as_flags;      /* messages name an option as the command takes it */
+  bool assumes_sizes; /* the bytes of flows rest on sizes that were not given */
   /* Choose as TensorFlow does, and find no fixes. An item that `follows` is placed last, with the readers of the flow
    * that has its number, and any other goes with its `leader` if it can. */
   bool in_order;
@@ -130,6 +132,12 @@ typedef struct {
   VEC(Conflict) conflicts;
   VEC(Override) overrides;
 } Solution;
+
+/* "--device /gpu:0", or the same in the words of the C API. */
+static inline const char *default_wish_text(Arena *arena, const Problem *problem) {
+  return arena_format(arena, "%s %s", problem->as_flags ? "--device" : "the option `device`,",
+                      problem->default_wish->text);
+}
 
 Solution place(Arena *arena, const Problem *problem);
 /* Whether a fix that cuts links cuts this one. */

@@ -124,13 +124,19 @@ berth_error *berth_context_new(berth_context **context);
 /* What was made in a context keeps it alive, so this may come first. */
 void berth_context_free(berth_context *context);
 
-/* DLPack, with no copy, for the host and CUDA. All work on the bytes must be finished on both sides of an exchange. */
+/* DLPack, with no copy, for the host and CUDA. Berth's work on a GPU waits for CUDA's legacy default stream. Work on
+ * any other stream must be finished before an exchange, and before the deleter is called. */
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 /* Gives a DLPack tensor that holds a reference. Whoever consumes it calls its deleter. */
 berth_error *berth_tensor_to_dlpack(berth_tensor *tensor, struct DLManagedTensor **managed);
 /* Makes an owned tensor from a dense, row-major one, and takes it over unless there is an error. One on the host needs
  * no context. */
 berth_error *berth_tensor_from_dlpack(berth_context *context, struct DLManagedTensor *managed, berth_tensor **tensor);
+/* The same in the form of DLPack 1, which can mark a tensor as read-only. Berth never writes to such a tensor. */
+berth_error *berth_tensor_to_dlpack_versioned(berth_tensor *tensor, struct DLManagedTensorVersioned **managed);
+berth_error *berth_tensor_from_dlpack_versioned(berth_context *context, struct DLManagedTensorVersioned *managed,
+                                                berth_tensor **tensor);
 
 /* ---- Graphs ---- */
 

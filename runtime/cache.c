@@ -16,6 +16,8 @@
 #include <xxhash.h>
 
 enum { HASH_DIGITS = 32, DEFAULT_MEGABYTES = 256, LEAST_FREE_BYTES = 16 << 20 };
+/* A draft that has not been written for this long belongs to a process that was killed. */
+enum { ABANDONED_SECONDS = 600 };
 
 static void remove_path(void *path) { remove(path); }
 static char *temporary(Arena *arena, char *path) { return arena_adopt(arena, path, remove_path); }
@@ -99,6 +101,10 @@ static void trim(Arena *arena, const char *folder) {
     if (strspn(file->d_name, "0123456789abcdef") != HASH_DIGITS || file->d_name[HASH_DIGITS] != '.' ||
         fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW))
       continue;
+
+    bool is_abandoned = strstr(file->d_name, ".part") && status.st_mtime < time(NULL) - ABANDONED_SECONDS;
+    if (is_abandoned && !unlinkat(dirfd(listing), file->d_name, 0)) continue;
+
     excess += (double)status.st_size;
     if (status.st_mtime < time(NULL) - 60)
       PUSH(arena, all,
@@ -110,9 +116,27 @@ static void trim(Arena *arena, const char *folder) {
     if (!remove(all.at[i].path)) excess -= (double)all.at[i].bytes;
 }
 
-CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension) {
+static const char *entry_name(Arena *arena, const char *key, const char *source, const char *extension) {
   XXH128_hash_t hash = XXH3_128bits_withSeed(source, strlen(source), XXH3_64bits(key, strlen(key)));
-  const char *name = arena_format(arena, "%016" PRIx64 "%016" PRIx64 ".%s", hash.high64, hash.low64, extension);
+  return arena_format(arena, "%016" PRIx64 "%016" PRIx64 ".%s", hash.high64, hash.low64, extension);
+}
+
+CacheEntry cache_find(Arena *arena, const char *key, const char *source, const char *pattern) {
+  CacheEntry entry = {0};
+  const char *folder = cache_folder(arena);
+  if (!folder || !make_private_folder(arena, folder)) return entry;
+
+  Strings paths = find_files(arena, folder, entry_name(arena, key, source, pattern));
+  for (int i = 0; i < paths.count && !entry.bytes; i++) {
+    entry.path = paths.at[i];
+    read_if_whole(arena, &entry);
+  }
+  if (entry.bytes) utimensat(AT_FDCWD, entry.path, NULL, 0);
+  return entry;
+}
+
+CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension) {
+  const char *name = entry_name(arena, key, source, extension);
   char *folder = cache_folder(arena);
   bool usable = folder && make_private_folder(arena, folder);
   CacheEntry entry = {.path = usable ? arena_format(arena, "%s/%s", folder, name) : NULL};
@@ -124,7 +148,7 @@ CacheEntry cache_open(Arena *arena, const char *key, const char *source, const c
   if (usable) trim(arena, folder);
   if (!usable || !has_room(folder))
     entry.path = temporary(arena, arena_format(arena, "%s/%s", temporary_folder(arena), name));
-  entry.draft = temporary(arena, arena_format(arena, "%s.%ld.part", entry.path, (long)gettid()));
+  entry.draft = temporary(arena, arena_format(arena, "%s.%s.part", entry.path, random_word(arena)));
   return entry;
 }
 
@@ -138,12 +162,6 @@ static void write_bytes(Arena *arena, const char *path, const char *mode, const 
   if (!file) cannot_write(arena, path);
   bool whole = fwrite(bytes, 1, size, file) == size;
   if (fclose(file) || !whole) cannot_write(arena, path);
-}
-
-const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text) {
-  const char *path = temporary(arena, arena_format(arena, "%s.%s", entry->draft, extension));
-  write_bytes(arena, path, "wbe", text, strlen(text));
-  return path;
 }
 
 void cache_commit(Arena *arena, const CacheEntry *entry) {

@@ -1,6 +1,6 @@
 /* The disk cache of compiled kernels. An entry is named after the hash of everything that decides its bytes. It is
  * written under another name and then renamed, so processes can share the folder, and it ends in a checksum, so one
- * that is damaged is built again. Each miss first trims the folder to its size bound. */
+ * that is damaged is built again. Each miss first trims the folder to its size bound, and removes old drafts. */
 #pragma once
 
 #include "runtime/text.h"
@@ -17,11 +17,11 @@ typedef struct {
   size_t size;
 } CacheEntry;
 
-/* The draft and the scratch files go when the arena is freed. If the cache is full or not writable, or others can write
- * to it, the entry goes too, from a temporary folder. */
+/* The draft goes when the arena is freed. If the cache is full or not writable, or others can write to it, the entry
+ * goes too, from a temporary folder. */
 CacheEntry cache_open(Arena *arena, const char *key, const char *source, const char *extension);
-/* Writes a file beside the draft and returns its path. */
-const char *cache_write_scratch(Arena *arena, const CacheEntry *entry, const char *extension, const char *text);
+/* Any whole entry whose extension matches a pattern of the shell's. It has no draft. */
+CacheEntry cache_find(Arena *arena, const char *key, const char *source, const char *pattern);
 void cache_commit(Arena *arena, const CacheEntry *entry);
 /* Writes the draft and commits it. */
 void cache_store(Arena *arena, const CacheEntry *entry, const void *bytes, size_t size);

@@ -4,11 +4,13 @@
 #include "runtime/pool.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -16,6 +18,8 @@
 #else
 #define NATIVE_FLAG "-mcpu=native"
 #endif
+
+enum { MOST_QUOTED = 2000 }; /* characters of a compiler's messages */
 
 /* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero.
  * No contraction: the kernels say where a multiply and an add fuse, so that a value has the same bits everywhere.
@@ -65,7 +69,10 @@ const char *cpu_vector_function(Arena *arena, const char *function, int operands
   int isa = 'n';
 #endif
   const char *symbol = arena_format(arena, "_ZGV%cN%d%.*s_%s", isa, lanes, operands, "vv", function);
-  void *library = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_NODELETE);
+
+  /* A compiler with a system root of its own, as conda's has, may link the kernels against a libm that lacks these.
+   * They are then found here when the kernels are loaded, which is why the library is made global. */
+  void *library = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_GLOBAL | RTLD_NODELETE);
   bool found = library && dlsym(library, symbol);
   if (library) dlclose(library);
   return found ? symbol : NULL;
@@ -81,52 +88,71 @@ Compiler compiler_find(Arena *arena) {
   return compiler;
 }
 
+/* The source and the messages are in files with no name, so a process that is killed leaves neither behind. */
 static void compile(Arena *arena, const Compiler *compiler, const char *source, const CacheEntry *entry) {
-  const char *input = cache_write_scratch(arena, entry, "c", source),
-             *log = cache_write_scratch(arena, entry, "log", "");
   Strings command = {0};
   FOR_EACH(const char, word, compiler->command) PUSH(arena, command, word);
   for (int i = 0; i < LENGTH(FLAGS); i++) PUSH(arena, command, FLAGS[i]);
-  const char *rest[] = {input, "-o", entry->draft, "-lm", NULL};
+  const char *rest[] = {"-x", "c", "-", "-o", entry->draft, "-lm", NULL};
   for (int i = 0; i < LENGTH(rest); i++) PUSH(arena, command, rest[i]);
-  FILE *messages = arena_adopt(arena, fopen(log, "we"), close_stream);
-  const char *how = run_program(arena, command.at, (int[]){-1, fileno(messages), fileno(messages)}, compiler->seconds,
-                                compiler->cancelled);
+
+  int input = fileno(memory_file(arena, source)), messages = fileno(memory_file(arena, ""));
+  const char *how =
+      run_program(arena, command.at, (int[]){input, messages, messages}, compiler->seconds, compiler->cancelled);
   if (!how && !access(entry->draft, F_OK)) return;
-  if (!how) how = "wrote no output";
-  const char *output = read_text_file(arena, log);
+
+  char output[MOST_QUOTED + 1] = "";
+  bool has_output = pread(messages, output, MOST_QUOTED, 0) > 0;
   fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
-       "the C compiler `%s` %s; set BERTH_CC to gcc or clang, or use the interpreter (--interpret)%s%.2000s",
-       compiler->name, how, *output ? "\n" : "", output);
+       "the C compiler `%s` %s; set BERTH_CC to gcc or clang, or use the option `interpret`%s%s", compiler->name,
+       how ? how : "wrote no output", has_output ? "\n" : "", output);
+}
+
+/* What decides how compiled code behaves. Which compiler made it does not, so that goes in the entry's extension, and
+ * a machine with no compiler can take any. */
+static const char *cache_key(Arena *arena, const Compiler *compiler) {
+  Text key = {.arena = arena};
+  for (int i = 1; i < compiler->command.count; i++) text_add(&key, "%s ", compiler->command.at[i]);
+  for (int i = 0; i < LENGTH(FLAGS); i++) text_add(&key, "%s ", FLAGS[i]);
+  add_processor_identity(&key);
+  return key.chars;
+}
+
+static const char *cache_extension(Arena *arena, const Compiler *compiler) {
+  struct stat program = {0};
+  stat(compiler->command.at[0], &program);
+  const char *identity = arena_format(arena, "%s %lld %lld", compiler->command.at[0], (long long)program.st_size,
+                                      (long long)program.st_mtime);
+  return arena_format(arena, "%016" PRIx64 ".so", XXH3_64bits(identity, strlen(identity)));
+}
+
+static CacheEntry find_or_compile(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
+  const char *key = cache_key(arena, compiler);
+  if (!compiler->command.count) return cache_find(arena, key, source, "*.so");
+
+  CacheEntry entry = cache_open(arena, key, source, cache_extension(arena, compiler));
+  if (entry.bytes) return entry;
+
+  double start = seconds_now();
+  compile(arena, compiler, source, &entry);
+  cache_commit(arena, &entry);
+  stats->compiles++;
+  stats->seconds += seconds_now() - start;
+  return entry;
 }
 
 static void unload(void *library) { dlclose(library); }
 
 void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
-  if (!compiler->command.count)
-    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
-         "the C compiler `%s` was not found: install gcc or clang, or set BERTH_CC", compiler->name);
   Arena *scratch = arena_child(arena);
-  Text key = {.arena = scratch};
-  struct stat program = {0};
-  stat(compiler->command.at[0], &program);
-  text_add(&key, "%lld %lld ", (long long)program.st_size, (long long)program.st_mtime);
-  FOR_EACH(const char, word, compiler->command) text_add(&key, "%s ", word);
-  for (int i = 0; i < LENGTH(FLAGS); i++) text_add(&key, "%s ", FLAGS[i]);
-  add_processor_identity(&key);
-  CacheEntry entry = cache_open(scratch, key.chars, source, "so");
-  if (!entry.bytes) {
-    double start = seconds_now();
-    compile(scratch, compiler, source, &entry);
-    cache_commit(scratch, &entry);
-    stats->compiles++;
-    stats->seconds += seconds_now() - start;
-  }
-  void *library = dlopen(entry.path, RTLD_NOW | RTLD_LOCAL);
-  if (!library)
+  CacheEntry entry = find_or_compile(scratch, compiler, source, stats);
+  bool exists = entry.bytes || entry.draft;
+  void *library = exists ? dlopen(entry.path, RTLD_NOW | RTLD_LOCAL) : NULL;
+  if (exists && !library)
     fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
          "cannot load the compiled kernels: %s; set BERTH_CACHE to a folder that allows programs", dlerror());
-  arena_adopt(arena, library, unload);
+
+  if (library) arena_adopt(arena, library, unload);
   arena_free(scratch);
   return library;
 }

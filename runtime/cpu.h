@@ -25,5 +25,6 @@ enum { COMPILE_SECONDS = 300 };
 
 /* Finds $BERTH_CC, or `cc`. */
 Compiler compiler_find(Arena *arena);
-/* Compiles C source, or takes it from the cache, and loads it until the arena is freed. Returns the dlopen handle. */
+/* Compiles C source, or takes it from the cache, and loads it until the arena is freed. Returns the dlopen handle;
+ * or NULL, if there is no compiler and the cache lacks it. */
 void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats);

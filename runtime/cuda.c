@@ -1,6 +1,7 @@
 /* The CUDA driver. It shares the device's primary context with the rest of the process, and makes it current only for
  * the length of each call, so the caller's own context is left as it was. */
 #include "runtime/gpu.h"
+#include "runtime/nvrtc.h"
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -28,7 +29,8 @@ typedef struct {
   Gpu gpu;
   const Api *api;
   CUdevice device;
-  int architecture, driver_version;
+  int architecture;
+  const Nvrtc *nvrtc;
   CUcontext context;
   CUstream stream;
   CUevent events[2 + 2 * GPU_TIMERS]; /* a pair for the run, and one for each timer that has been used */
@@ -80,10 +82,11 @@ static void record(Cuda *c, int event) {
   CALL(c, cuEventRecord, c->events[event], c->stream);
 }
 
+/* This kind of stream waits for the default one, where other libraries work. So memory that PyTorch has handed back,
+ * while its kernels are still to read it, is not overwritten too early. */
 static berth_error *start(Gpu *gpu) {
   Cuda *c = enter(gpu);
-  if (!c->stream) CALL(c, cuStreamCreate, &c->stream, CU_STREAM_NON_BLOCKING);
-
+  if (!c->stream) CALL(c, cuStreamCreate, &c->stream, CU_STREAM_DEFAULT);
   return leave(c);
 }
 
@@ -141,7 +144,7 @@ typedef struct {
 
 static void unload(void *object) {
   const Module *module = object;
-  if (!module->module) return;
+  if (!module->module || gpu_is_inherited(module->gpu)) return;
   Cuda *c = enter(module->gpu);
   if (c->entered) c->api->cuStreamSynchronize(c->stream);
   CALL(c, cuModuleUnload, module->module);
@@ -152,9 +155,9 @@ static void load(Gpu *gpu, Arena *arena, const char *source, Strings names, void
   Cuda *c = (Cuda *)gpu;
   Module *module = arena_adopt(arena, arena_copy(arena, &(Module){gpu, NULL}, sizeof *module), unload);
   Arena *scratch = arena_child(arena);
-  Cubin cubin = cubin_for(scratch, source, c->architecture, c->driver_version, stats);
+  GpuImage image = nvrtc_compile(scratch, c->nvrtc, source, stats);
   enter(gpu);
-  CALL(c, cuModuleLoadData, &module->module, cubin.bytes);
+  CALL(c, cuModuleLoadData, &module->module, image.bytes);
   EACH(i, names) {
     CUfunction function = NULL;
     CALL(c, cuModuleGetFunction, &function, module->module, names.at[i]);
@@ -205,12 +208,16 @@ static berth_error *read_timer(Gpu *gpu, int timer, double *begin, double *end) 
 
 static void describe(Arena *arena, Cuda *c, int ordinal) {
   char name[256] = "";
-  int major = 0, minor = 0, processors = 0;
+  int major = 0, minor = 0, processors = 0, has_watchdog = 0;
   CALL(c, cuDeviceGet, &c->device, ordinal);
   CALL(c, cuDeviceGetName, name, sizeof name - 1, c->device);
   CALL(c, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, c->device);
   CALL(c, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, c->device);
   CALL(c, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, c->device);
+  CALL(c, cuDeviceGetAttribute, &has_watchdog, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, c->device);
+
+  c->gpu.ordinal = ordinal;
+  c->gpu.has_watchdog = has_watchdog;
   c->gpu.processors = processors;
   c->architecture = 10 * major + minor;
   c->gpu.description = arena_format(arena, "%s (CUDA, sm_%d, %d multiprocessors)", name, c->architecture, processors);
@@ -225,20 +232,29 @@ static const char *find(Arena *arena, bool any, Gpus *gpus) {
   const char *missing = resolve_symbols(library, NAMES, LENGTH(NAMES), api);
   dlclose(library);
   if (missing) return arena_format(arena, "the NVIDIA driver has no %s; update it", missing);
-  Cuda c = {{&CUDA_DRIVER, .dtypes = ALL_DTYPES}, .api = api};
-  int count = 0;
+
+  Cuda c = {{&CUDA_DRIVER, .dtypes = ALL_DTYPES, .limits = CUDA_LIMITS}, .api = api};
+  int count = 0, driver_version = 0;
   CALL(&c, cuInit, 0);
-  CALL(&c, cuDriverGetVersion, &c.driver_version);
+  CALL(&c, cuDriverGetVersion, &driver_version);
   CALL(&c, cuDeviceGetCount, &count);
+
+  /* A card that nothing can compile for is not offered, or the placer would pick it and the run would fail. */
+  const char *left_out = count ? NULL : "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES";
   for (int i = 0; i < count && !c.result; i++) {
+    const char *problem = NULL;
     describe(arena, &c, i);
-    PUSH(arena, *gpus, arena_copy(arena, &c, sizeof c));
+    c.nvrtc = nvrtc_find(arena, c.architecture, driver_version, &problem);
+    if (c.nvrtc)
+      PUSH(arena, *gpus, arena_copy(arena, &c, sizeof c));
+    else
+      left_out = arena_format(arena, "%s needs a compiler, and %s", c.gpu.description, problem);
   }
-  if (c.result) gpus->count = 0;
-  if (c.result)
-    return arena_format(arena, "%s failed with %s; check the GPU and its driver with nvidia-smi", c.failed_call,
-                        error_name(api, c.result));
-  return count ? NULL : "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES";
+  if (!c.result) return left_out;
+
+  gpus->count = 0;
+  return arena_format(arena, "%s failed with %s; check the GPU and its driver with nvidia-smi", c.failed_call,
+                      error_name(api, c.result));
 }
 
 const Driver CUDA_DRIVER = {find, start, stop,   allocate, release, upload,    download,

@@ -1,7 +1,7 @@
 #include "runtime/device.h"
 
 #include "runtime/cpu.h"
-#include "runtime/pool.h"
+#include "runtime/processors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,21 +13,25 @@ static Device *add_device(Arena *arena, Devices *devices, DeviceName name, const
     fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "there can be at most %d devices", MAX_DEVICES);
   PUSH(arena, devices->all,
        (Device){name, device_name_string(arena, &name), device_name_short(arena, &name),
-                strcmp(name.type, "CPU") ? DEVICE_GPU : DEVICE_CPU, description, .dtypes = ALL_DTYPES});
+                strcmp(name.type, "CPU") ? DEVICE_GPU : DEVICE_CPU, description, .dtypes = ALL_DTYPES,
+                .limits = CUDA_LIMITS});
   return &LAST(devices->all);
 }
 
-Devices devices_find(Arena *arena) {
+Devices devices_find(Arena *arena, bool with_gpus) {
   Devices devices = {0};
-  int cores = processor_count();
+  int cores = processor_count(arena);
   add_device(arena, &devices, device_name_local("CPU", 0),
              arena_format(arena, "%d core%s, %d-bit vectors", cores, plural(cores), 8 * cpu_target().vector_bytes));
+  if (!with_gpus) return devices;
+
   Gpus gpus = gpus_find(arena, &devices.notes);
   EACH(i, gpus) {
     Device *device = add_device(arena, &devices, device_name_local("GPU", i), gpus.at[i]->description);
     device->gpu = gpus.at[i];
     device->dtypes = device->gpu->dtypes;
     device->emulated = device->gpu->emulated;
+    device->limits = device->gpu->limits;
   }
   return devices;
 }

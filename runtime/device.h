@@ -19,7 +19,8 @@ typedef struct Device {
   const char *description;
   unsigned dtypes; /* those that it can compute in */
   bool emulated;   /* a GPU that is really the CPU */
-  Gpu *gpu;        /* NULL for a CPU or a pretended device */
+  GpuLimits limits;
+  Gpu *gpu; /* NULL for a CPU or a pretended device */
 } Device;
 
 typedef struct {
@@ -28,7 +29,8 @@ typedef struct {
   Strings notes; /* why each driver that gave no device did not */
 } Devices;
 
-Devices devices_find(Arena *arena);
+/* Starting a GPU's driver takes time and memory, so without `with_gpus` none is loaded. */
+Devices devices_find(Arena *arena, bool with_gpus);
 /* Reads a list such as "cpu=1,gpu=2,/job:worker/task:1/gpu:0". */
 Devices devices_pretend(Arena *arena, const char *list);
 /* Their names and descriptions, in another arena. */

@@ -13,7 +13,7 @@ struct berth_error {
 static const berth_error OUT_OF_MEMORY = {BERTH_ERROR_MEMORY, "out of memory", "error: out of memory", "", 0, 0};
 
 /* An excerpt shows this many characters on each side of the caret, because generated files have very long lines. */
-enum { EXCERPT_REACH = 100 };
+enum { EXCERPT_REACH = 100, MOST_SHOWN_CALLS = 10 };
 
 berth_error *error_out_of_memory(void) { return (berth_error *)&OUT_OF_MEMORY; }
 
@@ -44,6 +44,30 @@ static void write_excerpt(FILE *out, const char *line, int column) {
   fputc('^', out);
 }
 
+/* Of a long chain, the innermost calls and the outermost one are shown. */
+static void write_calls(FILE *out, Location where) {
+  int depth = 0;
+  for (const Source *source = where.source; source && source->function; source = source->call.source) {
+    bool is_outermost = !source->call.source->function;
+    if (++depth >= MOST_SHOWN_CALLS && !is_outermost) continue;
+
+    if (depth > MOST_SHOWN_CALLS) fprintf(out, "\n  ... %d more calls ...", depth - MOST_SHOWN_CALLS);
+    fprintf(out, "\n  in `%s`, called at %s:%d:%d", source->function, source->call.source->name, source->call.line,
+            source->call.column);
+  }
+}
+
+char *calls_format(Location where) {
+  char *text = NULL;
+  size_t size = 0;
+  FILE *out = open_memstream(&text, &size);
+  if (!out) return NULL;
+
+  write_calls(out, where);
+  fclose(out);
+  return text;
+}
+
 char *diagnostic_format(const char *label, Location where, const char *message) {
   char *text = NULL;
   size_t size = 0;
@@ -57,6 +81,7 @@ char *diagnostic_format(const char *label, Location where, const char *message) 
   }
   fprintf(out, "%s: %s", label, message);
   if (location_text(where) && where.column) write_excerpt(out, location_text(where), where.column);
+  write_calls(out, where);
   fclose(out);
   if (text) make_printable(text);
   return text;

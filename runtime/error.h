@@ -10,12 +10,7 @@
 
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
-/* A file that nodes come from. A C file has a name and no lines. */
-typedef struct {
-  const char *name;
-  const char **lines;
-  int line_count;
-} Source;
+typedef struct Source Source;
 
 /* Lines and columns count from 1, and columns count characters. 0 means unknown. */
 typedef struct {
@@ -24,6 +19,16 @@ typedef struct {
 } Location;
 
 #define NOWHERE ((Location){0})
+
+/* A file that nodes come from. A C file has a name and no lines. Each call of a `def` sees the file through a copy of
+ * this record, so that a place in the function's body also tells how the program got there. */
+struct Source {
+  const char *name;
+  const char **lines;
+  int line_count;
+  const char *function; /* that is being called; NULL for the file itself */
+  Location call;
+};
 
 typedef struct {
   jmp_buf jump;
@@ -52,7 +57,10 @@ berth_error *error_cancelled(void);
 
 /* The text of the line, or NULL. */
 const char *location_text(Location where);
-/* "file:3:5: label: message", then the source line and a caret. Owned; NULL without memory. */
+/* "file:3:5: label: message", then the source line, a caret and the calls that led there. Owned; NULL without memory.
+ */
 char *diagnostic_format(const char *label, Location where, const char *message);
+/* A line for each call that led to this place, each after a line end. Owned; NULL without memory. */
+char *calls_format(Location where);
 /* Replaces control characters other than line ends and tabs, so that users' text cannot drive a terminal. */
 void make_printable(char *text);

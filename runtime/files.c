@@ -5,12 +5,16 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,6 +25,35 @@ void make_folders(Arena *arena, const char *path, unsigned mode) {
     *slash = '\0';
     mkdir(folder, mode);
   }
+}
+
+static void free_matches(void *matches) { globfree(matches); }
+
+Strings find_files(Arena *arena, const char *folder, const char *pattern) {
+  Text whole = {.arena = arena};
+  for (const char *c = folder; *c; c++) text_add(&whole, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
+  text_add(&whole, "/%s", pattern);
+
+  glob_t *matches = arena_adopt(arena, NEW(arena, glob_t), free_matches);
+  int count = glob(whole.chars, 0, NULL, matches) ? 0 : (int)matches->gl_pathc;
+  return (Strings){(const char **)matches->gl_pathv, count, 0};
+}
+
+const char *random_word(Arena *arena) {
+  uint64_t bits = 0;
+  if (getentropy(&bits, sizeof bits))
+    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "cannot name a temporary file: %s", strerror(errno));
+  return arena_format(arena, "%016" PRIx64, bits);
+}
+
+FILE *memory_file(Arena *arena, const char *text) {
+  int descriptor = memfd_create("berth", MFD_CLOEXEC);
+  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w+");
+  if (!file && descriptor >= 0) close(descriptor);
+
+  if (!file || fputs(text, arena_adopt(arena, file, close_stream)) < 0 || fseek(file, 0, SEEK_SET))
+    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "cannot make a temporary file: %s", strerror(errno));
+  return file;
 }
 
 void close_folder(void *folder) { closedir(folder); }
@@ -45,7 +78,7 @@ Draft *draft_open(Arena *arena, const char *path) {
   if (!*path || (!lstat(path, &status) && !S_ISREG(status.st_mode))) {
     file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   } else {
-    draft->temporary = arena_format(arena, "%s/.berth-%ld.part", folder, (long)gettid());
+    draft->temporary = arena_format(arena, "%s/.berth-%s.part", folder, random_word(arena));
     file = access("/proc/self/fd", F_OK) ? -1 : open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
     if ((draft->named = file < 0)) file = open(draft->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   }

@@ -9,6 +9,13 @@
 /* Makes the folder and those above it, as far as it can. */
 void make_folders(Arena *arena, const char *path, unsigned mode);
 
+/* The files under a folder whose paths from there match a pattern of the shell's. The folder's name is no pattern. */
+Strings find_files(Arena *arena, const char *folder, const char *pattern);
+/* Sixteen random hexadecimal digits, for the name of a file. Ids of threads and processes repeat across containers. */
+const char *random_word(Arena *arena);
+/* A file with no name that holds this text, positioned at its start. It goes with the arena. */
+FILE *memory_file(Arena *arena, const char *text);
+
 /* For arena_adopt. */
 void close_stream(void *stream);
 void close_folder(void *folder);

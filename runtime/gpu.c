@@ -1,9 +1,11 @@
 #include "runtime/gpu.h"
 
+#include "runtime/files.h"
+
 #include <dlfcn.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SMALLEST_BLOCK = 256 };
 
@@ -11,8 +13,12 @@ static void release_cached(Gpu *gpu) {
   while (gpu->cached_count) gpu->driver->release(gpu, gpu->cached[--gpu->cached_count]);
 }
 
+bool gpu_is_inherited(const Gpu *gpu) { return gpu->process != getpid(); }
+
 static void stop_gpu(void *object) {
   Gpu *gpu = object;
+  if (gpu_is_inherited(gpu)) return;
+
   release_cached(gpu);
   gpu->driver->stop(gpu);
   pthread_mutex_destroy(&gpu->lock);
@@ -32,6 +38,7 @@ static const char *find_with(Arena *arena, bool cuda, bool any, Gpus *gpus) {
   const char *problem = driver->find(arena, any, gpus);
   FOR_EACH(Gpu, gpu, *gpus) {
     gpu->is_cuda = cuda;
+    gpu->process = getpid();
     pthread_mutex_init(&gpu->lock, NULL);
     arena_adopt(arena, gpu, stop_gpu);
   }
@@ -39,11 +46,11 @@ static const char *find_with(Arena *arena, bool cuda, bool any, Gpus *gpus) {
 }
 
 /* Listing OpenCL's devices loads every installed driver, which takes longer than many runs. */
-static bool has_gpu_device_file(void) {
-  glob_t found;
-  bool any = !glob("/dev/{dri/renderD*,kfd,nvidia[0-9]*,dxg,mali*,kgsl*}", GLOB_BRACE | GLOB_NOSORT, NULL, &found);
-  globfree(&found);
-  return any;
+static bool has_gpu_device_file(Arena *arena) {
+  static const char *const PATTERNS[] = {"dri/renderD*", "kfd", "nvidia[0-9]*", "dxg", "mali*", "kgsl*"};
+  for (int i = 0; i < LENGTH(PATTERNS); i++)
+    if (find_files(arena, "/dev", PATTERNS[i]).count) return true;
+  return false;
 }
 
 Gpus gpus_find(Arena *arena, Strings *notes) {
@@ -58,18 +65,29 @@ Gpus gpus_find(Arena *arena, Strings *notes) {
       problem = arena_format(arena, "BERTH_GPU is %s", choice);
     else if (gpus.count)
       problem = "CUDA has GPUs, and comes first";
-    else if (automatic && !cuda && !has_gpu_device_file())
+    else if (automatic && !cuda && !has_gpu_device_file(arena))
       problem = "/dev shows no GPU; BERTH_GPU=opencl uses any OpenCL device, such as PoCL on the CPU";
     else
       problem = find_with(arena, cuda, !automatic, &gpus);
-    if (problem) PUSH(arena, *notes, arena_format(arena, "%s is not used: %s", cuda ? "CUDA" : "OpenCL", problem));
+
+    bool in_part = cuda && gpus.count;
+    if (problem)
+      PUSH(arena, *notes,
+           arena_format(arena, "%s is not used%s: %s", cuda ? "CUDA" : "OpenCL", in_part ? " for one card" : "",
+                        problem));
   }
   return gpus;
 }
 
 berth_error *gpu_start(Gpu *gpu) {
-  berth_error *error = NULL;
+  if (gpu_is_inherited(gpu))
+    return error_new(BERTH_ERROR_USAGE, NOWHERE,
+                     "%s was opened before this process was forked, and a child cannot use it: request /cpu:0, or "
+                     "start the process with exec",
+                     gpu->description);
   if (gpu->started) return NULL;
+
+  berth_error *error = NULL;
   if (gpu->parent) {
     pthread_mutex_lock(&gpu->parent->lock);
     error = gpu_start(gpu->parent);
@@ -88,6 +106,11 @@ static GpuMemory take_cached(Gpu *gpu, int at) {
 
 static berth_error *allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory) {
   bytes = (size_t)round_up((int64_t)MAX(bytes, 1), SMALLEST_BLOCK);
+  if (bytes > gpu->limits.block_bytes)
+    return error_new(BERTH_ERROR_MEMORY, where,
+                     "%s allows %zu bytes in one allocation, and this needs %zu: use smaller inputs, or request /cpu:0",
+                     gpu->description, (size_t)gpu->limits.block_bytes, bytes);
+
   for (int i = 0; i < gpu->cached_count; i++)
     if (gpu->cached[i].bytes >= bytes && gpu->cached[i].bytes <= bytes + bytes / 4)
       return *memory = take_cached(gpu, i), NULL;
@@ -114,7 +137,9 @@ berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *mem
 }
 
 void gpu_release(Gpu *gpu, GpuMemory *memory) {
+  if (memory->handle && gpu_is_inherited(gpu)) *memory = (GpuMemory){0};
   if (!memory->handle) return;
+
   if (gpu->parent) gpu = gpu->parent;
   pthread_mutex_lock(&gpu->lock);
   if (gpu->cached_count == MOST_CACHED_BLOCKS) gpu->driver->release(gpu, take_cached(gpu, 0));

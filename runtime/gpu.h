@@ -26,8 +26,8 @@ typedef VEC(Gpu *) Gpus;
 enum { MOST_GPU_ARGUMENTS = 500, GPU_TIMERS = 64, NO_TIMER = -1 };
 
 typedef struct {
-  /* Adds the driver's GPUs, which last as long as the arena. Returns why there are none, or NULL. With `any`, devices
-   * that are not really GPUs count too. */
+  /* Adds the driver's GPUs, which last as long as the arena. Returns why any or all are left out, or NULL. With `any`,
+   * devices that are not really GPUs count too. */
   const char *(*find)(Arena *arena, bool any, Gpus *gpus);
   /* Called before the first use, and again if that failed. */
   berth_error *(*start)(Gpu *gpu);
@@ -54,6 +54,17 @@ typedef struct {
 
 enum { MOST_CACHED_BLOCKS = 32 };
 
+/* What one kernel and one allocation may have. */
+typedef struct {
+  int threads;          /* in a group */
+  int arguments;        /* of eight bytes each */
+  int64_t shared_bytes; /* for a group */
+  uint64_t block_bytes; /* of one allocation */
+} GpuLimits;
+
+/* Those of every CUDA card, which pretended GPUs have too. */
+#define CUDA_LIMITS ((GpuLimits){1024, MOST_GPU_ARGUMENTS, 48 << 10, UINT64_MAX})
+
 /* A driver's own record starts with this. */
 struct Gpu {
   const Driver *driver;
@@ -61,7 +72,11 @@ struct Gpu {
   unsigned dtypes;
   bool emulated;  /* it is really a CPU or a simulator */
   int processors; /* multiprocessors, or compute units */
+  int ordinal;    /* its number in CUDA, which DLPack uses */
+  GpuLimits limits;
+  bool has_watchdog; /* it drives a display, so a kernel that runs for seconds is killed */
   bool is_cuda, started;
+  pid_t process; /* that found it */
   /* Each session has its own record, and so its own queue of work. Those of one context take their memory from its
    * record, their parent, which is locked for each use. */
   Gpu *parent;
@@ -74,6 +89,10 @@ extern const Driver CUDA_DRIVER, OPENCL_DRIVER;
 
 /* The GPUs that $BERTH_GPU selects, with a note on each driver that gave none. */
 Gpus gpus_find(Arena *arena, Strings *notes);
+/* Whether this process is a forked child of the one that found the GPU. A driver's threads and handles do not survive a
+ * fork, so the child must not call it, even to give something back. */
+bool gpu_is_inherited(const Gpu *gpu);
+/* Comes before any use. It fails for a GPU that is inherited. */
 berth_error *gpu_start(Gpu *gpu);
 /* Reuses a released block of about that size if there is one. `where` is blamed if the GPU is full. */
 berth_error *gpu_allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *memory);
@@ -81,17 +100,6 @@ void gpu_release(Gpu *gpu, GpuMemory *memory);
 
 /* Fills a table of function pointers from a library. Returns the name of a symbol that it lacks, or NULL. */
 const char *resolve_symbols(void *library, const char *const *names, int count, void *table);
-
-/* -- Compiling CUDA (nvrtc.c) -- */
-
-typedef struct {
-  const void *bytes;
-  const char *log; /* the compiler's; NULL for a cubin from the cache */
-} Cubin;
-
-/* Compiles for an architecture such as 90. `driver_version` is like 12040, and 0 allows any NVRTC. With no `stats` the
- * cache is left out, and the log reports each kernel's registers and spills. */
-Cubin cubin_for(Arena *arena, const char *source, int architecture, int driver_version, CompileStats *stats);
 
 /* For the drivers' tables of functions. The name is expanded first, so a header's `_v2` names are the ones resolved. */
 #define SYMBOL_FIELD(name) __typeof__(name) *(name);

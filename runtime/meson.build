@@ -10,6 +10,7 @@ sources += files(
   'gpu_tensor.c',
   'npy.c',
   'pool.c',
+  'processors.c',
   'sort.c',
   'tensor.c',
   'tensor_text.c',

@@ -21,7 +21,8 @@ typedef struct {
   FUNCTIONS(SYMBOL_FIELD)
 } Api;
 
-enum { MOST_LISTED = 16 };
+/* The second is CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV, of the extension cl_nv_device_attribute_query. */
+enum { MOST_LISTED = 16, HAS_WATCHDOG_NV = 0x4005 };
 
 typedef struct {
   Gpu gpu;
@@ -116,6 +117,8 @@ typedef struct {
 
 static void unload(void *object) {
   const Module *module = object;
+  if (gpu_is_inherited(&module->cl->gpu)) return;
+
   module->cl->api->clFinish(module->cl->queue);
   for (int i = 0; i < module->count; i++) module->cl->api->clReleaseKernel(module->kernels[i]);
   if (module->program) module->cl->api->clReleaseProgram(module->program);
@@ -128,8 +131,8 @@ static void build(Arena *arena, const OpenCl *cl, cl_program program) {
   char *log = arena_alloc(arena, size + 1, 1);
   cl->api->clGetProgramBuildInfo(program, cl->device, CL_PROGRAM_BUILD_LOG, size, log, NULL);
   fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
-       "%s could not compile the kernels: request /cpu:0, and report this with the output of `berth show --stage "
-       "code`\n%.2000s",
+       "%s could not compile the kernels: request /cpu:0, and report this with the text of the stage `code`, "
+       "from `berth show` or berth_show\n%.2000s",
        cl->gpu.description, log);
 }
 
@@ -228,6 +231,19 @@ static uint64_t device_bits(const Api *api, cl_device_id device, cl_device_info 
   return bits;
 }
 
+static GpuLimits query_limits(const Api *api, cl_device_id device) {
+  uint64_t threads = device_bits(api, device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+  size_t along[MOST_LISTED] = {0}; /* Berth's groups lie along the first axis, which may have a lower limit. */
+  if (!api->clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof along, along, NULL))
+    threads = MIN(threads, along[0]);
+
+  uint64_t arguments = device_bits(api, device, CL_DEVICE_MAX_PARAMETER_SIZE) / sizeof(uint64_t);
+  return (GpuLimits){.threads = (int)MIN(threads, (uint64_t)CUDA_LIMITS.threads),
+                     .arguments = (int)MIN(arguments, MOST_GPU_ARGUMENTS),
+                     .shared_bytes = (int64_t)device_bits(api, device, CL_DEVICE_LOCAL_MEM_SIZE),
+                     .block_bytes = device_bits(api, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)};
+}
+
 /* Returns why the device cannot be used, or NULL. */
 static const char *add_device(Arena *arena, const Api *api, cl_device_id device, bool any, Gpus *gpus) {
   const char *name = device_text(arena, api, device, CL_DEVICE_NAME),
@@ -248,6 +264,8 @@ static const char *add_device(Arena *arena, const Api *api, cl_device_id device,
       api,
       device,
       .build_options = options};
+  cl.gpu.limits = query_limits(api, device);
+  cl.gpu.has_watchdog = strstr(extensions, "cl_nv_device_attribute_query") && device_bits(api, device, HAS_WATCHDOG_NV);
   cl.identity = arena_format(arena, "%s %s %s %s", name, device_text(arena, api, device, CL_DEVICE_VERSION),
                              device_text(arena, api, device, CL_DRIVER_VERSION), cl.build_options);
   PUSH(arena, *gpus, arena_copy(arena, &cl, sizeof cl));

@@ -8,9 +8,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 /* A thread polls this long before it sleeps, because the launches of a loop follow each other faster than a wake-up. */
 #define POLL_SECONDS 100e-6
+
+/* The default would be 8 MiB or far more under glibc, and 128 KiB under musl. */
+enum { KERNEL_STACK_BYTES = 1 << 20, USER_STACK_BYTES = 8 << 20 };
 
 /* Each worker starts on a stretch of the items, and then helps with the others'. So a worker meets the same data in
  * launch after launch, which its cache still holds. */
@@ -33,6 +37,8 @@ struct Pool {
   atomic_int busy;   /* workers inside the job */
   bool open, closing;
   int size, started;
+  size_t stack_bytes;
+  pid_t process; /* that the workers belong to */
   Worker workers[];
 };
 
@@ -40,11 +46,6 @@ double seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-int processor_count(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
 }
 
 static void drain(Pool *pool, int worker) {
@@ -84,6 +85,10 @@ static void *work(void *argument) {
 /* Workers block the signals sent to the process, so those reach the host's own threads. A worker that cannot be
  * started leaves its share to the others. */
 static void start_workers(Pool *pool) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, pool->stack_bytes);
+
   sigset_t blocked, before;
   sigfillset(&blocked);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
@@ -91,9 +96,24 @@ static void start_workers(Pool *pool) {
     Worker *worker = &pool->workers[pool->started + 1];
     worker->pool = pool;
     worker->number = pool->started + 1;
-    if (pthread_create(&worker->thread, NULL, work, worker)) break;
+    if (pthread_create(&worker->thread, &attributes, work, worker)) break;
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+}
+
+/* Makes the pool this process's own, with no workers. A forked child has none of its parent's threads, and its copies
+ * of the lock and the conditions may be held or waited on by those. */
+static void claim(Pool *pool) {
+  pid_t process = getpid();
+  if (pool->process == process) return;
+
+  pool->process = process;
+  pool->started = 0;
+  atomic_store(&pool->busy, 0);
+  pthread_mutex_init(&pool->lock, NULL);
+  pthread_cond_init(&pool->offered, NULL);
+  pthread_cond_init(&pool->finished, NULL);
 }
 
 static void offer(Pool *pool, bool *reason) {
@@ -107,6 +127,8 @@ static void offer(Pool *pool, bool *reason) {
 void pool_wake(Pool *pool) {
   Worker *last = &pool->workers[MAX(pool->stretches - 1, 0)];
   if (pool->open || pool->stretches < 2 || atomic_load(&last->next) >= last->end) return;
+
+  claim(pool);
   if (pool->started < pool->size - 1) start_workers(pool);
   offer(pool, &pool->open);
 }
@@ -130,13 +152,13 @@ bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake) {
   return true;
 }
 
-Pool *pool_new(int threads) {
+Pool *pool_new(int threads, bool calls_users) {
   Pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(Worker));
   if (!pool) return NULL;
+
   pool->size = threads;
-  pthread_mutex_init(&pool->lock, NULL);
-  pthread_cond_init(&pool->offered, NULL);
-  pthread_cond_init(&pool->finished, NULL);
+  pool->stack_bytes = calls_users ? USER_STACK_BYTES : KERNEL_STACK_BYTES;
+  claim(pool);
   return pool;
 }
 
@@ -144,6 +166,8 @@ int pool_size(const Pool *pool) { return pool->size; }
 
 void pool_free(Pool *pool) {
   if (!pool) return;
+
+  claim(pool);
   offer(pool, &pool->closing);
   for (int i = 1; i <= pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
   pthread_cond_destroy(&pool->offered);

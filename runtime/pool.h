@@ -9,8 +9,9 @@ typedef struct Pool Pool;
 /* `worker` is 0 for the calling thread, and below the pool's size for the others. */
 typedef void (*ItemFn)(void *job, int worker, int64_t item);
 
-/* No thread starts until a job first needs it. NULL without memory. */
-Pool *pool_new(int threads);
+/* No thread starts until a job first needs it. NULL without memory. A forked child may go on using a pool that was
+ * idle, and starts threads of its own. Users' functions get the system's usual stack; kernels need only a small one. */
+Pool *pool_new(int threads, bool calls_users);
 void pool_free(Pool *pool);
 int pool_size(const Pool *pool);
 
@@ -19,6 +20,4 @@ bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake);
 /* Wakes the workers for the job that is running. Only worker 0 may call it. */
 void pool_wake(Pool *pool);
 
-/* The number of processors that this process may use. */
-int processor_count(void);
 double seconds_now(void);

@@ -74,6 +74,8 @@ struct berth_tensor {
   const struct Device *device;
   uint64_t handle;
   size_t capacity;
+
+  bool is_read_only; /* its owner has said so */
 };
 typedef struct berth_tensor Tensor;
 

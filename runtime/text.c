@@ -122,7 +122,7 @@ Source *source_new(Arena *arena, const char *name, const char *text) {
     line = end + 1 + (end[0] == '\r' && end[1] == '\n');
     *end = '\0';
   }
-  Source source = {arena_string(arena, name), lines.at, lines.count};
+  Source source = {arena_string(arena, name), lines.at, .line_count = lines.count};
   return arena_copy(arena, &source, sizeof source);
 }
 

@@ -29,11 +29,14 @@ typedef struct Object {
 static Object objects[MOST_OBJECTS];
 static int retained[DEVICES], current = -1, calls, launches, doomed = -1;
 static long memory_left = 1L << 32;
-static bool initialised;
+static int driver_version = CUDA_VERSION;
+static bool initialised, has_watchdog;
 
 int double_calls(void) { return calls; }
 int double_launches(void) { return launches; }
 void double_fail_after(int more) { doomed = more < 0 ? -1 : calls + more; }
+void double_set_driver(int version) { driver_version = version; }
+void double_add_watchdog(void) { has_watchdog = true; }
 void double_set_memory(long bytes) { memory_left = bytes; }
 
 int double_live_objects(void) {
@@ -98,7 +101,7 @@ static CUresult answer(int *into, int value) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDriverGetVersion(int *driverVersion) { return answer(driverVersion, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int *driverVersion) { return answer(driverVersion, driver_version); }
 CUresult cuDeviceGetCount(int *count) { return answer(count, DEVICES); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return REQUIRE(ordinal < DEVICES), answer(device, ordinal); }
 
@@ -110,6 +113,7 @@ CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
 
 /* The first GPU is sm_90 and the second sm_75. */
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) {
+  if (attrib == CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) return answer(pi, has_watchdog);
   if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return answer(pi, dev ? 7 : 9);
   return answer(pi, attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 5 * dev : 132);
 }
@@ -139,7 +143,7 @@ CUresult cuCtxPopCurrent(CUcontext *pctx) {
 
 CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
   MAY_FAIL(CUDA_ERROR_UNKNOWN);
-  REQUIRE(Flags == CU_STREAM_NON_BLOCKING);
+  REQUIRE(Flags == CU_STREAM_DEFAULT);
   return *phStream = (CUstream)make(STREAM), CUDA_SUCCESS;
 }
 

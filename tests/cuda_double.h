@@ -10,3 +10,5 @@ int double_launches(void);
 /* Makes the call after `more` others fail, or none if that is negative. Calls that give something back never fail. */
 void double_fail_after(int more);
 void double_set_memory(long bytes);
+void double_set_driver(int version);
+void double_add_watchdog(void);

@@ -25,6 +25,8 @@ foreach name, suite : {
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',
+  'fork': 'plain',
+  'messages': 'plain',
   'language': 'plain',
   'gradients': 'plain',
   'rewrite': 'plain',
@@ -71,11 +73,13 @@ elif is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
-foreach name : ['ops', 'cases', 'command', 'faults', 'profile', 'project']
+foreach name : ['ops', 'cases', 'command', 'faults', 'hosts', 'numerics', 'profile', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
 if with_tensorflow
-  test('tensorflow', python, args: [files('test_tensorflow.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
+  foreach name : ['tensorflow', 'extremes']
+    test(name, python, args: [files('test_' + name + '.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
+  endforeach
 endif
 # These two load or link the library from programs that a sanitizer has not been built into.
 if get_option('b_sanitize') == 'none'
@@ -85,7 +89,7 @@ endif
 test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)
 
 foreach driver, wrapper : wrappers
-  foreach name : ['ops', 'cases']
+  foreach name : ['ops', 'cases', 'numerics'] + (with_tensorflow ? ['extremes'] : [])
     test(name + ' ' + driver, wrapper, suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings,
       args: [python.full_path(), files('on_gpu.py'), files('test_' + name + '.py'), command],
     )
@@ -93,3 +97,4 @@ foreach driver, wrapper : wrappers
 endforeach
 test('copy policies', must_run, args: [python.full_path(), files('on_gpu.py'), files('test_policies.py'), command], depends: examples, suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
 test('races', must_run, args: [python.full_path(), files('test_races.py'), command], suite: 'gpu', kwargs: settings)
+test('opencl limits', must_run, args: [python.full_path(), files('on_gpu.py', 'test_opencl_limits.py'), command], suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)

@@ -2,6 +2,10 @@
 #include "tests/cuda_double.h"
 #include "tests/support.h"
 
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #ifdef BERTH_WITH_DLPACK
 #include <dlpack/dlpack.h>
 #endif
@@ -103,7 +107,75 @@ START_TEST(the_list_of_devices_says_why_the_driver_was_not_used) {
 }
 END_TEST
 
+START_TEST(a_card_that_nothing_can_compile_for_is_not_offered) {
+  char *text;
+  double_set_driver(11080);
+  expect_ok(berth_list_devices(NULL, &text), "devices");
+  expect_words(text, "CUDA is not used|newer than the driver");
+  ck_assert(!strstr(text, "device:GPU"));
+  berth_free(text);
+
+  Trial trial;
+  trial_run(&trial, "input x: f32[n] = fill([300], 1.0)\nc = sum(map a in x { sum(map b in x { a * b }) })\noutput c",
+            "");
+  expect_result(&trial, "c", "90000");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_session_that_asks_only_for_the_cpu_starts_no_driver) {
+  Trial trial;
+  berth_context *context;
+  expect_ok(berth_context_new(&context), "context");
+  trial_run(&trial, "input x: f32 = 1\nc = x + 1\noutput c", "device=/cpu:0");
+  trial_close(&trial);
+  trial_run(&trial, "input x: f32 = 1\non \"/cpu:0\" { c = x + 1 }\noutput c", "");
+  trial_close(&trial);
+  berth_context_free(context);
+  ck_assert_int_eq(double_calls(), 0);
+
+  expect_ok(use_gpus(&trial, "device=/cpu:0"), "a node that asks for a GPU");
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(a_long_kernel_on_a_card_with_a_watchdog_gets_a_warning) {
+  static const char *const BODIES[] = {"x + 1", "while (y = x; y < 9) { y * y }",
+                                       "reduce (y = x; i in range(2000000000)) { y * y }"};
+  double_add_watchdog();
+  for (int i = 0; i < LENGTH(BODIES); i++) {
+    Trial trial;
+    trial_open(&trial, formatted("input x: f32 = 2\nc = %s\noutput c", BODIES[i]), "device=/gpu:0");
+    expect_ok(berth_run(trial.session), BODIES[i]);
+    ck_assert_int_eq(trial.warnings && strstr(trial.warnings, "watchdog"), i > 0);
+    trial_close(&trial);
+  }
+}
+END_TEST
+
+START_TEST(a_forked_child_leaves_its_parents_gpus_alone) {
+  Trial trial;
+  expect_ok(use_gpus(&trial, ""), PROGRAM);
+  pid_t child = check_fork();
+  if (!child) {
+    int calls = double_calls();
+    expect_error(berth_run(trial.session), BERTH_ERROR_USAGE, "forked|exec");
+    trial_close(&trial);
+    _exit(double_calls() != calls);
+  }
+
+  int status = -1;
+  waitpid(child, &status, 0);
+  ck_assert_int_eq(status, 0);
+  trial_close(&trial);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, a_card_that_nothing_can_compile_for_is_not_offered);
+  tcase_add_test(tests, a_session_that_asks_only_for_the_cpu_starts_no_driver);
+  tcase_add_test(tests, a_long_kernel_on_a_card_with_a_watchdog_gets_a_warning);
+  tcase_add_test(tests, a_forked_child_leaves_its_parents_gpus_alone);
 #ifdef BERTH_WITH_DLPACK
   tcase_add_test(tests, dlpack_lends_memory_on_a_gpu);
 #endif

@@ -82,7 +82,7 @@ static const char *const MISTAKES[][2] = {
     {"x = map i in [1] { range(5)[i:i + 2] }", "moving window"},
     {"x = if 1 { 1 } else { 2 }", "bool scalar"},
     {"x = if true { [1] } else { 2 }", "arms|i64[1] and i64"},
-    {"x = while (s = 0; s < 3) { f32(s) }", "carry `s`|i64|f32"},
+    {"x = while (s = i64(0); s < 3) { f32(s) }", "carry `s`|i64|f32"},
     {"var v = [0, 0]\nmap i in range(2) { v[i] := v[1 - i] }", ":2:|race on `v`|read what another writes"},
     {"var v = 0\ny = map i in range(2) { v += 1; v }", "race on `v`"},
     {"var v = [0, 0]\nmap i in [0, 0] { v[i] := 1 }", "race on `v`|assign the same element"},

@@ -1,6 +1,6 @@
 /* The GPU kernels compile as CUDA for old and new cards, which needs the toolkit but no GPU. */
 #include "ops/op.h"
-#include "runtime/gpu.h"
+#include "runtime/nvrtc.h"
 #include "tests/programs.h"
 #include "tests/random_program.h"
 
@@ -12,10 +12,17 @@ typedef struct {
   bool spills_allowed;
 } Job;
 
+static const Nvrtc *nvrtc_for(Arena *arena, int architecture) {
+  const char *problem = NULL;
+  const Nvrtc *nvrtc = nvrtc_find(arena, architecture, 0, &problem);
+  ck_assert_msg(nvrtc, "%s", problem);
+  return nvrtc;
+}
+
 static void compile(Arena *arena, void *argument) {
   const Job *job = argument;
   for (int architecture = 75; architecture <= 90; architecture += 15) {
-    const char *log = cubin_for(arena, job->source, architecture, 0, NULL).log;
+    const char *log = nvrtc_compile(arena, nvrtc_for(arena, architecture), job->source, NULL).log;
     if (job->spills_allowed) continue;
     expect_words(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
     ck_assert_msg(!strstr(strstr(log, "stack frame") + 1, "stack frame"), "more than one kernel:\n%s", log);
@@ -82,14 +89,20 @@ START_TEST(random_programs_compile) {
 }
 END_TEST
 
-static void compile_for(Arena *arena, void *architecture) {
-  cubin_for(arena, "this is not CUDA", *(int *)architecture, 0, NULL);
+START_TEST(a_card_newer_than_nvrtc_gets_ptx) {
+  const char *source = "extern \"C\" __global__ void kernel0(float *x) { *x = 1; }";
+  expect_words(nvrtc_compile(test_arena(), nvrtc_for(test_arena(), 990), source, NULL).bytes, ".entry kernel0");
 }
+END_TEST
+
+static void compile_nonsense(Arena *arena, void *source) { nvrtc_compile(arena, nvrtc_for(arena, 90), source, NULL); }
 
 START_TEST(a_failure_says_what_to_do) {
-  expect_error(with_arena(compile_for, &(int){20}), BERTH_ERROR_SYSTEM,
-               "does not know this card (sm_20)|BERTH_GPU=opencl");
-  expect_error(with_arena(compile_for, &(int){90}), BERTH_ERROR_SYSTEM, "could not compile|berth show|error");
+  const char *problem = NULL;
+  ck_assert(!nvrtc_find(test_arena(), 20, 0, &problem));
+  expect_words(problem, "does not know this card (sm_20)|older");
+  expect_error(with_arena(compile_nonsense, "this is not CUDA"), BERTH_ERROR_SYSTEM,
+               "could not compile|berth show|error");
 }
 END_TEST
 
@@ -99,5 +112,6 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, the_programs_of_the_device_suite_compile);
   tcase_add_test(tests, every_elementwise_op_compiles_on_every_dtype);
   tcase_add_loop_test(tests, random_programs_compile, seeds(4).first, seeds(4).end);
+  tcase_add_test(tests, a_card_newer_than_nvrtc_gets_ptx);
   tcase_add_test(tests, a_failure_says_what_to_do);
 }

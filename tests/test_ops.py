@@ -3,6 +3,8 @@
 usage: test_ops.py BERTH [OPTION...]     with options, only that way
 """
 
+import ctypes
+import ctypes.util
 import subprocess
 import sys
 import tempfile
@@ -209,6 +211,24 @@ class Ops(unittest.TestCase):
                 for op, got in zip(functions, results, strict=True):
                     with self.subTest(op, dtype=name, mode=mode):
                         self.check(got, wide(functions[op])(x), True)
+
+    def test_special_powers_are_those_of_c(self):
+        library = ctypes.CDLL(ctypes.util.find_library("m"))
+        library.pow.argtypes, library.pow.restype = [ctypes.c_double] * 2, ctypes.c_double
+        sizes = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 1e30, np.inf]
+        special = [*sizes, *(-size for size in sizes), np.nan]
+        for name in FLOATS:
+            values = np.array(special, DTYPES[name])
+            want = np.array([[library.pow(base, power) for base in values] for power in values]).astype(values.dtype)
+
+            # A literal exponent is compiled in another way than one that is data.
+            expressions = ["map power in x { x ** power }", *(f"x ** {power}" for power in special)]
+            for mode in MODES:
+                by_data, *by_literal = run_berth({"x": values}, expressions, mode)
+                for got in [by_data, np.array(by_literal)]:
+                    with self.subTest(dtype=name, mode=mode):
+                        self.check(got, want, True)
+                        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
     def test_random_numbers_are_philox(self):
         # The known answer for a zero counter and key, from the Random123 library's test vectors.

@@ -187,7 +187,7 @@ END_TEST
 
 START_TEST(a_run_logs_its_placement_and_what_soft_placement_moved) {
   const char *program = "input x: f32 = 1\non \"/gpu:9\" { c = -x }\noutput c";
-  expect_error(program_error(program, ""), BERTH_ERROR_PLACEMENT, "no such device|test.berth:2:1|--soft");
+  expect_error(program_error(program, ""), BERTH_ERROR_PLACEMENT, "no such device|test.berth:2:1|the option `soft`");
   Trial trial;
   trial_run(&trial, program, "soft log-placement");
   expect_words(trial.placements, "c: (neg): /job:localhost/replica:0/task:0/device:CPU:0: moved from /gpu:9");

@@ -44,6 +44,12 @@ class Profile(InScratchFolder):
         self.assertEqual(profile["peak_memory"][0]["bytes"], 400000 + 2 * 4)  # with the two constants
         self.assertIn("`dead` (line 5)", profile["verdict"][-1])
 
+    def test_a_lookup_counts_the_rows_that_it_reads_and_not_the_table(self):
+        inputs = "input table: f32[n, 8] = fill([500000, 8], 1.0)\ninput at: i64[3] = [5, 9, 2]\n"
+        Path("p.berth").write_text(inputs + "rows = table[at]\noutput rows\n")
+        (row,) = json.loads(self.berth("run", "p.berth", "--profile", "--json").stdout)["profile"]["rows"]
+        self.assertEqual([row["bytes_read"], row["bytes_written"]], [3 * 8 * 4 + 3 * 8, 3 * 8 * 4])
+
     def test_a_trace_is_capped_and_the_totals_are_not(self):
         words = [
             "--steps",

@@ -1,8 +1,11 @@
 /* Numbers as text, .npy files, device names and the thread pool. */
 #include "runtime/device_name.h"
+#include "runtime/files.h"
 #include "runtime/pool.h"
+#include "runtime/processors.h"
 #include "tests/support.h"
 
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -139,14 +142,41 @@ static void count_item(void *counts, int worker, int64_t item) {
 START_TEST(the_pool_runs_each_item_once) {
   enum { ITEMS = 97, JOBS = 500 };
   int counts[ITEMS] = {0};
-  Pool *pool = pool_new(4);
+  Pool *pool = pool_new(4, false);
   for (int job = 0; job < JOBS; job++) ck_assert(pool_run(pool, count_item, counts, ITEMS, job % 3) == (job % 3 != 0));
   pool_free(pool);
   for (int i = 0; i < ITEMS; i++) ck_assert_int_eq(counts[i], JOBS);
 }
 END_TEST
 
+static void write_under(const char *root, const char *folder, const char *name, const char *text) {
+  make_folders(test_arena(), formatted("%s/%s", root, folder), 0700);
+  FILE *file = fopen(formatted("%s/%s/%s", root, folder, name), "w");
+  ck_assert(file && fputs(text, file) >= 0 && !fclose(file));
+}
+
+START_TEST(the_lowest_quota_on_the_way_to_a_control_group_counts) {
+  const char *root = scratch_file("machine", NULL, 0);
+  ck_assert_int_eq(cgroup_processors(test_arena(), root), INT_MAX);
+
+  write_under(root, "proc/self", "cgroup", "0::/pods/one\n");
+  write_under(root, "sys/fs/cgroup/pods/one", "cpu.max", "max 100000\n");
+  ck_assert_int_eq(cgroup_processors(test_arena(), root), INT_MAX);
+  write_under(root, "sys/fs/cgroup/pods", "cpu.max", "250000 100000\n");
+  ck_assert_int_eq(cgroup_processors(test_arena(), root), 3);
+
+  /* In version 1, a container sees its own group at the top. */
+  write_under(root, "proc/self", "cgroup", "5:cpuset:/x\n4:cpu,cpuacct:/docker/abc\n");
+  write_under(root, "sys/fs/cgroup/cpu,cpuacct", "cpu.cfs_period_us", "100000\n");
+  write_under(root, "sys/fs/cgroup/cpu,cpuacct", "cpu.cfs_quota_us", "-1\n");
+  ck_assert_int_eq(cgroup_processors(test_arena(), root), INT_MAX);
+  write_under(root, "sys/fs/cgroup/cpu,cpuacct", "cpu.cfs_quota_us", "50000\n");
+  ck_assert_int_eq(cgroup_processors(test_arena(), root), 1);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, the_lowest_quota_on_the_way_to_a_control_group_counts);
   tcase_add_test(tests, floats_print_with_the_fewest_digits);
   tcase_add_test(tests, a_large_tensor_prints_its_edges);
   tcase_add_test(tests, npy_files_are_read_in_every_version_and_order);

@@ -18,8 +18,13 @@ static const char PRELUDE[] =
     "#define UNROLLED _Pragma(\"GCC unroll 16\")\n"
     "#define UNLIKELY(condition) __builtin_expect(condition, 0)\n"
     "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n"
-    "#define BLEND(mask, a, b) ((__typeof__(a))(((mask) & (__typeof__(mask))(a)) | (~(mask) & "
+    "#define MIX(mask, a, b) ((__typeof__(a))(((mask) & (__typeof__(mask))(a)) | (~(mask) & "
     "(__typeof__(mask))(b))))\n"
+    "#if VECTOR_BYTES > __BIGGEST_ALIGNMENT__ && !__clang__ /* gcc 12 crashes on masks wider than its registers */\n"
+    "#define BLEND(mask, a, b) ({ volatile __auto_type hidden = mask; MIX(+hidden, a, b); })\n"
+    "#else\n"
+    "#define BLEND MIX\n"
+    "#endif\n"
     "#define SPLAT(type, scalar) ((scalar) - (type){0})\n"
     "#if __FMA__ || __ARM_FEATURE_FMA\n"
     "#define FUSED_f32 __builtin_fmaf\n"
@@ -91,5 +96,5 @@ const char *emit_cpu(Program *p, int vector_bytes) {
   FOR_EACH(Kernel, kernel, p->kernels)
     text_line(&e.out, on_gpu(p, kernel->device) ? "0," : "kernel%d,", kernel->number);
   text_line(&e.out, "};");
-  return emitted_source(&e, PRELUDE);
+  return emitted_source(&e, arena_format(p->arena, "#define VECTOR_BYTES %d\n%s", vector_bytes, PRELUDE));
 }

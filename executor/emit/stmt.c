@@ -238,8 +238,8 @@ void declare_local(Emitter *e, const Buffer *buffer) {
 const char *emitted_source(const Emitter *e, const char *prelude) {
   if (e->out.length > (size_t)MOST_SOURCE_MIB << 20)
     fail(e->arena->trap, BERTH_ERROR_GRAPH, NOWHERE,
-         "the kernels take more than %d MiB of source: write repeated steps as a loop or a map, or use the interpreter "
-         "(--interpret)",
+         "the kernels take more than %d MiB of source: write repeated steps as a loop or a map, or use the option "
+         "`interpret`",
          MOST_SOURCE_MIB);
   return arena_format(e->arena, "%s%s%s", prelude, text_string(&e->prelude), text_string(&e->out));
 }

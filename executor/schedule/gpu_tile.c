@@ -180,6 +180,8 @@ static void build_tile(Scheduler *s, Stmt *nest, const TileShape *shape, Block *
 
 /* The shape with the largest sides, and of those one whose results lie along `across` in memory. */
 static const TileShape *best_shape(Scheduler *s, const Stmt *nest) {
+  if (gpu_limits(s->p, nest->device)->threads < THREADS_DOWN * THREADS_ACROSS) return NULL;
+
   TileShapes shapes = tile_shapes(s, nest);
   const TileShape *best = NULL;
   double most = 0;

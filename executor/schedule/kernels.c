@@ -1,4 +1,5 @@
 /* Cuts a program into kernels, and decides which control flow the host drives. */
+#include "executor/gpu_abi.h"
 #include "executor/schedule/schedule.h"
 
 enum {
@@ -121,6 +122,29 @@ static void add_to_kernel(Scheduler *s, Kernel *kernel, Stmt *stmt) {
   kernel->lanes_of = stmt->generated ? NULL : stmt->node;
 }
 
+typedef struct {
+  Arena *arena;
+  Buffers passed;
+} Arguments;
+
+static void note_argument(Buffer *buffer, bool writes, void *arguments) {
+  (void)writes;
+  Arguments *a = arguments;
+  bool may_be_passed = buffer->role != BUFFER_TEMPORARY || buffer->count == 1;
+  if (may_be_passed && !buffers_have(a->passed, buffer)) PUSH(a->arena, a->passed, buffer);
+}
+
+/* Whether a GPU's kernel would have few enough arguments with this statement too. */
+static bool has_room_for(Scheduler *s, const Kernel *kernel, Stmt *stmt) {
+  if (!on_gpu(s->p, kernel->device) || s->outline) return true;
+
+  Arguments arguments = {.arena = arena_child(s->arena)};
+  FOR_EACH(Stmt, earlier, kernel->body) stmt_touches(s->p, earlier, true, note_argument, &arguments);
+  stmt_touches(s->p, stmt, true, note_argument, &arguments);
+  arena_free(arguments.arena);
+  return arguments.passed.count + FIXED_ARGUMENTS <= gpu_limits(s->p, kernel->device)->arguments;
+}
+
 static bool side_by_side(const Step *a, const Step *b) { return a->heavy && b->heavy && a->depth == b->depth; }
 
 static bool runs_alone(Steps steps, int i) {
@@ -153,7 +177,8 @@ static Block schedule_block(Scheduler *s, Block block) {
       continue;
     }
     bool alike = before && !before->stmt->why && before->stmt->device == stmt->device;
-    bool joins_kernel = alike && before->merges && step->merges && kernel->body.count < MOST_MERGED;
+    bool joins_kernel =
+        alike && before->merges && step->merges && kernel->body.count < MOST_MERGED && has_room_for(s, kernel, stmt);
     if (!joins_kernel && !(alike && side_by_side(before, step)))
       PUSH(s->arena, plan, stmt_new(s->p, STMT_LAUNCH, stmt->node, stmt->device));
     if (!joins_kernel) kernel = kernel_new(s, LAST(plan), stmt);

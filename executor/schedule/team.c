@@ -7,8 +7,9 @@ enum {
   LARGEST_TEAM = 256,
   LONGEST_SERIAL_REDUCTION = 32,
   TERMS_PER_THREAD = 8,
-  FEWEST_PARTS = 8,          /* fewer would be private, and every thread would compute them all */
-  MOST_SHARED_BYTES = 32000, /* what every OpenCL device has, less the flag that stops loops */
+  FEWEST_PARTS = 8,             /* fewer would be private, and every thread would compute them all */
+  MOST_SHARED_BYTES = 32 << 10, /* more would leave room for too few teams on a multiprocessor */
+  RESERVED_SHARED_BYTES = 768,  /* for the flag that stops loops, and what a driver keeps */
   MOST_SCRATCH_BYTES = 256 << 20,
   MOST_SCRATCH_GROUPS = 1024
 };
@@ -155,10 +156,13 @@ static Block deal_block(const Team *t, Block block) {
 
 void form_team(Scheduler *s, Kernel *kernel) {
   Team team = {s, kernel, .wanted = 0};
-  kernel->threads = kernel->solo ? (int)MIN(round_up(kernel->tasks, SMALLEST_TEAM), LARGEST_TEAM) : SMALLEST_TEAM;
+  const GpuLimits *limits = gpu_limits(s->p, kernel->device);
+  int largest = MIN(LARGEST_TEAM, limits->threads);
+  kernel->most_shared_bytes = MIN(MOST_SHARED_BYTES, limits->shared_bytes) - RESERVED_SHARED_BYTES;
+  kernel->threads = (int)MIN(kernel->solo ? round_up(kernel->tasks, SMALLEST_TEAM) : SMALLEST_TEAM, largest);
   if (kernel->solo) return;
   FOR_EACH(Stmt, stmt, kernel->body) stmt_walk(stmt, note_width, &team);
-  while (kernel->threads < LARGEST_TEAM && kernel->threads < team.wanted) kernel->threads *= 2;
+  while (2 * kernel->threads <= largest && kernel->threads < team.wanted) kernel->threads *= 2;
   if (kernel->thread)
     kernel->threads = (int)kernel->thread->high + 1;
   else
@@ -167,7 +171,7 @@ void form_team(Scheduler *s, Kernel *kernel) {
   kernel->body = deal_block(&team, kernel->body);
 }
 
-bool scratch_is_shared(const Kernel *kernel) { return kernel->scratch_bytes <= MOST_SHARED_BYTES; }
+bool scratch_is_shared(const Kernel *kernel) { return kernel->scratch_bytes <= MAX(kernel->most_shared_bytes, 0); }
 
 int64_t kernel_groups(const Kernel *kernel) {
   int64_t most =

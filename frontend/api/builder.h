@@ -36,6 +36,7 @@ struct berth_graph {
   Graph *graph;
   berth_context *context;           /* or NULL */
   const struct TfModel *tensorflow; /* or NULL; `graph` then only stands for its inputs and outputs */
+  bool foreign_requests;            /* some node of that may ask for another device than the CPU */
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */
   Strings names;    /* the keys of `named` */
@@ -70,6 +71,8 @@ void require_array(const berth_graph *g, int count, const void *array);
 
 /* Lets errors quote the lines of a file. NULL if the graph has an error. */
 const Source *builder_add_source(berth_graph *g, const char *name, const char *text);
+/* The same file, as one call of a function in it sees it. NULL if the graph has an error. */
+const Source *builder_add_call(berth_graph *g, const Source *file, const char *function, Location call);
 void builder_warn(berth_graph *g, const char *text);
 
 OpenBlock *block_begin(berth_graph *g, const char *what, Node *node);

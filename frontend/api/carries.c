@@ -113,6 +113,7 @@ static bool holds_member(const Family *f, Places places) {
 }
 
 static void admit(Family *f, const Value *value) {
+  f->can_change &= !value->is_cast;
   if (value->from_literal) {
     f->can_change &= is_float(f->to) || !is_float(value->from_literal->type.dtype);
     return;

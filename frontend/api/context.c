@@ -5,10 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static berth_error *start(berth_context *context) {
+static berth_error *find_devices(berth_context *context) {
   if (CAUGHT(&context->trap)) return trap_take(&context->trap);
-  context->devices = devices_find(&context->arena);
+  context->devices = devices_find(&context->arena, true);
   return NULL;
+}
+
+berth_error *context_find_devices(berth_context *context) {
+  pthread_mutex_lock(&context->lock);
+  berth_error *error = context->devices.all.count ? NULL : find_devices(context);
+  pthread_mutex_unlock(&context->lock);
+  return error;
 }
 
 berth_error *berth_context_new(berth_context **context) {
@@ -16,13 +23,9 @@ berth_error *berth_context_new(berth_context **context) {
   berth_context *made = *context = calloc(1, sizeof *made);
   if (!made) return error_out_of_memory();
   atomic_init(&made->references, 1);
-  pthread_mutex_init(&made->registering, NULL);
+  pthread_mutex_init(&made->lock, NULL);
   made->arena.trap = &made->trap;
-  berth_error *error = start(made);
-  if (!error) return NULL;
-  berth_context_free(made);
-  *context = NULL;
-  return error;
+  return NULL;
 }
 
 berth_context *context_retain(berth_context *context) {
@@ -33,15 +36,18 @@ berth_context *context_retain(berth_context *context) {
 void berth_context_free(berth_context *context) {
   if (!context || atomic_fetch_sub(&context->references, 1) > 1) return;
   arena_free(&context->arena);
-  pthread_mutex_destroy(&context->registering);
+  pthread_mutex_destroy(&context->lock);
   free(context);
 }
 
-void context_share_gpus(const berth_context *context, const Devices *devices) {
-  if (!context || devices->pretended) return;
+berth_error *context_share_gpus(berth_context *context, const Devices *devices) {
+  if (!context || devices->pretended || devices->all.count == 1) return NULL;
+
+  berth_error *error = context_find_devices(context);
   for (int i = 1; i < MIN(devices->all.count, context->devices.all.count); i++)
     if (devices->all.at[i].gpu->driver == context->devices.all.at[i].gpu->driver)
       devices->all.at[i].gpu->parent = context->devices.all.at[i].gpu;
+  return error;
 }
 
 int context_device_of(const berth_context *context, const Tensor *tensor) {
@@ -116,8 +122,8 @@ static berth_error *add_op_to(berth_context *context, const berth_op_definition 
 
 berth_error *berth_register_op(berth_context *context, const berth_op_definition *op) {
   if (!context || !op) return NULL_ARGUMENT();
-  pthread_mutex_lock(&context->registering);
+  pthread_mutex_lock(&context->lock);
   berth_error *error = add_op_to(context, op);
-  pthread_mutex_unlock(&context->registering);
+  pthread_mutex_unlock(&context->lock);
   return error;
 }

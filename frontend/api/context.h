@@ -6,17 +6,18 @@
 
 struct berth_context {
   atomic_int references;
-  pthread_mutex_t registering;
+  pthread_mutex_t lock; /* of the trap and the arena */
   Trap trap;
   Arena arena;
-  Devices devices;
+  Devices devices; /* empty until something needs a GPU */
   CustomOps ops;
 };
 
 berth_context *context_retain(berth_context *context);
 static inline const CustomOps *context_ops(const berth_context *context) { return context ? &context->ops : NULL; }
+berth_error *context_find_devices(berth_context *context);
 /* Makes these devices, which were found apart, use the context's memory. */
-void context_share_gpus(const berth_context *context, const Devices *devices);
+berth_error *context_share_gpus(berth_context *context, const Devices *devices);
 /* The number of the context's device that holds the tensor: HOST too, or NO_HOME for a GPU of another context. */
 enum { NO_HOME = -1 };
 int context_device_of(const berth_context *context, const Tensor *tensor);

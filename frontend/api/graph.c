@@ -70,6 +70,14 @@ const Source *builder_add_source(berth_graph *g, const char *name, const char *t
   return source;
 }
 
+const Source *builder_add_call(berth_graph *g, const Source *file, const char *function, Location call) {
+  BUILDING(g, NULL);
+  Source *source = arena_copy(&g->arena, file, sizeof *file);
+  source->function = arena_string(&g->arena, function);
+  source->call = call;
+  return source;
+}
+
 void builder_warn(berth_graph *g, const char *text) {
   BUILDING(g, );
   PUSH(&g->arena, g->warnings, arena_string(&g->arena, text));

@@ -84,10 +84,13 @@ berth_value berth_op(berth_graph *g, const char *op, int count, const berth_valu
 
 static Value *cast(berth_graph *g, Value *x, Dtype dtype) {
   if (!berth_dtype_name(dtype)) graph_fail(g->graph, "%d is not a dtype", (int)dtype);
+  x->is_cast |= x->type.dtype == dtype;
   if (!x->literal) return add_cast(g->graph, x, dtype);
   /* A cast asks for what meeting refuses, so such a literal is cast from its 64 bits. */
   bool narrows = dtype == BERTH_BOOL || (is_float(x->type.dtype) && !is_float(dtype));
-  return add_cast(g->graph, literal_meets(g, x, narrows ? x->type.dtype : dtype), dtype);
+  Value *constant = literal_meets(g, x, narrows ? x->type.dtype : dtype);
+  constant->is_cast = true;
+  return add_cast(g->graph, constant, dtype);
 }
 
 berth_value berth_cast(berth_graph *g, berth_value x, berth_dtype dtype) {

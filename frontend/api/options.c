@@ -1,8 +1,9 @@
 #include "frontend/api/options.h"
 
 #include "frontend/api/context.h"
+#include "frontend/api/flags.h"
 #include "frontend/tensorflow/tensorflow.h"
-#include "runtime/pool.h"
+#include "runtime/processors.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -73,6 +74,8 @@ void berth_options_free(berth_options *options) {
   if (options) arena_free(&options->arena);
   free(options);
 }
+
+void options_name_as_flags(berth_options *options) { options->settings.as_flags = true; }
 
 void berth_options_set_log(berth_options *options, berth_log_fn log, void *user) {
   if (!options) return;
@@ -145,13 +148,13 @@ Settings settings_from(Arena *arena, const berth_options *options) {
     const char **field = (const char **)((char *)&settings + OPTIONS[i].offset);
     if (OPTIONS[i].kind == STRING && *field) *field = arena_string(arena, *field);
   }
-  if (!settings.threads) settings.threads = processor_count();
+  if (!settings.threads) settings.threads = processor_count(arena);
   if (!settings.vector_bytes) settings.vector_bytes = cpu_target().vector_bytes;
   return settings;
 }
 
-Devices settings_devices(Arena *arena, const Settings *settings) {
-  return settings->devices ? devices_pretend(arena, settings->devices) : devices_find(arena);
+Devices settings_devices(Arena *arena, const Settings *settings, bool with_gpus) {
+  return settings->devices ? devices_pretend(arena, settings->devices) : devices_find(arena, with_gpus);
 }
 
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs) {
@@ -172,7 +175,7 @@ static void list_ops(Arena *arena, void *argument) {
   const Listing *job = argument;
   Settings settings = settings_from(arena, job->options);
   KernelTable table = settings_kernels(arena, &settings, job->customs);
-  Devices devices = settings_devices(arena, &settings);
+  Devices devices = settings_devices(arena, &settings, true);
   for (int op = 0; op < LENGTH(table.of) && devices.all.count > 1; op++)
     table.of[op][devices.all.at[1].kind].dtypes &= devices.all.at[1].dtypes;
   *job->text = owned_string(arena->trap, kernels_string(arena, &table));
@@ -181,7 +184,7 @@ static void list_ops(Arena *arena, void *argument) {
 static void list_devices(Arena *arena, void *argument) {
   const Listing *job = argument;
   Settings settings = settings_from(arena, job->options);
-  Devices devices = settings_devices(arena, &settings);
+  Devices devices = settings_devices(arena, &settings, true);
   Text text = {.arena = arena};
   EACH(i, devices.all) text_line(&text, "%s  %s", devices.all.at[i].full_name, devices.all.at[i].description);
   FOR_EACH(const char, note, devices.notes) text_line(&text, "%s", note);

@@ -9,6 +9,7 @@ typedef enum { COPY_EXPLICIT, COPY_WARN, COPY_SILENT, COPY_SILENT_FOR_INT32 } Co
 typedef struct {
   int64_t threads, max_trips, vector_bytes, trace_events, compile_seconds; /* 0 leaves the choice to Berth */
   bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel, no_loop_copies, profile, trace;
+  bool as_flags; /* messages name an option as the command takes it */
   ForcedSchedule schedule;
   CopyPolicy copy_policy;
   const char *device, *devices, *kernels; /* or NULL */
@@ -18,5 +19,5 @@ typedef struct {
 
 /* A copy that lives in the arena. NULL gives the defaults. */
 Settings settings_from(Arena *arena, const berth_options *options);
-Devices settings_devices(Arena *arena, const Settings *settings);
+Devices settings_devices(Arena *arena, const Settings *settings, bool with_gpus);
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs);

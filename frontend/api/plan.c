@@ -45,7 +45,8 @@ Specialised session_specialise(const Session *s, Arena *arena, const Request *re
 Placement session_place(const Session *s, Arena *arena, const Specialised *specialised) {
   const Settings *settings = &s->settings;
   PlacementRules rules = {&s->devices, &s->kernels, settings->device,
-                          (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U)};
+                          (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U),
+                          settings->as_flags};
   Placement placement = place_graph(arena, specialised, &rules);
   EACH(i, s->builder->bad_names) {
     const BadName *bad = &s->builder->bad_names.at[i];
@@ -100,25 +101,24 @@ static void add_work(Node *node, void *total) {
       node->op == OP_WHILE ? MOST_INTERPRETED_SETUP : (1 + node_work(node)) * region_trips(node->region);
 }
 
-static bool should_compile(Session *s, Plan *plan, const Request *request) {
+static bool should_compile(const Session *s, const Plan *plan, const Request *request) {
+  if (s->settings.interpret) return false;
+  if (request->purpose != FOR_SETUP) return true;
+
   double work = 0;
-  if (request->purpose == FOR_SETUP) region_walk(plan->specialised.graph->top, add_work, &work);
-  if (s->settings.interpret || (request->purpose == FOR_SETUP && work < MOST_INTERPRETED_SETUP)) return false;
-  bool on_host = request->purpose == FOR_SETUP;
-  EACH(item, plan->placement.nodes)
-    on_host |= plan->placement.solution.devices[item] == HOST && plan->placement.nodes.at[item]->args.count;
-  if (!on_host && plan->placement.nodes.count && s->devices.all.count > 1) return true;
-  if (!s->compiler.command.count && !s->warned_of_compiler) {
-    s->warned_of_compiler = true;
-    s->settings.log(
-        s->settings.log_user, BERTH_LOG_WARNING,
-        arena_format(
-            &plan->arena,
-            "warning: the C compiler `%s` was not found, so graphs run in the interpreter, which is far slower; "
-            "install gcc or clang, or set BERTH_CC",
-            s->compiler.name));
-  }
-  return s->compiler.command.count;
+  region_walk(plan->specialised.graph->top, add_work, &work);
+  return work >= MOST_INTERPRETED_SETUP;
+}
+
+static void warn_of_compiler(Session *s, Arena *arena) {
+  if (s->warned_of_compiler) return;
+
+  s->warned_of_compiler = true;
+  s->settings.log(s->settings.log_user, BERTH_LOG_WARNING,
+                  arena_format(arena,
+                               "warning: the C compiler `%s` was not found, so graphs run in the interpreter, which is "
+                               "far slower; install gcc or clang, or set BERTH_CC",
+                               s->compiler.name));
 }
 
 static void make_plan(Session *s, Plan *plan, const Request *request) {
@@ -140,6 +140,13 @@ static void make_plan(Session *s, Plan *plan, const Request *request) {
   if (!program)
     program = session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL, false);
   plan->runner = runner_new(program, &options);
+  if (plan->runner) {
+    session_log(s, BERTH_LOG_WARNING, watchdog_warnings(program));
+    return;
+  }
+
+  warn_of_compiler(s, arena);
+  plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
 }
 
 typedef VEC(int64_t) Key;

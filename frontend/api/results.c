@@ -120,6 +120,10 @@ static void bind_result(Session *s, const char *name, Tensor *tensor) {
   if (tensor && tensor->device)
     fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE,
          "the tensor for `%s` must be on the host; berth_fetch_resident leaves a result on its GPU", name);
+  if (tensor && tensor->is_read_only)
+    fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "the tensor for `%s` is read-only: fetch into one that may be written",
+         name);
+
   int i = 0;
   while (i < s->bound.count && strcmp(s->bound.at[i].name, result.name) != 0) i++;
   if (i == s->bound.count) PUSH(&s->arena, s->bound, (Bound){result.name, NULL});

@@ -6,14 +6,45 @@
 
 static void free_pool(void *pool) { pool_free(pool); }
 
+typedef struct {
+  bool by_default; /* what a node that asks for nothing gets is the CPU */
+  bool only_cpu;
+} Wishes;
+
+static bool names_host(const DeviceName *request) {
+  DeviceName host = device_name_local("CPU", 0);
+  return request->type && device_name_matches(request, &host);
+}
+
+static void note_wish(Node *node, void *wishes) {
+  Wishes *w = wishes;
+  bool computes = node->op != OP_CONST && node->op != OP_INPUT && node->op != OP_LEN && !node->for_setup;
+  if (node->scope && node->scope->request_text)
+    w->only_cpu &= names_host(&node->scope->request);
+  else if (computes)
+    w->only_cpu &= w->by_default;
+}
+
+/* Whether no node could go to a GPU, so that no driver need be started. A kernel table may leave a node no choice. */
+static bool asks_only_for_cpu(Session *s) {
+  DeviceName fallback = {0};
+  bool has_default = s->settings.device && !device_name_parse(s->scratch, s->settings.device, &fallback);
+  Wishes wishes = {.by_default = has_default && names_host(&fallback), .only_cpu = !s->settings.kernels};
+  if (s->builder->tensorflow) return wishes.by_default && wishes.only_cpu && !s->builder->foreign_requests;
+
+  /* An empty graph is the base of eager mode, whose later calls may ask for anything. */
+  region_walk(s->graph->top, note_wish, &wishes);
+  return wishes.only_cpu && s->graph->node_count;
+}
+
 static void find_resources(Session *s, const berth_options *options) {
   Arena *arena = &s->arena;
   s->settings = settings_from(arena, options);
   s->kernels = settings_kernels(arena, &s->settings, context_ops(s->builder->context));
-  s->devices = settings_devices(arena, &s->settings);
-  context_share_gpus(s->builder->context, &s->devices);
+  s->devices = settings_devices(arena, &s->settings, !asks_only_for_cpu(s));
+  fail_if(&s->trap, context_share_gpus(s->builder->context, &s->devices));
   s->compiler = compiler_find(arena);
-  s->pool = arena_adopt(arena, pool_new((int)s->settings.threads), free_pool);
+  s->pool = arena_adopt(arena, pool_new((int)s->settings.threads, s->builder->context != NULL), free_pool);
 }
 
 static berth_error *start(Session *s, const berth_options *options, const Session *like) {

@@ -1,3 +1,4 @@
+#include "frontend/api/flags.h"
 #include "frontend/command/command.h"
 
 #include <errno.h>
@@ -159,6 +160,7 @@ int main(int argc, char **argv) {
                      .feeds = (const char **)calloc((size_t)argc + 1, sizeof(char *)),
                      .options = berth_options_new()};
   if (!command.feeds || !command.options) quit(&command, EXIT_FAULT, "out of memory");
+  options_name_as_flags(command.options);
   berth_options_set_log(command.options, log_line, &command);
   read_arguments(&command, argc, argv);
   if (command.file) open_session(&command);

@@ -12,15 +12,20 @@ static const int STOPS[] = {SIGINT, SIGTERM, SIGHUP};
 static berth_session *_Atomic watched;
 static atomic_int caught;
 
-static void on_stop(int number) {
-  if (number != SIGALRM && !atomic_exchange(&caught, number)) {
-    berth_cancel(watched);
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_stop}, NULL);
-    alarm(GRACE_SECONDS);
-    return;
-  }
+static void on_grace_over(int number) {
+  (void)number;
   signal(caught, SIG_DFL);
   raise(caught);
+}
+
+/* Only the first stop counts. `timeout` sends its signal twice, to the command and to its process group. */
+static void on_stop(int number) {
+  int none = 0;
+  if (!atomic_compare_exchange_strong(&caught, &none, number)) return;
+
+  berth_cancel(watched);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_grace_over}, NULL);
+  alarm(GRACE_SECONDS);
 }
 
 void catch_signals(berth_session *session) {

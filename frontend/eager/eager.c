@@ -6,6 +6,19 @@
 
 #define FAIL(e, kind, ...) fail(&(e)->base->trap, kind, NOWHERE, __VA_ARGS__)
 
+/* Each distinct fallback is logged once, so that a loop does not repeat it. */
+static void log_fallback(berth_eager *e, const char *what, const char *from, const char *cause) {
+  Session *s = e->base;
+  const char *line = arena_format(s->scratch, "warning: soft placement moves %s from %s to %s: %s", what, from,
+                                  s->devices.all.at[HOST].short_name, cause);
+  void **logged = name_slot(&s->arena, &e->fallbacks, line);
+  if (*logged) return;
+
+  *logged = e;
+  s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, line);
+  if (s->settings.log_placement) s->settings.log(s->settings.log_user, BERTH_LOG_PLACEMENT, line + strlen("warning: "));
+}
+
 static int device_named(berth_eager *e, const char *text) {
   Session *s = e->base;
   DeviceName name;
@@ -15,7 +28,10 @@ static int device_named(berth_eager *e, const char *text) {
   if (!matches && !s->settings.soft_device)
     FAIL(e, BERTH_ERROR_PLACEMENT, "there is no device %s: this machine has %s", text,
          devices_string(s->scratch, &s->devices, every_device(&s->devices)));
-  return matches ? __builtin_ctzll(matches) : HOST;
+  if (matches) return __builtin_ctzll(matches);
+
+  log_fallback(e, "eager ops", text, "there is no such device");
+  return HOST;
 }
 
 static berth_error *start(berth_eager *e) {
@@ -96,12 +112,17 @@ static bool has_kernel(const berth_eager *e, const Call *call, int device) {
 }
 
 /* The scope's device; with none, that of the first operand on a GPU, if it has the kernel. */
-static int choose_device(const berth_eager *e, const Call *call) {
+static int choose_device(berth_eager *e, const Call *call) {
   int device = e->scopes.count ? LAST(e->scopes) : HOST;
   for (int i = 0; !e->scopes.count && device == HOST && i < call->count; i++)
     device = MAX(context_device_of(e->context, call->args[i]), HOST);
   bool may_move = !e->scopes.count || e->base->settings.soft_kernel;
-  return device != HOST && may_move && !has_kernel(e, call, device) ? HOST : device;
+  if (device == HOST || !may_move || has_kernel(e, call, device)) return device;
+
+  if (e->scopes.count)
+    log_fallback(e, call_name(call), e->base->devices.all.at[device].short_name,
+                 "it has no GPU kernel for these operands");
+  return HOST;
 }
 
 /* Why the kernel wants an operand on the host though it runs on a GPU, or NULL. */

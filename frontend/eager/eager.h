@@ -22,7 +22,8 @@ struct berth_eager {
   Arena *calls_arena;
   Table calls; /* the Prepared form of each call that has been made */
   int prepared;
-  Tensor *made; /* the result of the call in progress, which is released if that fails */
+  Table fallbacks; /* the lines that have been logged about soft placement */
+  Tensor *made;    /* the result of the call in progress, which is released if that fails */
   RunStats totals;
 };
 

@@ -13,10 +13,16 @@ static void stop_on_error(const Translator *t) {
   if (berth_graph_error(t->g)) fail_with(t->arena->trap, NULL);
 }
 
+Location place_of(const Translator *t, const Ast *ast) {
+  Location where = ast->token->where;
+  if (t->call) where.source = t->call;
+  return where;
+}
+
 berth_graph *graph_at(Translator *t, const Ast *ast) {
   stop_on_error(t);
-  Location where = ast->token->where;
-  return berth_at(t->g, where.source->name, where.line, where.column);
+  t->g->graph->where = place_of(t, ast);
+  return t->g;
 }
 
 void give(Translator *t, Handles *out, berth_value value) {
@@ -45,14 +51,14 @@ static Binding *find_value(Translator *t, const Ast *ast) {
   }
   OpCode op;
   if (binding || op_find(name, &op))
-    syntax_error(t->arena, ast->token->where, "`%s` is a function: call it, as in %s(x)", name, name);
+    syntax_error(t->arena, place_of(t, ast), "`%s` is a function: call it, as in %s(x)", name, name);
   for (int i = 0; i < LENGTH(HABITS); i++)
     if (!strcmp(name, HABITS[i][0]))
-      syntax_error(t->arena, ast->token->where, "`%s` is not defined: %s", name, HABITS[i][1]);
+      syntax_error(t->arena, place_of(t, ast), "`%s` is not defined: %s", name, HABITS[i][1]);
   Guess guess = {.typed = name};
   for (const Names *names = t->names; names; names = names->outer)
     FOR_EACH(Binding, candidate, names->bindings) guess_offer(&guess, candidate->ast->token->text);
-  syntax_error(t->arena, ast->token->where, "`%s` is not defined%s", name, guess_hint(t->arena, &guess));
+  syntax_error(t->arena, place_of(t, ast), "`%s` is not defined%s", name, guess_hint(t->arena, &guess));
 }
 
 static Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
@@ -61,7 +67,7 @@ static Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
   if (!strcmp(name, "_")) return binding;
   const Binding *earlier = lookup(t, name, false);
   if (earlier && earlier->home == t->names)
-    syntax_error(t->arena, ast->token->where, "`%s` is already bound in this block, on line %d: %s", name,
+    syntax_error(t->arena, place_of(t, ast), "`%s` is already bound in this block, on line %d: %s", name,
                  earlier->ast->token->where.line,
                  earlier->is_variable ? "update a variable with `:=`" : "a name is bound once, so choose another");
   binding->shadows = earlier;
@@ -97,7 +103,7 @@ berth_value translate_one(Translator *t, Ast *ast) {
   Handles values = {0};
   translate(t, ast, &values);
   if (values.count != 1)
-    syntax_error(t->arena, ast->token->where, "this gives %d values, but one is needed%s", values.count,
+    syntax_error(t->arena, place_of(t, ast), "this gives %d values, but one is needed%s", values.count,
                  !values.count && ast->kind == AST_IF ? ": an `if` that gives a value needs an `else`" : "");
   return values.at[0];
 }
@@ -151,6 +157,11 @@ void translate_definition(Translator *t, const Binding *function, const Ast *cal
   const Ast *params = function->ast->kids.at[0];
   berth_value *variables = NEW_ARRAY(t->arena, berth_value, call->kids.count);
   EACH(i, call->kids) variables[i] = variable_named(t, call->kids.at[i]);
+
+  const Source *caller = t->call;
+  t->call = builder_add_call(t->g, function->ast->token->where.source, function->ast->token->text, place_of(t, call));
+  stop_on_error(t);
+
   Names *before = enter(t, function->home);
   EACH(i, params->kids) {
     Binding *param = add_binding(t, params->kids.at[i], args[i]);
@@ -159,6 +170,7 @@ void translate_definition(Translator *t, const Binding *function, const Ast *cal
   }
   translate_block(t, function->ast->kids.at[1], out);
   t->names = before;
+  t->call = caller;
 }
 
 static berth_value *translate_operands(Translator *t, const Ast *bindings) {
@@ -195,7 +207,7 @@ static void translate_loop(Translator *t, Ast *ast, Handles *out) {
   if (op == OP_WHILE) berth_while_end(g, values.count, values.at, values.at);
   if (op == OP_SCAN) berth_scan_end(g, values.count, values.at, values.at);
   if (op == OP_REDUCE && values.count != 1)
-    syntax_error(t->arena, ast->token->where, "the body of a reduce gives one value, not %d", values.count);
+    syntax_error(t->arena, place_of(t, ast), "the body of a reduce gives one value, not %d", values.count);
   if (op == OP_REDUCE) values.at[0] = berth_reduce_end(g, values.at[0]);
   EACH(i, values) give(t, out, values.at[i]);
 }
@@ -229,7 +241,7 @@ static void translate_bind(Translator *t, Ast *ast) {
   if (last->kind == AST_LOOP && values.count > names->kids.count)
     hint = ": a loop gives all its carries, and `_` discards one";
   if (values.count != names->kids.count)
-    syntax_error(t->arena, ast->token->where, "%d name%s on the left, but %d value%s on the right%s", names->kids.count,
+    syntax_error(t->arena, place_of(t, ast), "%d name%s on the left, but %d value%s on the right%s", names->kids.count,
                  plural(names->kids.count), values.count, plural(values.count), hint);
   EACH(i, values) bind_named(t, names->kids.at[i], values.at[i]);
 }
@@ -238,7 +250,7 @@ static void translate_update(Translator *t, Ast *ast) {
   Ast *target = ast->kids.at[0], *name = target->kind == AST_INDEX ? target->kids.at[0] : target;
   const Binding *binding = find_value(t, name);
   if (!binding->is_variable)
-    syntax_error(t->arena, name->token->where,
+    syntax_error(t->arena, place_of(t, name),
                  "`%s` is not a variable, so it cannot be updated: declare it with `var`, or carry it through the loop",
                  name->token->text);
   int count = target == name ? 0 : target->kids.count - 1;
@@ -248,7 +260,7 @@ static void translate_update(Translator *t, Ast *ast) {
 }
 
 static void require_top_level(const Translator *t, const Ast *ast, const char *keyword) {
-  if (t->names->outer) syntax_error(t->arena, ast->token->where, "`%s` cannot stand inside a body", keyword);
+  if (t->names->outer) syntax_error(t->arena, place_of(t, ast), "`%s` cannot stand inside a body", keyword);
 }
 
 /* A dimension is a number, a name bound to an integer literal, `_`, or a name that the data gives its size. */
@@ -259,7 +271,7 @@ static int64_t declared_size(Translator *t, const Ast *dim) {
   const Value *value = peek_value(t->g, binding->value);
   if (!value || !value->literal || value->type.rank || value->type.dtype != BERTH_I64 ||
       *(const int64_t *)value->node->data < 0)
-    syntax_error(t->arena, dim->token->where, "`%s` cannot be a dimension: it is bound on line %d, and not to a size",
+    syntax_error(t->arena, place_of(t, dim), "`%s` cannot be a dimension: it is bound on line %d, and not to a size",
                  dim->token->text, binding->ast->token->where.line);
   return *(const int64_t *)value->node->data;
 }
@@ -351,13 +363,13 @@ static berth_value translate_simple(Translator *t, Ast *ast) {
     const berth_subscript *at = translate_subscripts(t, ast);
     return berth_index(graph_at(t, ast), x, ast->kids.count - 1, at);
   }
-  default: syntax_error(t->arena, ast->token->where, "a string can stand only in print, assert and on");
+  default: syntax_error(t->arena, place_of(t, ast), "a string can stand only in print, assert and on");
   }
 }
 
 void translate(Translator *t, Ast *ast, Handles *out) {
   if (++t->depth > DEEPEST_TRANSLATION || ++t->steps > MOST_STEPS)
-    syntax_error(t->arena, ast->token->where, "with its calls inlined, this is too %s",
+    syntax_error(t->arena, place_of(t, ast), "with its calls inlined, this is too %s",
                  t->steps > MOST_STEPS ? "large" : "deeply nested");
   switch (ast->kind) {
   case AST_CALL: translate_call(t, ast, out); break;

@@ -27,10 +27,13 @@ typedef struct {
   berth_graph *g;
   Arena *arena;
   Names *names;
+  const Source *call; /* the file as the innermost call of a `def` sees it; NULL outside any */
   int depth;
   int64_t steps;
 } Translator;
 
+/* The place of this part of the text, with the calls that led to it. */
+Location place_of(const Translator *t, const Ast *ast);
 /* The graph, told that the next nodes come from this place. Stops the translation if the graph has an error. */
 berth_graph *graph_at(Translator *t, const Ast *ast);
 Binding *lookup(const Translator *t, const char *name, bool function);

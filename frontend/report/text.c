@@ -188,6 +188,8 @@ static void write_conflict(Text *text, Arena *arena, const Problem *problem, con
     text_add(text, "\n  %-*s%-*s%s", place_width ? place_width + 2 : 0, place_text(arena, remark->where),
              excerpt_width ? excerpt_width + 3 : 0, excerpt(arena, remark->where), remark->note);
   }
+  if (conflict->culprit != NO_ITEM)
+    text_add(text, "%s", (char *)arena_adopt(arena, calls_format(problem->items.at[conflict->culprit].where), free));
   EACH(i, conflict->also) {
     const Item *item = &problem->items.at[conflict->also.at[i]];
     text_add(text, "%s\nin the same group, `%s`%s has no kernel there either (%s on %s)", i ? "" : "\n", item->name,
@@ -250,7 +252,7 @@ static void write_summary(Text *text, const Findings *findings) {
   else if (!on[0])
     text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel",
               copies[ONCE], copies[PER_STEP], copies[PER_TRIP], split, findings->fusions.count);
-  text_add(text, "--why NAME tells one node's story\n\n");
+  text_add(text, "%s tells one node's story\n\n", placement->problem.as_flags ? "--why NAME" : "berth_report_why");
 }
 
 const char *explanation_text(Arena *arena, const Findings *findings) {

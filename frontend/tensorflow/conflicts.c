@@ -84,8 +84,9 @@ static void offer_devices(const Teller *t, Folded *folded) {
   arena_free(arena);
   if (found)
     offer(t, folded, FIX_REQUEST,
-          arena_format(t->arena, "explain it on the devices that it was built for%s: --devices %s",
-                       left ? ", which shows other errors" : "", list.chars));
+          arena_format(t->arena, "explain it on the devices that it was built for%s: %s %s",
+                       left ? ", which shows other errors" : "",
+                       t->variant->as_flags ? "--devices" : "set the option `devices` to", list.chars));
 }
 
 static void offer_fixes(const Teller *t, Folded *folded) {
@@ -106,10 +107,9 @@ static void offer_fixes(const Teller *t, Folded *folded) {
   soft.soft = true;
   if (!t->variant->soft && fixes_it(t, folded, soft, &moved))
     offer(t, folded, FIX_SOFT,
-          arena_format(
-              t->arena,
-              "set allow_soft_placement, as TensorFlow 2 does by default; here --soft: it overrides %d request%s",
-              moved, plural(moved)));
+          arena_format(t->arena,
+                       "set allow_soft_placement, as TensorFlow 2 does by default; here %s: it overrides %d request%s",
+                       t->variant->as_flags ? "--soft" : "the option `soft`", moved, plural(moved)));
 }
 
 static void remark(const Teller *t, Conflict *conflict, int node, const char *note) {

@@ -156,10 +156,12 @@ Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings
   const TfModel *model = g->tensorflow;
   FlatGraph flat = flatten(arena, model, settings->kernels ? tf_table(arena, settings->kernels) : model->table,
                            settings->device ? arena_string(arena, settings->device) : NULL);
-  Variant variant = {devices, settings->soft_device || settings->soft_kernel, .unclassed = NO_ITEM};
+  Variant variant = {devices, settings->soft_device || settings->soft_kernel, .as_flags = settings->as_flags,
+                     .unclassed = NO_ITEM};
   int *group_of = NEW_ARRAY(arena, int, flat.nodes.count);
   Placement *placement = NEW(arena, Placement);
   *placement = place_as_tensorflow(arena, &flat, &variant, group_of);
+  placement->problem.as_flags = settings->as_flags;
   retell_conflicts(&flat, &variant, placement, group_of, fetched.count ? needed_by(&flat, fetched) : NULL);
   Findings findings = {NEW(arena, Specialised), placement, .foreign = true};
   Explainer e = {arena, &flat, placement, &findings, {0}};

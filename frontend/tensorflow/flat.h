@@ -40,6 +40,7 @@ typedef struct {
   bool soft;
   const bool *moved; /* by node: it asks for `kind` in place of its own type and number; may be NULL */
   DeviceKind kind;
+  bool as_flags;
   int unclassed; /* the node that loses its `_class`, or NO_ITEM */
 } Variant;
 

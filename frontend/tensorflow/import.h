@@ -50,8 +50,8 @@ typedef struct {
 } Translation;
 /* Each ends with a NULL entry. */
 extern const Translation TENSOR_OPS[], SHAPE_OPS[], LIST_OPS[], CONTROL_OPS[];
-/* The postfix form of an elementwise op, or NULL. */
-const char *tf_formula(const TfNode *node);
+/* The postfix form of an elementwise op, and then one for integers or NULL. NULL for any other op. */
+const char *const *tf_formula(const TfNode *node);
 void translate_formula(Importer *im);
 
 void tf_declare(berth_graph *g, TfModel *model);

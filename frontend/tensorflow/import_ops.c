@@ -2,19 +2,28 @@
  */
 #include "frontend/tensorflow/import.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
-/* In postfix, on the inputs a, b and c. For one input, b is the attribute `alpha`. */
-static const char *const FORMULAS[][2] = {
+/* This corrects for the rounding of 1 + a. */
+#define LOG1P "a 1 add 1 eq a inf eq or a a 1 add log a a 1 add 1 sub div mul where"
+/* Whether a division of integers rounds down where C's would round up. Negating an operand could overflow. */
+#define ROUNDS_AWAY "a b mod 0 ne a 0 lt b 0 lt ne and"
+#define TRUNCATED_QUOTIENT "a b floordiv " ROUNDS_AWAY " 1 0 where add"
+
+/* In postfix, on the inputs a, b and c. For one input, b is the attribute `alpha`. A second formula is for integers. */
+static const char *const FORMULAS[][3] = {
     {" Add AddV2 ", "a b add"},
     {" Sub ", "a b sub"},
     {" Mul ", "a b mul"},
     {" RealDiv ", "a b div"},
-    {" FloorDiv ", "a b floordiv"},
+    {" Div ", "a b div", TRUNCATED_QUOTIENT},
+    {" TruncateDiv ", "a b div 0 lt a b div neg floor neg a b div floor where", TRUNCATED_QUOTIENT},
+    {" FloorDiv ", "a b div floor", "a b floordiv"},
     {" FloorMod ", "a b mod"},
     {" Pow ", "a b pow"},
-    {" Mod TruncateMod ", "a abs b abs mod a sign mul"},
+    {" Mod TruncateMod ", "a abs b abs mod a 0 eq a a sign where mul", "a b mod " ROUNDS_AWAY " b 0 where sub"},
     {" Maximum ", "a b maximum"},
     {" Minimum ", "a b minimum"},
     {" SquaredDifference ", "a b sub square"},
@@ -32,7 +41,7 @@ static const char *const FORMULAS[][2] = {
     {" LogicalOr ", "a b or"},
     {" LogicalNot ", "a not"},
     {" SelectV2 ", "a b c where"},
-    {" ClipByValue ", "a c minimum b maximum"},
+    {" ClipByValue ", "a c gt c a where b lt b a c gt c a where where"},
     {" Neg ", "a neg"},
     {" Abs ", "a abs"},
     {" Sign ", "a sign"},
@@ -42,8 +51,8 @@ static const char *const FORMULAS[][2] = {
     {" Reciprocal Inv ", "1 a div"},
     {" Exp ", "a exp"},
     {" Log ", "a log"},
-    /* These two correct for the rounding of 1 + a and of exp(a). */
-    {" Log1p ", "a 1 add 1 eq a inf eq or a a 1 add log a a 1 add 1 sub div mul where"},
+    {" Log1p ", LOG1P},
+    /* This corrects for the rounding of exp(a). */
     {" Expm1 ", "a exp 1 eq a a abs 1 gt a exp 1 sub a exp 1 sub a a exp log div mul where where"},
     {" Sin ", "a sin"},
     {" Cos ", "a cos"},
@@ -60,16 +69,15 @@ static const char *const FORMULAS[][2] = {
     {" LeakyRelu ", "a 0 gt a a b mul where"},
     {" Elu ", "a 0 lt a exp 1 sub a where"},
     {" Selu ", "a 0 lt a exp 1 sub 1.6732632423543772 mul a where 1.0507009873554805 mul"},
-    {" Softplus ", "a -15 lt a exp a relu a abs neg exp 1 add log add where"},
     {" Softsign ", "a a abs 1 add div"},
     {" TanhGrad ", "b 1 a square sub mul"},
-    {" SigmoidGrad ", "b a mul 1 a sub mul"},
-    {" ReluGrad ", "b 0 gt a 0 where"},
-    {" SqrtGrad ", "b 0.5 mul a div"}};
+    {" SigmoidGrad ", "b a 1 a sub mul mul"},
+    {" ReluGrad ", "a b 0 gt 1 0 where mul"},
+    {" SqrtGrad ", "b 0 eq 0 b 0.5 mul a div where"}};
 
-const char *tf_formula(const TfNode *node) {
+const char *const *tf_formula(const TfNode *node) {
   for (int i = 0; i < LENGTH(FORMULAS); i++)
-    if (tf_is(node, FORMULAS[i][0])) return FORMULAS[i][1];
+    if (tf_is(node, FORMULAS[i][0])) return FORMULAS[i] + 1;
   return NULL;
 }
 
@@ -80,7 +88,8 @@ static Value *formula(Importer *im, const char *text, int count, Value *const *o
 }
 
 void translate_formula(Importer *im) {
-  const char *text = tf_formula(im->node);
+  const char *const *forms = tf_formula(im->node);
+  const char *text = forms[1] && !is_float(tensor_arg(im, 0)->type.dtype) ? forms[1] : forms[0];
   const Tf__Value *alpha = tf_attribute(im->node->def, "alpha");
   Value *operands[3] = {tensor_arg(im, 0)};
   int count = strstr(text, " c ") ? 3 : strstr(text, " b ") || *text == 'b' ? 2 : 1;
@@ -90,20 +99,23 @@ void translate_formula(Importer *im) {
   give_tensor(im, formula(im, text, count, operands));
 }
 
-static Value *truncated_quotient(Importer *im, Value *a, Value *b) {
-  return formula(im, is_float(a->type.dtype) ? "a b div" : "a 0 lt b 0 lt ne a neg b floordiv neg a b floordiv where",
-                 2, (Value *[]){a, b});
+static void softplus(Importer *im) {
+  Value *x = tensor_arg(im, 0), *small = formula(im, "a abs neg exp", 1, &x);
+  give_tensor(im, ADD(im->g, OP_ADD, ADD(im->g, OP_RELU, x), formula(im, LOG1P, 1, &small)));
 }
 
-static void divide(Importer *im) { give_tensor(im, truncated_quotient(im, tensor_arg(im, 0), tensor_arg(im, 1))); }
-
-/* Halves go to the even neighbour. */
+/* Halves go to the even neighbour, and a zero keeps the operand's sign. */
 static void round_to_even(Importer *im) {
   Value *x = tensor_arg(im, 0);
-  give_tensor(im, !is_float(x->type.dtype)
-                      ? x
-                      : formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2,
-                                (Value *[]){x, ADD(im->g, OP_FLOOR, x)}));
+  if (!is_float(x->type.dtype)) {
+    give_tensor(im, x);
+    return;
+  }
+
+  Value *size = ADD(im->g, OP_ABS, x), *below = ADD(im->g, OP_FLOOR, size);
+  Value *rounded =
+      formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2, (Value *[]){size, below});
+  give_tensor(im, formula(im, "a 0 eq a a sign b mul where", 2, (Value *[]){x, rounded}));
 }
 
 static Value *with_trailing_axes(Importer *im, Value *x, int rank) {
@@ -195,6 +207,14 @@ static void assertion(Importer *im) {
   add_assertion(im, add_reduction(im->g, OP_ALL, tensor_arg(im, 0), ~0U), "the condition is false");
 }
 
+/* TensorFlow adds up int32 in 64 bits, so a mean fits even where the sum does not. */
+static Value *mean(Importer *im, Value *x, unsigned axes, int64_t terms) {
+  Dtype dtype = x->type.dtype, wide = is_float(dtype) ? dtype : BERTH_I64;
+  Value *operands[] = {add_reduction(im->g, OP_SUM, add_cast(im->g, x, wide), axes),
+                       add_number(im->g, wide, (double)terms)};
+  return add_cast(im->g, formula(im, is_float(dtype) ? "a b div" : TRUNCATED_QUOTIENT, 2, operands), dtype);
+}
+
 /* An empty list of axes reduces nothing, and the extremes of no elements are the lowest or highest value. */
 static void reduction(Importer *im) {
   static const struct {
@@ -215,19 +235,27 @@ static void reduction(Importer *im) {
     if (axes >> axis & 1) terms *= kept.dims[axis], kept.dims[axis] = 1;
   }
   OpCode op = KINDS[kind].ours;
-  Value *result = !axes ? x
+  Value *result = !axes                       ? x
+                  : tf_is(im->node, " Mean ") ? mean(im, x, axes, terms)
                   : !terms && (op == OP_MAX || op == OP_MIN)
                       ? add_filled(im->g, &dropped, op == OP_MAX ? -INFINITY : INFINITY)
                       : add_reduction(im->g, op, x, axes);
-  if (tf_is(im->node, " Mean "))
-    result = truncated_quotient(im, result, add_number(im->g, x->type.dtype, (double)terms));
+
   give_tensor(im, tf_flag(im->node->def, "keep_dims") ? add_reshaped(im->g, result, &kept) : result);
 }
 
 static void find_extreme(Importer *im) {
   Value *x = tensor_arg(im, 0);
   unsigned axis = 1U << checked_axis(im, numbers_arg(im, 1).at[0], x->type.rank);
-  Value *at = add_reduction(im->g, tf_is(im->node, " ArgMax ") ? OP_ARGMAX : OP_ARGMIN, x, axis);
+  bool largest = tf_is(im->node, " ArgMax ");
+
+  /* TensorFlow starts from the worst finite number, which neither NaN nor an infinity on that side beats. */
+  if (is_float(x->type.dtype)) {
+    double limit = x->type.dtype == BERTH_F32 ? FLT_MAX : DBL_MAX;
+    Value *operands[] = {x, add_number(im->g, x->type.dtype, largest ? -limit : limit)};
+    x = formula(im, largest ? "a b gt a b where" : "a b lt a b where", 2, operands);
+  }
+  Value *at = add_reduction(im->g, largest ? OP_ARGMAX : OP_ARGMIN, x, axis);
   give_tensor(im, add_cast(im->g, at, dtype_attribute(im, "output_type", BERTH_I64)));
 }
 
@@ -304,10 +332,16 @@ static void einsum(Importer *im) {
 static void softmax(Importer *im) {
   Value *x = tensor_arg(im, 0);
   unsigned last = 1U << checked_axis(im, -1, x->type.rank);
-  give_tensor(im, tf_is(im->node, " Softmax ")
-                      ? ADD(im->g, OP_SOFTMAX, x)
-                      : ADD(im->g, OP_SUB, x,
-                            add_kept_axes(im->g, add_reduction(im->g, OP_LOGSUMEXP, x, last), &x->type, last)));
+  if (tf_is(im->node, " Softmax ") || !type_count(&x->type)) {
+    give_tensor(im, ADD(im->g, OP_SOFTMAX, x));
+    return;
+  }
+
+  /* Subtracting a logsumexp in one step would lose the digits of logits that are all large. */
+  Graph *g = im->g;
+  Value *shifted = ADD(g, OP_SUB, x, add_kept_axes(g, add_reduction(g, OP_MAX, x, last), &x->type, last));
+  Value *total = add_reduction(g, OP_SUM, ADD(g, OP_EXP, shifted), last);
+  give_tensor(im, ADD(g, OP_SUB, shifted, add_kept_axes(g, ADD(g, OP_LOG, total), &x->type, last)));
 }
 
 static void cumulate(Importer *im) {
@@ -330,7 +364,7 @@ const Translation TENSOR_OPS[] = {
     {" Identity IdentityN StopGradient PreventGradient Snapshot EnsureShape NoOp ", pass_on},
     {" Assert ", assertion},
     {" Cast ", cast},
-    {" Div TruncateDiv ", divide},
+    {" Softplus ", softplus},
     {" Round Rint ", round_to_even},
     {" Select ", select_rows},
     {" BiasAdd ", bias_add},

@@ -352,23 +352,36 @@ static void pad(Importer *im) {
   give_tensor(im, x);
 }
 
+/* Negative if the step leads away from the limit. Integers are counted exactly, since a double holds only 53 bits. */
+static double range_length(Dtype dtype, Scalar start, Scalar limit, Scalar step) {
+  if (is_float(dtype)) return ceil(scalar_narrow((Scalar){.f = (limit.f - start.f) / step.f}, dtype).f);
+  if (!step.i || (step.i > 0 ? start.i > limit.i : start.i < limit.i)) return -1;
+
+  uint64_t distance = (uint64_t)MAX(start.i, limit.i) - (uint64_t)MIN(start.i, limit.i);
+  uint64_t stride = step.i > 0 ? (uint64_t)step.i : -(uint64_t)step.i;
+  uint64_t length = distance / stride + (distance % stride != 0);
+  return (double)length;
+}
+
 static void range(Importer *im) {
   Graph *g = im->g;
   Dtype dtype = tensor_arg(im, 0)->type.dtype;
-  double parts[3];
+  Scalar parts[3];
   for (int i = 0; i < 3; i++) {
     const Value *part = tensor_arg(im, i);
     const void *data = part->type.rank ? NULL : known_data(im, part, true);
     if (!data) shape_unknown(im, "its length depends on the data");
-    parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, BERTH_F64).f;
+    parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, dtype);
   }
-  double count =
-      ceil(scalar_narrow((Scalar){.f = (parts[1] - parts[0]) / parts[2]}, is_float(dtype) ? dtype : BERTH_F64).f);
+
+  double count = range_length(dtype, parts[0], parts[1], parts[2]);
   if (!(count >= 0 && count <= (double)MAX_ELEMENTS))
     import_fail(im, "its step does not lead from its start to its limit");
+
   Value *numbers = add_cast(g, ADD(g, OP_RANGE, add_integer(g, (int64_t)count)), dtype);
-  if (parts[2] != 1) numbers = ADD(g, OP_MUL, numbers, tensor_arg(im, 2));
-  give_tensor(im, parts[0] != 0 ? ADD(g, OP_ADD, numbers, tensor_arg(im, 0)) : numbers);
+  if (scalar_cast(parts[2], dtype, BERTH_F64).f != 1) numbers = ADD(g, OP_MUL, numbers, tensor_arg(im, 2));
+  if (scalar_cast(parts[0], dtype, BERTH_F64).f != 0) numbers = ADD(g, OP_ADD, numbers, tensor_arg(im, 0));
+  give_tensor(im, numbers);
 }
 
 static void linspace(Importer *im) {

@@ -13,6 +13,19 @@ static void declare_placeholder(berth_graph *g, const TfNode *node) {
   LAST(g->graph->inputs).any_rank = any_rank;
 }
 
+/* Calls are followed one level down. Anything deeper is taken to ask for a GPU. */
+static bool may_leave_cpu(Arena *arena, const TfNode *node) {
+  DeviceName name = {0};
+  const char *request = node->def->device;
+  if (request && *request && (device_name_parse(arena, request, &name) || !name.type || strcmp(name.type, "CPU") != 0))
+    return true;
+
+  FOR_EACH(TfBody, body, node->calls)
+    EACH(i, body->nodes)
+      if (body->nodes.at[i].calls.count || may_leave_cpu(arena, &body->nodes.at[i])) return true;
+  return false;
+}
+
 void tf_declare(berth_graph *g, TfModel *model) {
   const TfBody *top = &model->top;
   bool *read = NEW_ARRAY(&g->arena, bool, top->nodes.count);
@@ -21,6 +34,7 @@ void tf_declare(berth_graph *g, TfModel *model) {
   EACH(n, top->nodes) {
     const TfNode *node = &top->nodes.at[n];
     if (tf_is(node, TF_PLACEHOLDER)) declare_placeholder(g, node);
+    g->foreign_requests = g->foreign_requests || may_leave_cpu(&g->arena, node);
     EACH(i, node->inputs) read[node->inputs.at[i].node] = true;
     EACH(i, node->controls) read[node->controls.at[i]] = true;
   }
