@@ -235,7 +235,8 @@ static void run_graph(Interpreter *in) {
 berth_error *interpreter_run(Interpreter *in, const RunData *data) {
   in->data = data;
   in->lane = NO_LANE;
-  if (!CAUGHT(&in->trap)) run_graph(in);
+  ARM(&in->trap);
+  if (!CAUGHT()) run_graph(in);
   clear(in, in->g->values);
   return trap_take(&in->trap);
 }

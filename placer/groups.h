@@ -19,8 +19,6 @@ typedef struct {
   Ints flows; /* that it makes or reads */
 } Group;
 
-enum { NO_LINK = -1 };
-
 typedef struct {
   Arena *arena, *scratch; /* for the solution, and for the rest */
   const Problem *problem;

@@ -1,4 +1,4 @@
-/* TensorFlow's way of choosing: no costs, but a fixed order of devices, and the first item of a group decides for it.
+/* Choosing as other systems do: no costs, but a fixed order of devices, and the first item of a group decides for it.
  */
 #include "placer/groups.h"
 
@@ -35,10 +35,10 @@ static void decide(Groups *groups, Group *group, int index, const int *placed) {
   bool follows = wanted != NO_DEVICE && group->candidates >> wanted & 1;
   group->device = follows ? wanted : first_candidate(groups, group);
   if (!(group->candidates & (group->candidates - 1))) return;
-  group->preference = !follows ? "the first of its candidates, in TensorFlow's order"
-                      : item->follows
-                          ? "follows the nodes that read it"
-                          : arena_format(groups->arena, "follows its input `%s`", item_at(groups, item->leader)->name);
+  group->preference =
+      !follows ? arena_format(groups->arena, "the first of its candidates, in %s's order", groups->problem->in_order_of)
+      : item->follows ? "follows the nodes that read it"
+                      : arena_format(groups->arena, "follows its input `%s`", item_at(groups, item->leader)->name);
   group->decider = index;
 }
 

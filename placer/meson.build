@@ -4,6 +4,7 @@ sources += files(
   'cost.c',
   'flows.c',
   'min_cut.c',
+  'own_fixes.c',
   'fixes.c',
   'groups.c',
   'in_order.c',

@@ -77,7 +77,7 @@ static const char *cost_reason(const Groups *groups, const Group *group) {
 static const char *own_reason(const Groups *groups, const Group *group, int *item) {
   DeviceSet every = every_device(groups->problem->devices);
   *item = group->items.at[0];
-  if (group->preference && groups->problem->in_order) *item = group->decider;
+  if (group->preference && groups->problem->in_order_of) *item = group->decider;
   if (item_at(groups, *item)->is_resident) return "its tensor is there";
   if (group->preference) return group->preference;
   if (group->candidates & (group->candidates - 1)) {
@@ -145,7 +145,7 @@ typedef VEC(Failing *) Failings;
 static const char *note_conflict(Groups *groups, int index, Table *by_wish, Failings *failings) {
   Conflict conflict = find_conflict(groups, &groups->groups.at[index]);
   Failing *own = NULL,
-          **failing = conflict.kind == NO_SUCH_DEVICE && !groups->problem->in_order
+          **failing = conflict.kind == NO_SUCH_DEVICE && !groups->problem->in_order_of
                           ? (Failing **)table_slot(groups->arena, by_wish, (const void *)&conflict.wish, sizeof(Wish *))
                           : &own;
   if (!*failing) {
@@ -192,12 +192,12 @@ Solution place(Arena *arena, const Problem *problem) {
     Group *group = &groups.groups.at[g];
     group->candidates = group->runs_on & group->wished;
     if (!group->candidates && problem->soft) group->candidates = soft_candidates(&groups, group, problem->soft);
-    if ((fails[g] = !group->candidates) && !problem->in_order)
+    if ((fails[g] = !group->candidates) && !problem->in_order_of)
       group->candidates = soft_candidates(&groups, group, SOFT_DEVICE | SOFT_KERNEL);
   }
   EACH(g, groups.groups)
     if (groups.groups.at[g].derived) apply_preferences(&groups, &groups.groups.at[g]);
-  (problem->in_order ? choose_in_order : choose_devices)(&groups);
+  (problem->in_order_of ? choose_in_order : choose_devices)(&groups);
   Table by_wish = {0};
   Failings failings = {0};
   EACH(g, groups.groups) {
@@ -213,7 +213,7 @@ Solution place(Arena *arena, const Problem *problem) {
     if (!fails[g]) explain_group(&groups, g, &solution);
   }
   FOR_EACH(Failing, failing, failings) {
-    if (!problem->in_order) find_fixes(&groups, failing->groups, &failing->conflict);
+    if (!problem->in_order_of) find_fixes(&groups, failing->groups, &failing->conflict);
     PUSH_MOVING(arena, solution.conflicts, failing->conflict);
   }
   arena_free(groups.scratch);

@@ -5,7 +5,7 @@
 
 #include "runtime/device.h"
 
-enum { NO_DEVICE = -1, NO_ITEM = -1 };
+enum { NO_DEVICE = -1, NO_ITEM = -1, NO_LINK = -1 };
 
 /* One `on` block, or the default that the option `device` gives. */
 typedef struct {
@@ -33,7 +33,7 @@ typedef struct {
   int priorities[DEVICE_KINDS];      /* of its kernels, for a problem that is solved in order */
   int prominence;                    /* the member with the most speaks for its group */
   int64_t nanoseconds[DEVICE_KINDS]; /* its estimated time on each kind of device */
-  const char *short_name;            /* of a TensorFlow node: its name within its function */
+  const char *short_name;            /* of an imported node: its name within its function */
 } Item;
 
 typedef enum { LINK_BODY, LINK_VARIABLE, LINK_COLOCATE, LINK_RESOURCE, LINK_CLASS } LinkKind;
@@ -42,8 +42,8 @@ static inline const char *link_name(LinkKind kind) {
   return (const char *const[]){"body", "updates", "colocate", "resource", "_class"}[kind];
 }
 
-/* `member` is in the body of `anchor`, updates it, or is colocated with it. In TensorFlow, it takes a ref or a resource
- * from it, or has a `_class` that ties it to it. */
+/* `member` is in the body of `anchor`, updates it, or is colocated with it. In an imported graph, it takes a ref or a
+ * resource from it, or has a `_class` that ties it to it. */
 typedef struct {
   int anchor, member;
   LinkKind kind;
@@ -70,9 +70,10 @@ typedef struct {
   unsigned soft;
   bool as_flags;      /* messages name an option as the command takes it */
   bool assumes_sizes; /* the bytes of flows rest on sizes that were not given */
-  /* Choose as TensorFlow does, and find no fixes. An item that `follows` is placed last, with the readers of the flow
+  /* If not NULL, the system whose fixed order of devices decides in place of costs. Its importer then asks for the
+   * fixes (fixes.h). An item that `follows` is placed last, with the readers of the flow
    * that has its number, and any other goes with its `leader` if it can. */
-  bool in_order;
+  const char *in_order_of;
 } Problem;
 
 typedef enum {
@@ -92,9 +93,10 @@ typedef struct {
 
 typedef enum {
   FIX_REQUEST,    /* the request of `item` asks for `device` instead */
-  FIX_UNCOLOCATE, /* the `colocate` block that made `link` goes */
+  FIX_UNCOLOCATE, /* the `colocate` block or the `_class` that made `link` goes */
   FIX_DETACH,     /* `item` asks for `device`, which cuts the `link` to its body's owner */
-  FIX_SOFT
+  FIX_SOFT,
+  FIX_DEVICES /* other devices are pretended */
 } FixKind;
 
 typedef struct {
@@ -121,7 +123,7 @@ typedef struct {
   int item, device;
   const char *cause;
   const char *copies; /* such as " and adds 1 copy (72 B)", or "" */
-  bool silent;        /* TensorFlow does it even without soft placement */
+  bool silent;        /* the graph's own system does it even without soft placement */
 } Override;
 
 typedef struct {

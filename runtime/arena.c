@@ -6,7 +6,24 @@
 #include <string.h>
 #include <xxhash.h>
 
+/* Under AddressSanitizer, what lies between the blocks of a chunk cannot be touched, so an overrun shows. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_ASAN
+#endif
+#endif
+#if defined(HAS_ASAN) || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION ASAN_POISON_MEMORY_REGION
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 8 };
+
+bool arenas_share_chunks = true;
 
 typedef struct Chunk {
   struct Chunk *next, **link; /* `link` is what points to it */
@@ -39,15 +56,19 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
     fail_with(arena->trap, error_out_of_memory());
-  bytes = (size_t)round_up((int64_t)MAX(bytes, 1), ALIGNMENT);
-  if (bytes > CHUNK_BYTES / 4) return add_chunk(arena, bytes);
-  if (bytes > arena->left) {
+  if (bytes > CHUNK_BYTES / 4 || !arenas_share_chunks) return add_chunk(arena, bytes);
+
+  size_t taken = (size_t)round_up((int64_t)MAX(bytes, 1), ALIGNMENT) + GAP_BYTES;
+  if (taken > arena->left) {
     arena->next = add_chunk(arena, CHUNK_BYTES);
     arena->left = CHUNK_BYTES;
+    ASAN_POISON_MEMORY_REGION(arena->next, CHUNK_BYTES);
   }
+
   void *memory = arena->next;
-  arena->next += bytes;
-  arena->left -= bytes;
+  arena->next += taken;
+  arena->left -= taken;
+  ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
   return memory;
 }
 
@@ -153,7 +174,8 @@ void **name_slot(Arena *arena, Table *table, const char *name) { return table_sl
 void *name_get(const Table *table, const char *name) { return table_get(table, name, strlen(name)); }
 
 static void attempt(Arena *arena, void (*work)(Arena *, void *), void *argument) {
-  if (!CAUGHT(arena->trap)) work(arena, argument);
+  ARM(arena->trap);
+  if (!CAUGHT()) work(arena, argument);
 }
 
 berth_error *with_arena(void (*work)(Arena *, void *), void *argument) {

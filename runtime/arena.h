@@ -20,6 +20,9 @@ typedef struct {
   size_t left;
 } Arena;
 
+/* A test clears this, so that each block is an allocation that it can make fail. */
+extern bool arenas_share_chunks;
+
 /* Zeroed memory for `count` items. */
 void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
 void *arena_copy(Arena *arena, const void *data, size_t bytes);

@@ -497,7 +497,7 @@ const char *berth_report_string(berth_report *report, const char *path);
 int64_t berth_report_number(berth_report *report, const char *path);
 void berth_report_free(berth_report *report);
 
-/* A stage as owned text: "graph", "pruned", "plan" or "code". */
+/* A stage as owned text: "graph", "pruned", "lowered", "passes", "scheduled", "plan" or "code". */
 berth_error *berth_show(berth_session *session, const char *stage, char **text);
 /* The kernel table, and the devices, as owned text. `options` may be NULL. */
 berth_error *berth_list_ops(const berth_options *options, char **text);

@@ -32,6 +32,7 @@ Devices devices_find(Arena *arena, bool with_gpus) {
     device->dtypes = device->gpu->dtypes;
     device->emulated = device->gpu->emulated;
     device->limits = device->gpu->limits;
+    device->quirks = device->gpu->quirks;
   }
   return devices;
 }

@@ -20,6 +20,7 @@ typedef struct Device {
   unsigned dtypes; /* those that it can compute in */
   bool emulated;   /* a GPU that is really the CPU */
   GpuLimits limits;
+  unsigned quirks;
   Gpu *gpu; /* NULL for a CPU or a pretended device */
 } Device;
 

@@ -129,7 +129,10 @@ berth_error *error_copy(const berth_error *error) {
 void fail_with(Trap *trap, berth_error *error) {
   berth_error_free(trap->error);
   trap->error = error;
-  longjmp(trap->jump, 1);
+  if (trap->catcher) longjmp(trap->catcher->jump, 1);
+
+  fprintf(stderr, "berth: internal error: nothing was waiting for this failure: %s\n", berth_error_text(error));
+  abort();
 }
 
 void fail_if(Trap *trap, berth_error *error) {

@@ -30,13 +30,36 @@ struct Source {
   Location call;
 };
 
+/* A failure jumps to the innermost function that has armed the trap and has not returned yet. */
 typedef struct {
-  jmp_buf jump;
+  struct Catcher *catcher; /* NULL while it is not armed */
   berth_error *error;
 } Trap;
 
-/* Use as `if (CAUGHT(trap)) return trap_take(trap);` before the work that may fail. */
-#define CAUGHT(trap) setjmp((trap)->jump)
+typedef struct Catcher {
+  jmp_buf jump;
+  Trap *trap;
+  struct Catcher *outer;
+} Catcher;
+
+static inline void trap_arm(Trap *trap, Catcher *catcher) {
+  catcher->trap = trap;
+  catcher->outer = trap->catcher;
+  trap->catcher = catcher;
+}
+
+static inline void trap_disarm(const Catcher *catcher) { catcher->trap->catcher = catcher->outer; }
+
+/* Before the work that may fail:
+ *
+ *   ARM(trap);
+ *   if (CAUGHT()) return trap_take(trap);
+ *
+ * It is disarmed when the block ends, so nothing can jump into a function that has returned. */
+#define ARM(trap)                                                                                                      \
+  Catcher catcher __attribute__((cleanup(trap_disarm)));                                                               \
+  trap_arm(trap, &catcher)
+#define CAUGHT() setjmp(catcher.jump)
 
 _Noreturn void fail(Trap *trap, berth_error_kind kind, Location where, const char *format, ...) PRINTF(4, 5);
 _Noreturn void fail_with(Trap *trap, berth_error *error);

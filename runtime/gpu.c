@@ -108,8 +108,9 @@ static berth_error *allocate(Gpu *gpu, size_t bytes, Location where, GpuMemory *
   bytes = (size_t)round_up((int64_t)MAX(bytes, 1), SMALLEST_BLOCK);
   if (bytes > gpu->limits.block_bytes)
     return error_new(BERTH_ERROR_MEMORY, where,
-                     "%s allows %zu bytes in one allocation, and this needs %zu: use smaller inputs, or request /cpu:0",
-                     gpu->description, (size_t)gpu->limits.block_bytes, bytes);
+                     "%s has no room for %zu bytes, since it allows %zu bytes in one allocation: use smaller inputs, "
+                     "or request /cpu:0",
+                     gpu->description, bytes, (size_t)gpu->limits.block_bytes);
 
   for (int i = 0; i < gpu->cached_count; i++)
     if (gpu->cached[i].bytes >= bytes && gpu->cached[i].bytes <= bytes + bytes / 4)

@@ -65,6 +65,13 @@ typedef struct {
 /* Those of every CUDA card, which pretended GPUs have too. */
 #define CUDA_LIMITS ((GpuLimits){1024, MOST_GPU_ARGUMENTS, 48 << 10, UINT64_MAX})
 
+/* Faults of a driver that the compiler works round. */
+enum {
+  /* It optimises a kernel as if it had one thread, which merges equal tests across barriers, and it gets barriers
+   * inside branches wrong. PoCL does. */
+  TANGLES_BARRIERS = 1
+};
+
 /* A driver's own record starts with this. */
 struct Gpu {
   const Driver *driver;
@@ -74,6 +81,7 @@ struct Gpu {
   int processors; /* multiprocessors, or compute units */
   int ordinal;    /* its number in CUDA, which DLPack uses */
   GpuLimits limits;
+  unsigned quirks;
   bool has_watchdog; /* it drives a display, so a kernel that runs for seconds is killed */
   bool is_cuda, started;
   pid_t process; /* that found it */

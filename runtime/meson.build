@@ -4,6 +4,7 @@ sources += files(
   'cpu.c',
   'device.c',
   'device_name.c',
+  'dtype.c',
   'error.c',
   'files.c',
   'gpu.c',

@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 static const char MAGIC[] = "\x93NUMPY";
-static const char *const DESCRIPTORS[DTYPE_COUNT] = {"f4", "f8", "i4", "i8", "b1"};
 enum { MAGIC_BYTES = 6, LONGEST_HEADER = 1 << 20, HEADER_ALIGNMENT = 64 };
 #define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>')
 
@@ -61,8 +60,10 @@ static Dtype parse_descriptor(const Npy *npy, const char *text, bool *swapped) {
   *swapped = (*text == '<' || *text == '>') && *text != NATIVE_ORDER;
   text += strspn(text, "<>|=");
   int length = (int)strcspn(text, "'\"");
-  for (int i = 0; i < DTYPE_COUNT; i++)
-    if (length == 2 && !strncmp(text, DESCRIPTORS[i], 2)) return i;
+
+  /* A letter for the family, and a digit for the bytes. */
+  Dtype dtype;
+  if (length == 2 && dtype_of_family((DtypeFamily)text[0], text[1] - '0', &dtype)) return dtype;
   if (*text == 'O') refuse(npy, "it holds an object array; save numbers with one dtype");
   refuse(npy, arena_format(npy->arena,
                            "its dtype is '%.*s'; convert it with astype to float32, float64, int32, int64 or bool",
@@ -140,8 +141,8 @@ berth_error *berth_tensor_load(const char *path, berth_tensor **tensor) {
 
 static Text format_header(Arena *arena, const Type *type) {
   Text text = {.arena = arena};
-  text_add(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-           type->dtype == BERTH_BOOL ? '|' : NATIVE_ORDER, DESCRIPTORS[type->dtype]);
+  text_add(&text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
+           type->dtype == BERTH_BOOL ? '|' : NATIVE_ORDER, (char)DTYPES[type->dtype].family, dtype_size(type->dtype));
   for (int i = 0; i < type->rank; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", type->dims[i]);
   text_add(&text, "%s), }", type->rank == 1 ? "," : "");
   int64_t used = MAGIC_BYTES + 4 + (int64_t)text.length + 1;

@@ -254,8 +254,8 @@ static const char *add_device(Arena *arena, const Api *api, cl_device_id device,
   if (emulated && !any) return arena_format(arena, "%s is not a GPU; BERTH_GPU=opencl uses it anyway", name);
   if (!strstr(extensions, "cl_khr_int64_base_atomics")) return arena_format(arena, "%s has no 64-bit atomics", name);
   bool exact = device_bits(api, device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-  const char *options = arena_format(arena, "-w%s%s", exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
-                                     emulated ? " -DEMULATED" : "");
+  const char *options = exact ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+  const char *version = device_text(arena, api, device, CL_DEVICE_VERSION);
   OpenCl cl = {
       {&OPENCL_DRIVER,
        arena_format(arena, "%s (OpenCL%s%s)", name, emulated ? ", running on the CPU" : "", doubles ? "" : ", no f64"),
@@ -265,9 +265,10 @@ static const char *add_device(Arena *arena, const Api *api, cl_device_id device,
       device,
       .build_options = options};
   cl.gpu.limits = query_limits(api, device);
+  if (strstr(version, "PoCL") || strstr(version, "pocl")) cl.gpu.quirks = TANGLES_BARRIERS;
   cl.gpu.has_watchdog = strstr(extensions, "cl_nv_device_attribute_query") && device_bits(api, device, HAS_WATCHDOG_NV);
-  cl.identity = arena_format(arena, "%s %s %s %s", name, device_text(arena, api, device, CL_DEVICE_VERSION),
-                             device_text(arena, api, device, CL_DRIVER_VERSION), cl.build_options);
+  cl.identity = arena_format(arena, "%s %s %s %s", name, version, device_text(arena, api, device, CL_DRIVER_VERSION),
+                             cl.build_options);
   PUSH(arena, *gpus, arena_copy(arena, &cl, sizeof cl));
   return NULL;
 }

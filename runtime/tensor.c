@@ -9,27 +9,6 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
-const char *berth_dtype_name(berth_dtype dtype) {
-  static const char *const NAMES[DTYPE_COUNT] = {"f32", "f64", "i32", "i64", "bool"};
-  return (unsigned)dtype < DTYPE_COUNT ? NAMES[dtype] : NULL;
-}
-
-bool dtype_find(const char *name, Dtype *dtype) {
-  for (int i = 0; i < DTYPE_COUNT; i++)
-    if (!strcmp(name, berth_dtype_name(i))) {
-      *dtype = i;
-      return true;
-    }
-  return false;
-}
-
-const char *dtypes_string(Arena *arena, unsigned dtypes, const char *separator) {
-  Text text = {.arena = arena};
-  for (int i = 0; i < DTYPE_COUNT; i++)
-    if (dtypes >> i & 1) text_add(&text, "%s%s", text.length ? separator : "", berth_dtype_name(i));
-  return dtypes ? text.chars : "none";
-}
-
 int64_t type_count(const Type *type) {
   int64_t count = 1;
   for (int i = 0; i < type->rank; i++) {
@@ -123,9 +102,12 @@ Scalar scalar_cast(Scalar x, Dtype from, Dtype to) {
   if (is_float(from) == is_float(to)) return scalar_narrow(x, to);
   if (is_float(to)) return (Scalar){.f = to == BERTH_F32 ? (float)x.i : (double)x.i};
   if (to == BERTH_BOOL) return (Scalar){.i = x.f != 0};
-  int64_t highest = to == BERTH_I32 ? INT32_MAX : INT64_MAX;
-  double limit = to == BERTH_I32 ? 0x1p31 : 0x1p63;
-  return (Scalar){.i = isnan(x.f) ? 0 : x.f >= limit ? highest : x.f <= -limit ? -highest - 1 : (int64_t)x.f};
+
+  /* The lowest integer is a power of two, and so is exact as a float. The highest may not be. */
+  int64_t low = DTYPES[to].arithmetic.low, high = DTYPES[to].arithmetic.high;
+  if (isnan(x.f)) return (Scalar){.i = 0};
+  if (x.f >= -(double)low) return (Scalar){.i = high};
+  return (Scalar){.i = x.f <= (double)low ? low : (int64_t)x.f};
 }
 
 char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype) {
@@ -146,12 +128,9 @@ berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor) {
       (bytes < header + TENSOR_ALIGNMENT || posix_memalign(&memory, huge ? HUGE_PAGE : TENSOR_ALIGNMENT, bytes)))
     return error_new(BERTH_ERROR_MEMORY, where, "out of memory: a tensor needs %zu bytes", type_bytes(type));
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-  Tensor *made = *tensor = memory;
-  atomic_init(&made->references, 1);
-  made->type = *type;
-  made->data = (char *)memory + header;
-  made->finish = NULL;
-  made->device = NULL;
+
+  *tensor = memory;
+  **tensor = (Tensor){.references = 1, .type = *type, .data = (char *)memory + header};
   return NULL;
 }
 

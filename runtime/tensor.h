@@ -1,33 +1,13 @@
-/* Dtypes, types, single elements and tensors. */
+/* Types, single elements and tensors. */
 #pragma once
 
-#include "runtime/text.h"
+#include "runtime/dtype.h"
 
 #include <stdatomic.h>
 
-enum { MAX_RANK = BERTH_MAX_RANK, DTYPE_COUNT = 5, TENSOR_ALIGNMENT = 64 };
+enum { MAX_RANK = BERTH_MAX_RANK, TENSOR_ALIGNMENT = 64 };
 /* Products of sizes stay below this, so index arithmetic cannot overflow. */
 #define MAX_ELEMENTS ((int64_t)1 << 48)
-
-typedef berth_dtype Dtype;
-
-/* Sets of dtypes, with bit `1 << dtype` for each. */
-enum {
-  FLOATS = 1 << BERTH_F32 | 1 << BERTH_F64,
-  INTEGERS = 1 << BERTH_I32 | 1 << BERTH_I64,
-  BOOLS = 1 << BERTH_BOOL,
-  NUMBERS = FLOATS | INTEGERS,
-  ALL_DTYPES = NUMBERS | BOOLS
-};
-
-static inline bool is_float(Dtype dtype) { return dtype == BERTH_F32 || dtype == BERTH_F64; }
-static inline bool is_integer(Dtype dtype) { return dtype == BERTH_I32 || dtype == BERTH_I64; }
-static inline int dtype_size(Dtype dtype) {
-  return dtype == BERTH_BOOL ? 1 : dtype == BERTH_F32 || dtype == BERTH_I32 ? 4 : 8;
-}
-bool dtype_find(const char *name, Dtype *dtype);
-/* "f32, f64" */
-const char *dtypes_string(Arena *arena, unsigned dtypes, const char *separator);
 
 /* A dimension is BERTH_ANY until shapes are fixed. */
 typedef berth_type Type;

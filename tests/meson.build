@@ -18,10 +18,12 @@ counted = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign,--wrap=pthread_
 suite_settings = {'link_whole': support, 'link_args': counted, 'dependencies': [check, internals] + drivers}
 
 # The suite `threads` is what runs under ThreadSanitizer. The suite `gpu` needs a driver or its compiler.
+suites = {}
 foreach name, suite : {
   'random': 'plain',
   'executor': 'threads',
   'schedules': 'plain',
+  'passes': 'plain',
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',
@@ -35,6 +37,7 @@ foreach name, suite : {
   'placer_properties': 'plain',
 }
   program = executable('test_' + name, 'test_' + name + '.c', kwargs: suite_settings)
+  suites += {name: program}
   test(name, program, suite: suite, env: on_cpu, kwargs: settings)
 endforeach
 
@@ -51,8 +54,8 @@ foreach driver, wrapper : wrappers
 endforeach
 
 if with_cuda
-  double = shared_library('cuda', 'cuda_double.c', soversion: 1, include_directories: root, dependencies: drivers)
-  cuda_suite = executable('test_cuda', 'test_cuda.c', link_with: double, kwargs: suite_settings)
+  subdir('emulator')
+  cuda_suite = executable('test_cuda', 'test_cuda.c', link_with: emulator, kwargs: suite_settings)
   test('cuda driver', cuda_suite, suite: 'plain', env: 'BERTH_GPU=cuda', kwargs: settings)
   test('nvrtc', executable('test_nvrtc', 'test_nvrtc.c', kwargs: suite_settings), suite: 'gpu', kwargs: settings)
 else
@@ -84,7 +87,7 @@ endif
 # These two load or link the library from programs that a sanitizer has not been built into.
 if get_option('b_sanitize') == 'none'
   test('dlpack', must_run, args: [python.full_path(), files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)
-  test('package', python, args: [files('test_package.py'), command], suite: 'plain', env: on_cpu, priority: 1, kwargs: settings)
+  test('package', python, args: [files('test_package.py'), command], suite: ['plain', 'package'], env: on_cpu, priority: 1, kwargs: settings)
 endif
 test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)
 
@@ -98,3 +101,14 @@ endforeach
 test('copy policies', must_run, args: [python.full_path(), files('on_gpu.py'), files('test_policies.py'), command], depends: examples, suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
 test('races', must_run, args: [python.full_path(), files('test_races.py'), command], suite: 'gpu', kwargs: settings)
 test('opencl limits', must_run, args: [python.full_path(), files('on_gpu.py', 'test_opencl_limits.py'), command], suite: 'gpu', env: [cache, 'BERTH_GPU=opencl'], kwargs: settings)
+
+# The emulator's fibers would confuse a sanitizer. The suite is slow, so scripts/test leaves it to CI.
+if with_cuda and get_option('b_sanitize') == 'none'
+  emulated = {'suite': 'emulator', 'env': [cache, 'BERTH_GPU=cuda', emulated_libraries], 'depends': [emulator, host_nvrtc]} + settings
+  test('device emulated', must_run, args: device_suite, priority: 1, kwargs: emulated)
+  test('passes emulated', suites['passes'], kwargs: emulated)
+  test('random emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=large'})
+  foreach name : ['ops', 'cases', 'numerics']
+    test(name + ' emulated', must_run, args: [python.full_path(), files('on_gpu.py', 'test_' + name + '.py'), command], kwargs: emulated)
+  endforeach
+endif

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SMALL = 4, LARGEST = 200, MOST_WORK = 60000 };
+enum { SMALL = 4, LARGEST = 200, MOST_WORK = 60000, MOST_LARGE_WORK = 1500000 };
 
 #define SMOOTH_TOLERANCE 1e-8
+/* Compiled code may differ by this many times what rounding does to the interpreter, which counts up to a limit. */
+#define ROUNDING_MARGIN 10
+#define WIDEST_SPREAD 1.0
 
 /* An expression, and a bound on the size of its elements. */
 typedef struct {
@@ -27,6 +30,7 @@ typedef struct {
   VEC(Name) names, variables;
   int serial, maps;
   bool smooth;    /* floats are f64 and not whole, and depend on the input `t` */
+  bool large;     /* its sizes reach the thresholds of a real machine */
   double repeats; /* how often the code being written runs */
 } Maker;
 
@@ -41,8 +45,10 @@ static Term make(Maker *m, Type type, int depth);
 
 static int64_t size_within(Maker *m, const Type *type) {
   static const int SIZES[] = {1, 2, 3, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 33, 67, 101};
-  int64_t size = SIZES[pick(m, LENGTH(SIZES))];
-  while (size > 2 && (double)(size * MAX(type_count(type), 1)) * m->repeats > MOST_WORK) size /= 2;
+  static const int LARGE_SIZES[] = {3, 8, 17, 67, 130, 257, 523, 1031, 4099, 40009};
+  int64_t size = m->large ? LARGE_SIZES[pick(m, LENGTH(LARGE_SIZES))] : SIZES[pick(m, LENGTH(SIZES))];
+  double most = m->large ? MOST_LARGE_WORK : MOST_WORK;
+  while (size > 2 && (double)(size * MAX(type_count(type), 1)) * m->repeats > most) size /= 2;
   return size;
 }
 
@@ -366,8 +372,8 @@ static Term make(Maker *m, Type type, int depth) {
   return small(FORMS[pick(m, type.rank ? LENGTH(FORMS) : SCALAR_FORMS)](m, type, depth - 1), type.dtype, LARGEST);
 }
 
-static const char *write_program(int seed, bool smooth) {
-  Maker m = {{(uint64_t)seed}, {.arena = test_arena()}, .smooth = smooth, .repeats = 1};
+static const char *write_program(int seed, bool smooth, bool large) {
+  Maker m = {{(uint64_t)seed}, {.arena = test_arena()}, .smooth = smooth, .large = large, .repeats = 1};
   const char *loss = "t";
   if (smooth) text_line(&m.inputs, "input t: f64 = 0");
   Text text = {.arena = test_arena()}, outputs = {.arena = test_arena()};
@@ -395,8 +401,9 @@ static const char *write_program(int seed, bool smooth) {
   return program;
 }
 
-const char *random_program(int seed) { return write_program(seed, false); }
-const char *smooth_program(int seed) { return write_program(seed, true); }
+const char *random_program(int seed) { return write_program(seed, false, false); }
+const char *large_program(int seed) { return write_program(seed, false, true); }
+const char *smooth_program(int seed) { return write_program(seed, true, false); }
 
 void run_twice(Trial *trial, const char *program, const char *options, int seed) {
   const char *context = formatted("seed %d, %s", seed, options);
@@ -404,30 +411,35 @@ void run_twice(Trial *trial, const char *program, const char *options, int seed)
   for (int i = 0; i < 2; i++) expect_ok(berth_run(trial->session), context);
 }
 
-/* Whether the interpreter disagrees with itself when it rounds another way, as it does for a chaotic program or one
- * that lands on a jump of `%`. */
-static bool rounding_decides(const Trial *want, const char *program, int seed) {
+/* How far the interpreter moves from itself when it rounds another way, to the next power of ten. That is far for a
+ * chaotic program, or one that lands on a jump of `%`. */
+static double spread_of_rounding(const Trial *want, const char *program) {
   static const int MODES[] = {FE_UPWARD, FE_DOWNWARD};
-  bool decides = false;
-  for (int i = 0; i < LENGTH(MODES) && !decides; i++) {
+  double spread = SMOOTH_TOLERANCE / ROUNDING_MARGIN;
+  for (int i = 0; i < LENGTH(MODES); i++) {
     Trial other;
     trial_open(&other, program, "interpret optimize=false");
     fesetround(MODES[i]);
     for (int run = 0; run < 2; run++) expect_ok(berth_run(other.session), program);
     fesetround(FE_TONEAREST);
-    decides = results_difference(want, &other, SMOOTH_TOLERANCE);
+
+    while (spread < WIDEST_SPREAD && results_difference(want, &other, spread)) spread *= 10;
     trial_close(&other);
   }
-  if (decides) fprintf(stderr, "seed %d is passed over: rounding decides its results\n", seed);
-  return decides;
+  return spread;
 }
 
 void expect_agreement(const Trial *want, const char *program, const char *options, int seed) {
   Trial got;
   bool smooth = strstr(program, "slope");
   run_twice(&got, program, options, seed);
+
   const char *difference = results_difference(want, &got, smooth ? SMOOTH_TOLERANCE : 0);
-  ck_assert_msg(!difference || (smooth && rounding_decides(want, program, seed)), "seed %d, %s: %s", seed, options,
-                difference);
+  if (difference && smooth) {
+    double allowed = ROUNDING_MARGIN * spread_of_rounding(want, program);
+    fprintf(stderr, "seed %d: rounding alone moves its results, so it may differ by %g\n", seed, allowed);
+    difference = results_difference(want, &got, allowed);
+  }
+  ck_assert_msg(!difference, "seed %d, %s: %s", seed, options, difference);
   trial_close(&got);
 }

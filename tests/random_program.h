@@ -7,6 +7,8 @@
 /* With $BERTH_TEST_VERBOSE set, it is also printed. With $BERTH_TEST_BRIEF set, it has one result in place of three
  * and no second derivative, which makes it quicker to compile. */
 const char *random_program(int seed);
+/* The same with tensors of up to a million elements, which reach the thresholds that passes have by default. */
+const char *large_program(int seed);
 
 /* The same with real numbers in f64. Its outputs include `loss`, and `slope` and `curve`, which are the first and
  * second derivatives of that in the input `t`. */

@@ -132,6 +132,17 @@ const char *trial_show(const Trial *trial, const char *stage) {
   return arena_adopt(&arena, text, berth_free);
 }
 
+bool pass_applied(const char *log, const char *pass) {
+  const char *heading = formatted("%s: ", pass);
+  bool is_under_it = false;
+  char *rest = NULL;
+  for (char *line = strtok_r(arena_string(test_arena(), log), "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+    if (*line != ' ') is_under_it = !strncmp(line, heading, strlen(heading));
+    if (is_under_it && !strncmp(line, "  applied", strlen("  applied"))) return true;
+  }
+  return false;
+}
+
 void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const char *literal) {
   expect_ok(berth_feed(trial->session, name, tensor_of(literal, dtype)), name);
 }
@@ -234,7 +245,8 @@ TCase *named_case(const char *name) {
 
 int main(int argc, char **argv) {
   (void)argc;
-  if (CAUGHT(&trap)) {
+  ARM(&trap);
+  if (CAUGHT()) {
     fprintf(stderr, "%s\n", berth_error_text(trap.error));
     return EXIT_FAILURE;
   }

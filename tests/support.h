@@ -35,6 +35,8 @@ Tensor *tensor_of(const char *literal, berth_dtype dtype);
 const Tensor *trial_result(const Trial *trial, const char *name);
 double trial_stat(const Trial *trial, berth_stat stat);
 const char *trial_show(const Trial *trial, const char *stage);
+/* Whether the text of the stage `passes` says so of an optional pass. */
+bool pass_applied(const char *log, const char *pass);
 void trial_feed(const Trial *trial, const char *name, berth_dtype dtype, const char *literal);
 
 /* The tensor must have the literal's shape and, exactly, its values. */

@@ -320,6 +320,24 @@ START_TEST(each_allocation_and_thread_may_fail) {
 }
 END_TEST
 
+/* With shared chunks, few of the places that allocate ever reach the system. These are too many to try each. */
+START_TEST(any_block_of_an_arena_may_fail) {
+  enum { TRIES = 400 };
+  setenv("BERTH_CACHE", scratch_file("failing-cache", NULL, 0), 1);
+  work_with_one_failure(_i, -1);
+
+  arenas_share_chunks = false;
+  long before = allocation_count();
+  work_with_one_failure(_i, -1);
+  long count = allocation_count() - before;
+  ck_assert_int_gt(count, TRIES);
+
+  Random random = {(uint64_t)seeds(1).first};
+  for (int i = 0; i < TRIES; i++) work_with_one_failure(_i, random_below(&random, (int)count));
+  arenas_share_chunks = true;
+}
+END_TEST
+
 static berth_error *import_and_emit(void) {
   berth_graph *g = berth_graph_new();
   berth_session *session = NULL;
@@ -361,4 +379,5 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_default_follows_the_input_that_it_uses);
   tcase_add_test(tests, sessions_on_one_graph_run_side_by_side);
   tcase_add_loop_test(tests, each_allocation_and_thread_may_fail, 0, 2);
+  tcase_add_loop_test(tests, any_block_of_an_arena_may_fail, 0, 2);
 }

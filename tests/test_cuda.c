@@ -1,5 +1,5 @@
-/* The CUDA driver's calls, against a strict double of libcuda. No kernel runs, so only the calls are judged. */
-#include "tests/cuda_double.h"
+/* The CUDA driver's calls, against the emulator and NVIDIA's NVRTC. No kernel runs, so only the calls are judged. */
+#include "tests/emulator/emulator.h"
 #include "tests/support.h"
 
 #include <string.h>
@@ -26,13 +26,13 @@ static berth_error *use_gpus(Trial *trial, const char *options) {
 START_TEST(a_session_keeps_the_rules_and_leaves_nothing) {
   Trial trial;
   expect_ok(use_gpus(&trial, ""), PROGRAM);
-  ck_assert_int_ge(double_launches(), 4);
+  ck_assert_int_ge(emulator_launches(), 4);
   ck_assert_double_eq(trial_stat(&trial, BERTH_STAT_GPU_SECONDS), 0.004);
-  int objects = double_live_objects();
+  int objects = emulator_live_objects();
   expect_ok(berth_run(trial.session), "run");
-  ck_assert_int_eq(double_live_objects(), objects);
+  ck_assert_int_eq(emulator_live_objects(), objects);
   trial_close(&trial);
-  ck_assert_int_eq(double_live_objects(), 0);
+  ck_assert_int_eq(emulator_live_objects(), 0);
 }
 END_TEST
 
@@ -55,7 +55,7 @@ START_TEST(dlpack_lends_memory_on_a_gpu) {
   expect_tensor(back, "[1, 2]");
   berth_tensor_release(doubled);
   berth_tensor_release(back);
-  ck_assert_int_eq(double_live_objects(), 0);
+  ck_assert_int_eq(emulator_live_objects(), 0);
 }
 END_TEST
 #endif
@@ -64,20 +64,20 @@ START_TEST(each_call_may_fail) {
   int failures = 0;
   for (bool reached = true; reached; failures++) {
     Trial trial;
-    int doomed = double_calls() + failures;
-    double_fail_after(failures);
+    int doomed = emulator_calls() + failures;
+    emulator_fail_after(failures);
     berth_error *error = use_gpus(&trial, "trace");
-    double_fail_after(-1);
-    reached = double_calls() > doomed;
+    emulator_fail_after(-1);
+    reached = emulator_calls() > doomed;
     ck_assert(reached == (error != NULL));
     /* A failure while listing the GPUs leaves none. After any other the session goes on. */
     if (error && berth_error_code(error) != BERTH_ERROR_PLACEMENT) {
-      expect_error(error_copy(error), BERTH_ERROR_SYSTEM, "error: cu|failed on Double|/cpu:0");
+      expect_error(error_copy(error), BERTH_ERROR_SYSTEM, "error: cu|failed on Emulator|/cpu:0");
       expect_ok(berth_run(trial.session), berth_error_text(error));
     }
     berth_error_free(error);
     trial_close(&trial);
-    ck_assert_int_eq(double_live_objects(), 0);
+    ck_assert_int_eq(emulator_live_objects(), 0);
   }
   ck_assert_int_gt(failures, 80);
 }
@@ -85,31 +85,31 @@ END_TEST
 
 START_TEST(a_full_gpu_is_named_and_cached_blocks_are_given_up_first) {
   Trial trial;
-  double_set_memory(9 << 20);
+  emulator_set_memory(9 << 20);
   trial_run(&trial, "input n: i64 = 1000000\ninput x: f32[k] = fill([n], 1.0)\nc = sum(x)\noutput c", "device=/gpu:0");
   trial_feed(&trial, "n", BERTH_I64, "2000000");
   expect_ok(berth_run(trial.session), "a larger input");
   trial_feed(&trial, "n", BERTH_I64, "3000000");
-  expect_error(berth_run(trial.session), BERTH_ERROR_MEMORY, ":2:7:|Double 0|no room for 12000000 bytes");
+  expect_error(berth_run(trial.session), BERTH_ERROR_MEMORY, ":2:7:|Emulator 0|no room for 12000000 bytes");
   trial_close(&trial);
 }
 END_TEST
 
 START_TEST(the_list_of_devices_says_why_the_driver_was_not_used) {
   char *text;
-  double_fail_after(0);
+  emulator_fail_after(0);
   expect_ok(berth_list_devices(NULL, &text), "devices");
   expect_words(text, "CUDA is not used: cuInit failed with CUDA_ERROR_NO_DEVICE");
   berth_free(text);
   expect_ok(berth_list_devices(NULL, &text), "devices");
-  expect_words(text, "device:GPU:1  Double 1 (CUDA, sm_75");
+  expect_words(text, "device:GPU:1  Emulator 1 (CUDA, sm_75");
   berth_free(text);
 }
 END_TEST
 
 START_TEST(a_card_that_nothing_can_compile_for_is_not_offered) {
   char *text;
-  double_set_driver(11080);
+  emulator_set_driver(11080);
   expect_ok(berth_list_devices(NULL, &text), "devices");
   expect_words(text, "CUDA is not used|newer than the driver");
   ck_assert(!strstr(text, "device:GPU"));
@@ -132,7 +132,7 @@ START_TEST(a_session_that_asks_only_for_the_cpu_starts_no_driver) {
   trial_run(&trial, "input x: f32 = 1\non \"/cpu:0\" { c = x + 1 }\noutput c", "");
   trial_close(&trial);
   berth_context_free(context);
-  ck_assert_int_eq(double_calls(), 0);
+  ck_assert_int_eq(emulator_calls(), 0);
 
   expect_ok(use_gpus(&trial, "device=/cpu:0"), "a node that asks for a GPU");
   trial_close(&trial);
@@ -142,7 +142,7 @@ END_TEST
 START_TEST(a_long_kernel_on_a_card_with_a_watchdog_gets_a_warning) {
   static const char *const BODIES[] = {"x + 1", "while (y = x; y < 9) { y * y }",
                                        "reduce (y = x; i in range(2000000000)) { y * y }"};
-  double_add_watchdog();
+  emulator_add_watchdog();
   for (int i = 0; i < LENGTH(BODIES); i++) {
     Trial trial;
     trial_open(&trial, formatted("input x: f32 = 2\nc = %s\noutput c", BODIES[i]), "device=/gpu:0");
@@ -158,10 +158,10 @@ START_TEST(a_forked_child_leaves_its_parents_gpus_alone) {
   expect_ok(use_gpus(&trial, ""), PROGRAM);
   pid_t child = check_fork();
   if (!child) {
-    int calls = double_calls();
+    int calls = emulator_calls();
     expect_error(berth_run(trial.session), BERTH_ERROR_USAGE, "forked|exec");
     trial_close(&trial);
-    _exit(double_calls() != calls);
+    _exit(emulator_calls() != calls);
   }
 
   int status = -1;

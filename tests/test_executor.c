@@ -97,29 +97,45 @@ START_TEST(the_plan_says_why_it_runs_in_order_or_from_the_host) {
 END_TEST
 
 /* A program, and the most bytes that it may need beside its inputs and outputs. */
+/* Each `c` is checked against `want`, which is the same value by a way that needs no such trick. */
 static const struct {
-  const char *body;
+  const char *body, *want;
   double bytes;
 } LEAN[] = {
-    {"x = uniform([1000, 250], 1)\na = x - sum(x)\nb = exp(a) / sum(exp(a))\nd = exp(b) / sum(exp(b))\ne = exp(d) / "
+    {"x = uniform([1000, 250], 1)\na = x - sum(x) / 250000\nb = exp(a) / sum(exp(a))\nd = exp(b) / sum(exp(b))\ne = "
+     "exp(d) / "
      "sum(exp(d))\nc = sum(exp(e) / sum(exp(e)))",
-     2.1e6},
+     "1.0", 2.1e6},
     {"_, c = while (i = 0, x = fill([1000000], 0); i < 1000) { i + 1, if i % 3 == 0 { set(x[i], i) } else { x } }",
+     "where(range(1000000) % 3 == 0 and range(1000000) < 1000, range(1000000), 0)", 1e3},
+    {"c, _ = scan (a = fill([1000000], 0), s = 0; i in range(1000)) { set(a[i], s), s + a[i // 2] + 1 }",
+     "concat(scan (a = fill([1001], 0); i in range(1000)) { set(a[i + 1], a[i] + a[i // 2] + 1) }[:1000], "
+     "fill([999000], 0))",
      1e3},
-    {"c, _ = scan (a = fill([1000000], 0), s = 0; i in range(1000)) { set(a[i], s), s + a[i // 2] + 1 }", 1e3},
     /* Stacked, each of these would take 200 MB or more. */
-    {"c = reduce (s = fill([100, 100], 0.0); x in normal([20001, 100], 1)) { s + reshape(x, [100, 1]) * x }", 2e7},
-    {"p = uniform([7001, 16], 1)\nc = max(map x in p { softmax(map y in p { sum(x * y) }) }, axis=0)", 2e7},
-    {"c = sum(map i in range(30000000) { while (k = i % 4; k > 0) { k - 2 } })", 2e6},
+    {"c = reduce (s = fill([100, 100], 0.0); x in uniform([20001, 100], 1)) { s + reshape(x, [100, 1]) * x }",
+     "transpose(uniform([20001, 100], 1)) @ uniform([20001, 100], 1)", 2e7},
+    {"p = uniform([7001, 16], 1)\nc = max(map x in p { softmax(map y in p { sum(x * y) }) }, axis=0)",
+     "scan (most = fill([7001], 0.0); x in uniform([7001, 16], 1)) { maximum(most, softmax(uniform([7001, 16], 1) @ "
+     "x)) }",
+     2e7},
+    {"c = sum(map i in range(30000000) { while (k = i % 4; k > 0) { k - 2 } })", "-15000000", 2e6},
     /* For all lanes at once, exp(x * y) would take 92 MB. */
-    {"a = uniform([600, 64], 1)\nc = map x in a { map y in a { sum(tanh(exp(x * y) @ transpose(a))) } }", 2.5e7},
+    {"a = uniform([600, 64], 1) / 64\nc = map x in a { map y in a { sum(tanh(exp(x * y) @ transpose(a))) } }",
+     "scan (all = fill([600, 600], 0.0); i in range(600)) { a = uniform([600, 64], 1) / 64; set(all[i], "
+     "sum(tanh(exp(a[i] * a) @ transpose(a)), axis=1)) }",
+     2.5e7},
 };
 
 START_TEST(memory_is_reused_and_updates_are_in_place) {
-  Trial trial;
-  trial_run(&trial, formatted("%s\noutput c", LEAN[_i].body), "threads=2");
-  ck_assert_double_le(trial_stat(&trial, BERTH_STAT_WORK_BYTES), LEAN[_i].bytes);
-  trial_close(&trial);
+  Trial got, want;
+  trial_run(&got, formatted("%s\noutput c", LEAN[_i].body), "threads=2");
+  ck_assert_double_le(trial_stat(&got, BERTH_STAT_WORK_BYTES), LEAN[_i].bytes);
+
+  trial_run(&want, formatted("c = %s\noutput c", LEAN[_i].want), "threads=2");
+  expect_same_results(&want, &got, 1e-5, LEAN[_i].body);
+  trial_close(&want);
+  trial_close(&got);
 }
 END_TEST
 

@@ -37,7 +37,9 @@ class Extremes(InScratchFolder):
             normal = ~((size > 0) & (size < limits.tiny))
             got, want = got[normal], want[normal]
 
-        np.testing.assert_allclose(got, want, rtol=8 * limits.eps, atol=4 * limits.eps if op in NEAR_ONE else limits.tiny)
+        np.testing.assert_allclose(
+            got, want, rtol=8 * limits.eps, atol=4 * limits.eps if op in NEAR_ONE else limits.tiny
+        )
         if op in SIGNED:
             np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 

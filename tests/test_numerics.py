@@ -48,7 +48,9 @@ class Numerics(InScratchFolder):
             "max(softmax(x * s + b))": 1,
             f"same({pairs})": True,
         }
-        self.expect(SCALED + "def same(k) { all(any(k == reshape(max(k, axis=1), [-1, 1]), axis=1)) }\n", answers, apart=True)
+        self.expect(
+            SCALED + "def same(k) { all(any(k == reshape(max(k, axis=1), [-1, 1]), axis=1)) }\n", answers, apart=True
+        )
 
     def test_a_product_overflows_only_where_the_plain_loop_does(self):
         start = "input x: f32[n] = f32(range(40000))\ninput swings: f32[k] = where(range(4096) % 2 == 0, 2.0 ** 60, 2.0 ** -60)\n"

@@ -35,7 +35,9 @@ class Limits(InScratchFolder):
 
     def test_an_allocation_past_the_limit_is_named(self):
         program = "input x: f32 = 1\nc = fill([400000000], x)\noutput c"
-        self.assertRegex(self.berth("run", program, status=1, POCL_MEMORY_LIMIT="1"), r"allows \d+ bytes in one allocation")
+        self.assertRegex(
+            self.berth("run", program, status=1, POCL_MEMORY_LIMIT="1"), r"allows \d+ bytes in one allocation"
+        )
 
 
 unittest.main(argv=sys.argv[:1])

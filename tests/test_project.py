@@ -26,6 +26,27 @@ class Project(unittest.TestCase):
                 for included in re.findall(r'#include "(\w+)/', path.read_text()):
                     self.assertIn(included, folders[level:], path)
 
+    def test_includes_point_down_the_subfolders(self):
+        layers = {
+            "frontend": ["command", "eager", "api", "tensorflow", "import", "language", "report", "builder"],
+            "executor": ["run", "emit", "schedule", "lower", "ir"],
+        }
+        for folder, subfolders in layers.items():
+            self.assertEqual({path.name for path in (ROOT / folder).iterdir() if path.is_dir()}, set(subfolders))
+            for level, subfolder in enumerate(subfolders):
+                for path in (ROOT / folder / subfolder).glob("*.[ch]"):
+                    for included in re.findall(rf'#include "{folder}/(\w+)/', path.read_text()):
+                        self.assertIn(included, subfolders[level:], path)
+
+    def test_the_emitter_sees_only_the_ir(self):
+        for path in (ROOT / "executor/emit").glob("*.[ch]"):
+            self.assertNotRegex(path.read_text(), r"executor/(schedule|lower)/|thresholds", path)
+
+    def test_only_its_own_folder_knows_an_imported_format(self):
+        for folder in ["placer", "executor", "ops", "frontend/api", "frontend/builder", "frontend/report"]:
+            for path in (ROOT / folder).rglob("*.[ch]"):
+                self.assertNotRegex(path.read_text(), r"(?i)tensorflow|\btf_", path)
+
     def test_the_cost_table_in_the_docs_is_the_one_in_the_code(self):
         page, code = (ROOT / "docs/placement.md").read_text(), (ROOT / "placer/cost.c").read_text()
         rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \| ([\d.,]+) \|", page, re.M)
@@ -33,6 +54,11 @@ class Project(unittest.TestCase):
         for name, *figures in rows:
             stated = [float(figure.replace(",", "")) for figure in figures]
             self.assertEqual([float(figure) for figure in re.findall(rf"\.{name} = ([\d.e]+)", code)], stated)
+
+    def test_the_table_of_passes_lists_the_optional_ones_in_order(self):
+        table = (ROOT / "docs/architecture.md").read_text().split("| optional pass |")[1].split("\n\n")[0]
+        code = re.findall(r'{"([\w-]+)", \w+, OPTIONAL', (ROOT / "executor/schedule/passes.c").read_text())
+        self.assertEqual(re.findall(r"^\| `([\w-]+)`", table, re.M), list(dict.fromkeys(code)))
 
     def test_programs_in_the_docs_run(self):
         self.assertTrue(blocks("berth"))

@@ -1,4 +1,5 @@
 /* Random programs give what the interpreter gives for them as written, however they are optimised and scheduled. */
+#include "executor/schedule/schedule.h"
 #include "tests/random_program.h"
 #include "tests/support.h"
 
@@ -44,7 +45,27 @@ START_TEST(each_device_agrees_with_the_interpreter) {
 }
 END_TEST
 
+/* Leaving out a pass that does not apply changes nothing, so only the others are tried. */
+START_TEST(any_optional_pass_may_be_left_out) {
+  const char *program = large_program(_i), *driver = getenv("BERTH_GPU");
+  const char *options = driver && strcmp(driver, "none") != 0 ? "device=/gpu:0 soft" : "device=/cpu:0 threads=2";
+  Trial want, whole;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  expect_agreement(&want, program, options, _i);
+
+  trial_open(&whole, program, options);
+  Strings passes = optional_passes(test_arena());
+  const char *log = trial_show(&whole, "passes");
+  FOR_EACH(const char, pass, passes)
+    if (pass_applied(log, pass)) expect_agreement(&want, program, formatted("%s skip=%s", options, pass), _i);
+
+  trial_close(&whole);
+  trial_close(&want);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_loop_test(named_case("large"), any_optional_pass_may_be_left_out, seeds(4).first, seeds(4).end);
   tcase_add_loop_test(named_case("search"), each_device_agrees_with_the_interpreter, seeds(3).first, seeds(3).end);
   tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(tests, optimising_and_printing_keep_the_meaning, seeds(200).first, seeds(200).end);

@@ -175,7 +175,24 @@ START_TEST(the_lowest_quota_on_the_way_to_a_control_group_counts) {
 }
 END_TEST
 
+static void arm_and_return(Trap *trap) {
+  ARM(trap);
+  if (CAUGHT()) ck_abort_msg("a failure jumped into a function that had returned");
+}
+
+static void fail_after_an_inner_trap(Arena *arena, void *unused) {
+  (void)unused;
+  arm_and_return(arena->trap);
+  fail_with(arena->trap, error_new(BERTH_ERROR_DATA, NOWHERE, "late"));
+}
+
+START_TEST(a_failure_goes_to_the_innermost_function_that_is_still_running) {
+  expect_error(with_arena(fail_after_an_inner_trap, NULL), BERTH_ERROR_DATA, "late");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_test(tests, a_failure_goes_to_the_innermost_function_that_is_still_running);
   tcase_add_test(tests, the_lowest_quota_on_the_way_to_a_control_group_counts);
   tcase_add_test(tests, floats_print_with_the_fewest_digits);
   tcase_add_test(tests, a_large_tensor_prints_its_edges);

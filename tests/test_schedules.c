@@ -52,12 +52,9 @@ static const struct {
      "x 539 (1 vector"},
     {"c = map i in range(h) { map j in range(w) { x[(i + 1) % h, j] + x[i, maximum(j - 3, 0)] } }", "x 535 (1 vector"},
 
-    /* Turns, records, columns, rows and scatters */
+    /* Turns, columns, rows and scatters */
     {"c = transpose(x) * 2", "at a time)"},
     {"c = transpose(reshape(i64(x[:, :39]), [h, 3, 13]), axes=[2, 1, 0])", "at a time)"},
-    {"c = map p in reshape(reshape(x, -1)[:3 * n], [-1, 3]) { p[0] - 2 * p[1] + 3 * p[2] }", "vector"},
-    {"c = map p in reshape(reshape(x, -1)[:2 * n], [-1, 2]) { p[0] - 2 * p[1] }", "vector"},
-    {"c = map p in reshape(reshape(f64(x), -1)[:4 * n], [-1, 4]) { p[0] - 2 * p[1] + 3 * p[2] * p[3] }", "vector"},
     {"c = sum(x, axis=0)", "running"},
     {"c = max(x * x[0], axis=0) + 1", "running"},
     {"c = v[:h] @ x", "running"},
@@ -82,6 +79,24 @@ START_TEST(a_program_gets_its_schedule_and_the_right_result) {
     trial_close(&got);
   }
   trial_close(&want);
+}
+END_TEST
+
+static const char *const SHUFFLED[] = {
+    "c = map p in reshape(reshape(x, -1)[:3 * n], [-1, 3]) { p[0] - 2 * p[1] + 3 * p[2] }",
+    "c = map p in reshape(reshape(x, -1)[:2 * n], [-1, 2]) { p[0] - 2 * p[1] }",
+    "c = map p in reshape(reshape(f64(x), -1)[:4 * n], [-1, 4]) { p[0] - 2 * p[1] + 3 * p[2] * p[3] }",
+    "c = transpose(x) * 2",
+};
+
+START_TEST(records_and_turns_are_loaded_whole_and_shuffled) {
+  const char *program = formatted("%s%s\noutput c", WHOLE, SHUFFLED[_i]);
+  for (int bytes = 16; bytes <= 64; bytes *= 2) {
+    Trial got;
+    expect_like_the_interpreter(program, formatted("vector-bytes=%d", bytes), 0, &got);
+    if (bytes == 32) expect_words(trial_show(&got, "code"), "= SHUFFLE(");
+    trial_close(&got);
+  }
 }
 END_TEST
 
@@ -131,6 +146,7 @@ START_TEST(a_long_chain_calls_its_functions_in_place_of_inlining_them) {
 END_TEST
 
 void add_tests(TCase *tests) {
+  tcase_add_loop_test(tests, records_and_turns_are_loaded_whole_and_shuffled, 0, LENGTH(SHUFFLED));
   tcase_add_test(tests, a_long_chain_calls_its_functions_in_place_of_inlining_them);
   tcase_add_test(tests, a_loss_and_its_gradient_share_their_products);
   tcase_add_test(tests, an_arm_that_is_taken_reports_its_fault);

@@ -1,6 +1,6 @@
 /* CPU kernels as C. The text includes no header, which keeps compiling quick. */
-#include "executor/abi.h"
-#include "executor/emit/emit.h"
+#include "executor/emit/emitter.h"
+#include "executor/ir/abi.h"
 
 #include <inttypes.h>
 
@@ -33,11 +33,6 @@ static const char PRELUDE[] =
     "#define FUSED_f32(a, b, c) ((a) * (b) + (c))\n"
     "#define FUSED_f64 FUSED_f32\n"
     "#endif\n"
-    "#ifdef __FMA__ /* `total + term * ONE` runs on the multiply-add units */\n"
-    "static const volatile int ONE = 1;\n"
-    "#else\n"
-    "#define ONE 1\n"
-    "#endif\n"
     "#ifdef __clang__\n"
     "#define SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)\n"
     "#else\n"
@@ -67,34 +62,46 @@ static void declare_buffers(Emitter *e, const Kernel *kernel) {
   }
 }
 
-static void emit_kernel(Emitter *e, const Kernel *kernel) {
-  e->kernel = kernel;
-  e->variables = 0;
-  text_line(&e->out, "\nstatic void kernel%d(Worker *worker, i64 first, i64 last) {", kernel->number);
-  declare_buffers(e, kernel);
-  text_line(&e->out, "i64 key = worker->first_key, budget = worker->budget;");
-  if (kernel->task) text_line(&e->out, "for (%1$s = first; %1$s < last; %1$s++) {", buffer_name(e, kernel->task));
-  if (kernel->lanes_of && e->p->can_fail) {
-    text_line(&e->out, "key = worker->first_key + %s;", buffer_name(e, kernel->task));
-    emit_stop(e);
-  }
-  emit_block(e, kernel->body);
-  if (kernel->task) text_line(&e->out, "}");
+void emit_cpu_poll(Emitter *e, const Poll *poll) {
+  if (poll->kind == POLL_CANCEL)
+    text_line(&e->out, "if (UNLIKELY((budget -= %.0f) < 0) && !(budget = worker->busy(worker))) return;", poll->work);
+  else
+    text_line(&e->out, "if (UNLIKELY(*worker->stop <= key)) return;");
+}
+
+static void write_back_scalars(Emitter *e, const Kernel *kernel) {
   FOR_EACH(Buffer, buffer, kernel->written)
     if (e->by_value[buffer->id] && !buffer->home)
       text_line(&e->out, "*(%s *)worker->memory[%d] = %s;", type_name(e, buffer->dtype, false), buffer->id,
                 buffer_name(e, buffer));
+}
+
+/* `key` ranks the faults of lanes, so that the first in the program's order is the one reported. */
+static void emit_kernel(Emitter *e, const Kernel *kernel) {
+  e->variables = 0;
+  text_line(&e->out, "\nstatic void kernel%d(Worker *worker, i64 first, i64 last) {", kernel->number);
+  declare_buffers(e, kernel);
+  text_line(&e->out, "i64 key = worker->first_key, budget = worker->budget;");
+
+  const char *task = kernel->task ? buffer_name(e, kernel->task) : NULL;
+  if (task) text_line(&e->out, "for (%1$s = first; %1$s < last; %1$s++) {", task);
+  if (task && kernel->lanes_of && e->p->can_fail) text_line(&e->out, "key = worker->first_key + %s;", task);
+  emit_body(e, kernel->body);
+  if (task) text_line(&e->out, "}");
+
+  write_back_scalars(e, kernel);
   text_line(&e->out, "worker->budget = budget;");
   text_line(&e->out, "}");
 }
 
-const char *emit_cpu(Program *p, int vector_bytes) {
-  Emitter e = emitter_new(p, vector_bytes);
+const char *emit_cpu(Program *p) {
+  Emitter e = emitter_new(p, false);
   FOR_EACH(Kernel, kernel, p->kernels)
     if (!on_gpu(p, kernel->device)) emit_kernel(&e, kernel);
+
   text_line(&e.out, "\nvoid (*const berth_kernels[])(Worker *, i64, i64) = {");
   FOR_EACH(Kernel, kernel, p->kernels)
     text_line(&e.out, on_gpu(p, kernel->device) ? "0," : "kernel%d,", kernel->number);
   text_line(&e.out, "};");
-  return emitted_source(&e, arena_format(p->arena, "#define VECTOR_BYTES %d\n%s", vector_bytes, PRELUDE));
+  return emitted_source(&e, arena_format(p->arena, "#define VECTOR_BYTES %d\n%s", p->target->vector_bytes, PRELUDE));
 }

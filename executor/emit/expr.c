@@ -1,9 +1,10 @@
 /* Expressions, loads and stores as C, in scalars or in vectors. What has no vector form runs in a loop over the lanes.
  */
-#include "executor/emit/emit.h"
+#include "executor/emit/emitter.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum { MOST_REDUCTIONS_IN_A_LOOP = 32 };
 
@@ -24,7 +25,7 @@ const char *buffer_name(Emitter *e, const Buffer *buffer) {
 
 const char *open_index(Emitter *e, const Expr *index) {
   bool is_loop = false;
-  EACH(i, e->nest->loops) is_loop |= e->nest->loops.at[i].index == index;
+  for (int i = 0; e->nest && i < e->nest->loops.count; i++) is_loop |= e->nest->loops.at[i].index == index;
   e->open |= index->free;
   return e->indices[index->slot] = fresh_variable(e, is_loop ? "i_" : "k_");
 }
@@ -219,17 +220,21 @@ static bool find_reductions(Expr *x, void *search) {
   return x->kind != X_REDUCE;
 }
 
+static bool share_a_loop(const Emitter *e, const Expr *a, const Expr *b) {
+  bool same_plan = !memcmp(&a->plan, &b->plan, sizeof a->plan);
+  return a->args[0] == b->args[0] && same_plan && is_vector(e, a) == is_vector(e, b);
+}
+
 void emit_together(Emitter *e, Exprs roots) {
   Search search = {e, {0}};
   x_walk(e->x, roots, find_reductions, &search);
+
   EACH(i, search.found) {
     const Expr *first = search.found.at[i];
     Exprs group = {0};
     for (int j = i; j < search.found.count && group.count < MOST_REDUCTIONS_IN_A_LOOP && !first->name; j++) {
       Expr *other = search.found.at[j];
-      if (!other->name && other->args[0] == first->args[0] && is_vector(e, other) == is_vector(e, first) &&
-          x_keeps_order(other) == x_keeps_order(first))
-        PUSH(e->arena, group, other);
+      if (!other->name && share_a_loop(e, first, other)) PUSH(e->arena, group, other);
     }
     if (group.count) emit_reductions(e, group);
   }

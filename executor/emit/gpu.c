@@ -1,11 +1,9 @@
 /* GPU kernels as one text, which a short prelude turns into CUDA or into OpenCL C. */
-#include "executor/emit/emit.h"
-#include "executor/gpu_abi.h"
+#include "executor/emit/emitter.h"
+#include "executor/ir/gpu_abi.h"
 
 #include <inttypes.h>
 
-/* PoCL optimises a kernel as if it had one thread. That merges equal tests across barriers, which it then gets wrong.
- * So on it the thread's number is OPAQUE, and a team's control flow stays AS_WRITTEN. */
 static const char PRELUDE[] =
     "typedef float f32;\n"
     "typedef int i32;\n"
@@ -59,13 +57,6 @@ static const char PRELUDE[] =
     "#define NAN __int_as_float(0x7fc00000)\n"
     "#endif\n"
     "#endif\n"
-    "#ifdef EMULATED\n"
-    "#define OPAQUE volatile\n"
-    "#define AS_WRITTEN __attribute__((optnone))\n"
-    "#else\n"
-    "#define OPAQUE\n"
-    "#define AS_WRITTEN\n"
-    "#endif\n"
     "#define FUSED_f32(a, b, c) fma((f32)(a), (f32)(b), (f32)(c))\n"
     "#define FUSED_f64(a, b, c) fma((f64)(a), (f64)(b), (f64)(c))\n"
     "#define UNROLLED _Pragma(\"unroll\")\n"
@@ -90,105 +81,112 @@ static void define_faults(Emitter *e) {
       FAULT_WORDS - 1);
 }
 
-/* A team must leave a loop together, so one thread looks and tells the others. */
-void emit_gpu_stop(Emitter *e) {
-  if (e->solo) {
-    text_line(&e->out, "if (PEEK(faults + 1) >> 8 < key + ranks) break;");
-    return;
+void emit_gpu_poll(Emitter *e, const Poll *poll) {
+  const char *has_failed = "PEEK(faults + 1) >> 8 < key + ranks";
+  switch (poll->kind) {
+  case POLL_FAULT: text_line(&e->out, "if (%s) break;", has_failed); break;
+  case POLL_FOR_TEAM: text_line(&e->out, "if (THREAD == 0) stopping = %s;", has_failed); break;
+  case POLL_WITH_TEAM: text_line(&e->out, "if (stopping) break;"); break;
+  case POLL_EARLIER: text_line(&e->out, "%s = PEEK(faults) >= launch;", buffer_name(e, poll->healthy)); break;
+  case POLL_CANCEL: break; /* a GPU's kernel cannot be cancelled */
   }
-  text_line(&e->out, "BARRIER();");
-  text_line(&e->out, "if (THREAD == 0) stopping = PEEK(faults + 1) >> 8 < key + ranks;");
-  text_line(&e->out, "BARRIER();");
-  text_line(&e->out, "if (stopping) break;");
 }
 
+/* Such a driver must not optimise a team's control flow, nor see where a thread's number comes from. */
+static bool tangles_barriers(const Emitter *e, const Kernel *kernel) {
+  return device_at(e->p, kernel->device)->quirks & TANGLES_BARRIERS;
+}
+
+/* The runner passes the arguments in this order (run/gpu.c). */
 static void emit_heading(Emitter *e, const Kernel *kernel) {
   Text list = {.arena = e->arena};
   text_add(&list, "GLOBAL char *memory");
-  if (!scratch_is_shared(kernel)) text_add(&list, ", GLOBAL char *scratches");
+  if (!kernel->scratch_is_shared) text_add(&list, ", GLOBAL char *scratches");
   if (e->p->can_fail) text_add(&list, ", GLOBAL u64 *faults, u64 launch");
+
   FOR_EACH(Buffer, buffer, kernel->buffers) {
     const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
     if (buffers_have(kernel->arguments, buffer))
       text_add(&list, ", const %s %s", type, name);
+    else if (buffer->role != BUFFER_TEMPORARY && buffers_have(kernel->written, buffer))
+      text_add(&list, ", GLOBAL %s *%s", type, name);
     else if (buffer->role != BUFFER_TEMPORARY)
-      text_add(&list, buffers_have(kernel->written, buffer) ? ", GLOBAL %s *%s" : ", GLOBAL const %s *__restrict__ %s",
-               type, name);
+      text_add(&list, ", GLOBAL const %s *__restrict__ %s", type, name);
   }
-  text_line(&e->out, "\n%sKERNEL(%d) kernel%d(%s) {", kernel->schedule == SCHEDULE_TEAM ? "AS_WRITTEN " : "",
-            kernel->threads, kernel->number, list.chars);
+
+  bool as_written = kernel->schedule == SCHEDULE_TEAM && tangles_barriers(e, kernel);
+  text_line(&e->out, "\n%sKERNEL(%d) kernel%d(%s) {", as_written ? "__attribute__((optnone)) " : "", kernel->threads,
+            kernel->number, list.chars);
+}
+
+static void declare_temporary(Emitter *e, const Buffer *buffer) {
+  const char *space = buffer->home && buffer->home->scratch_is_shared ? "LOCAL" : "GLOBAL";
+  text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");", space,
+            type_name(e, buffer->dtype, false), buffer_name(e, buffer), buffer->home ? "scratch" : "memory",
+            buffer->offset);
 }
 
 static void declare_buffers(Emitter *e, const Kernel *kernel) {
-  const char *space = scratch_is_shared(kernel) ? "LOCAL" : "GLOBAL";
-  if (!scratch_is_shared(kernel))
+  if (!kernel->scratch_is_shared)
     text_line(&e->out, "GLOBAL char *const scratch = scratches + (i64)GROUP * %" PRId64 ";", kernel->scratch_bytes);
   else if (kernel->scratch_bytes)
     text_line(&e->out, "SHARED char scratch[%" PRId64 "] __attribute__((aligned(16)));", kernel->scratch_bytes);
+
   FOR_EACH(Buffer, buffer, kernel->buffers) {
-    const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
-    e->by_value[buffer->id] =
-        buffers_have(kernel->arguments, buffer) || (lives_in_registers(buffer) && buffer->count == 1);
+    bool is_argument = buffers_have(kernel->arguments, buffer);
+    e->by_value[buffer->id] = is_argument || (lives_in_registers(buffer) && buffer->count == 1);
+
     if (buffer == kernel->thread)
-      text_line(&e->out, "OPAQUE const i64 %s = THREAD;", name);
+      text_line(&e->out, "%sconst i64 %s = THREAD;", tangles_barriers(e, kernel) ? "volatile " : "",
+                buffer_name(e, buffer));
     else if (lives_in_registers(buffer))
       declare_local(e, buffer);
-    else if (buffer->role == BUFFER_TEMPORARY && !e->by_value[buffer->id])
-      text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");",
-                buffer->home ? space : "GLOBAL", type, name, buffer->home ? "scratch" : "memory", buffer->offset);
+    else if (buffer->role == BUFFER_TEMPORARY && !is_argument)
+      declare_temporary(e, buffer);
   }
 }
 
-typedef struct {
-  Emitter *e;
-  int64_t positions;
-} Ranking;
+/* Gives the task its number, and returns whether that opened a loop over several. */
+static bool begin_task(Emitter *e, const Kernel *kernel) {
+  if (!kernel->task) return false;
 
-static bool note_position(Expr *x, void *ranking) {
-  int64_t *positions = &((Ranking *)ranking)->positions;
-  if (x->kind == X_CHECK) *positions = MAX(*positions, MIN(x->args[2]->high, MAX_ELEMENTS) + 1);
-  return x->has & HAS_CHECK;
-}
+  const char *task = buffer_name(e, kernel->task);
+  const char *first = kernel->alone ? arena_format(e->arena, "(i64)GROUP * %d + THREAD", kernel->threads) : "GROUP";
+  int64_t started = kernel->groups * (kernel->alone ? kernel->threads : 1);
+  if (started < kernel->tasks) {
+    text_line(&e->out, "for (%1$s = %2$s; %1$s < %3$" PRId64 "; %1$s += %4$" PRId64 ") {", task, first, kernel->tasks,
+              started);
+    return true;
+  }
 
-static void note_positions(Stmt *stmt, void *ranking) {
-  Emitter *e = ((Ranking *)ranking)->e;
-  x_walk(e->x, store_roots(e->p, stmt->stores), note_position, ranking);
-}
-
-static void declare_ranks(Emitter *e, const Kernel *kernel) {
-  Ranking ranking = {e, 1};
-  FOR_EACH(Stmt, stmt, kernel->body) stmt_walk(stmt, note_positions, &ranking);
-  text_line(&e->out, "const u64 positions = %" PRId64 ", ranks = %d * positions;", ranking.positions,
-            e->p->sites.count);
-  if (!kernel->solo && kernel->can_fail) text_line(&e->out, "SHARED int stopping;");
-  text_line(&e->out, "const bool healthy = PEEK(faults) >= launch;");
+  text_line(&e->out, "%s = %s;", task, first);
+  if (started > kernel->tasks) text_line(&e->out, "if (%s >= %" PRId64 ") return;", task, kernel->tasks);
+  return false;
 }
 
 static void emit_kernel(Emitter *e, const Kernel *kernel) {
-  e->kernel = kernel;
   e->variables = 0;
-  e->solo = kernel->solo;
   emit_heading(e, kernel);
   declare_buffers(e, kernel);
-  if (e->p->can_fail) declare_ranks(e, kernel);
-  const char *task = kernel->task ? buffer_name(e, kernel->task) : NULL;
-  const char *first = kernel->solo ? arena_format(e->arena, "(i64)GROUP * %d + THREAD", kernel->threads) : "GROUP";
-  int64_t started = kernel_groups(kernel) * (kernel->solo ? kernel->threads : 1);
-  if (started < kernel->tasks)
-    text_line(&e->out, "for (%1$s = %2$s; %1$s < %3$" PRId64 "; %1$s += %4$" PRId64 ") {", task, first, kernel->tasks,
-              started);
-  else if (task)
-    text_line(&e->out, "%s = %s;", task, first);
-  if (started > kernel->tasks) text_line(&e->out, "if (%s >= %" PRId64 ") return;", task, kernel->tasks);
-  if (e->p->can_fail) text_line(&e->out, "const u64 key = %s * ranks;", kernel->lanes_of ? task : "0");
-  emit_guarded(e, kernel->body, e->p->can_fail ? "healthy" : NULL);
-  if (started < kernel->tasks) text_line(&e->out, "}");
+
+  /* A fault's rank orders it by lane, then by site, and then by element. */
+  if (e->p->can_fail)
+    text_line(&e->out, "const u64 positions = %" PRId64 ", ranks = %d * positions;", kernel->positions,
+              e->p->sites.count);
+  if (kernel->can_fail && !kernel->alone) text_line(&e->out, "SHARED int stopping;");
+
+  bool loops = begin_task(e, kernel);
+  if (e->p->can_fail)
+    text_line(&e->out, "const u64 key = %s * ranks;", kernel->lanes_of ? buffer_name(e, kernel->task) : "0");
+  emit_body(e, kernel->body);
+  if (loops) text_line(&e->out, "}");
   text_line(&e->out, "}");
 }
 
 const char *emit_gpu(Program *p, DeviceSet devices) {
-  Emitter e = emitter_new(p, 0);
+  Emitter e = emitter_new(p, true);
   if (p->can_fail) define_faults(&e);
+
   FOR_EACH(Kernel, kernel, p->kernels)
     if (on_gpu(p, kernel->device) && devices >> kernel->device & 1) emit_kernel(&e, kernel);
   return emitted_source(&e, PRELUDE);

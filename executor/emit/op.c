@@ -1,5 +1,5 @@
 /* The text of types, literals and ops. Whatever that text needs is added to the prelude when it is first used. */
-#include "executor/emit/emit.h"
+#include "executor/emit/emitter.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,18 +20,16 @@ static const char *vector_of(Emitter *e, const char *element, int bytes) {
   return name;
 }
 
-static Dtype integer_of(int bytes) { return bytes == 4 ? BERTH_I32 : BERTH_I64; }
-
 const char *type_name(Emitter *e, Dtype dtype, bool vector) {
-  if (!vector) return dtype == BERTH_BOOL ? "u8" : berth_dtype_name(dtype);
-  if (dtype == BERTH_BOOL) dtype = integer_of(e->vectors.mask_bytes);
+  if (!vector) return DTYPES[dtype].storage.type;
+  if (dtype == BERTH_BOOL) dtype = integer_of_size(e->vectors.mask_bytes);
   return vector_of(e, berth_dtype_name(dtype), dtype_size(dtype));
 }
 
 const char *byte_vector_name(Emitter *e) { return vector_of(e, "u8", 1); }
 
 static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
-  const char *name = dtype_size(dtype) == 4 ? "u32" : "u64";
+  const char *name = arena_format(e->arena, "u%d", 8 * arithmetic_size(dtype));
   return vector ? vector_of(e, name, dtype_size(dtype)) : name;
 }
 
@@ -39,7 +37,7 @@ const char *literal(Emitter *e, Dtype dtype, Scalar number) {
   char digits[NUMBER_CHARS];
   if (!is_float(dtype)) {
     const char *suffix = dtype == BERTH_I64 && (number.i > INT32_MAX || number.i <= INT32_MIN) ? "L" : "";
-    if (number.i == (dtype == BERTH_I32 ? INT32_MIN : INT64_MIN))
+    if (number.i == DTYPES[dtype].arithmetic.low && number.i < 0)
       return arena_format(e->arena, "(%" PRId64 "%s - 1)", number.i + 1, suffix);
     return arena_format(e->arena, number.i < 0 ? "(%" PRId64 "%s)" : "%" PRId64 "%s", number.i, suffix);
   }
@@ -61,7 +59,7 @@ static bool has_mask_size(const Emitter *e, Dtype dtype) {
 }
 
 const char *mask_for(Emitter *e, const char *mask, Dtype dtype) {
-  return has_mask_size(e, dtype) ? mask : converted(e, mask, integer_of(dtype_size(dtype)));
+  return has_mask_size(e, dtype) ? mask : converted(e, mask, integer_of_size(dtype_size(dtype)));
 }
 
 const char *mask_from(Emitter *e, const char *mask, Dtype dtype) {
@@ -133,7 +131,7 @@ static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool ve
     define_lanewise(e, name, saturating_function(e, from, to, false), target, source, 1);
     return name;
   }
-  const char *limit = literal(e, from, (Scalar){.f = to == BERTH_I32 ? 0x1p31 : 0x1p63});
+  const char *limit = literal(e, from, (Scalar){.f = -(double)DTYPES[to].arithmetic.low});
   text_line(&e->prelude,
             "INLINE %s %s(%s a) { return UNLIKELY(!(%s(a) < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }", target,
             name, source, maths_function(e, "fabs", from, false), limit, literal(e, to, op_identity(OP_MIN, to)),

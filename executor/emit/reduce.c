@@ -1,20 +1,16 @@
-/* Reductions as loops. Each has a few running totals, so that their additions overlap in time, and long float sums are
- * added in blocks, and blocks of blocks, so that they keep their digits. The arithmetic on totals is itself built as
- * expressions, which makes it the same code for scalars and vectors. */
-#include "executor/emit/emit.h"
+/* Reductions as loops, as the pass `totals` has planned them.
+ *
+ *   total0 = 0, total1 = 0
+ *   for (k = 0; k < 96; k += 16) total0 += x[k..k+8], total1 += x[k+8..k+16]
+ *   { the leftover vectors and lanes }
+ *   the lanes of total0 + total1, folded by halves
+ *
+ * The arithmetic on totals is itself built as expressions, which makes it the same code for scalars and vectors. */
+#include "executor/emit/emitter.h"
 
 #include <inttypes.h>
 
-enum {
-  CHAINS = 8, /* independent operations that keep a processor's pipelines full */
-  MOST_TOTALS = 4,
-  UNROLLED_PASSES = 4,
-  LONG_LOOP = 64,
-  BLOCK_TERMS = 128, /* in one total */
-  TILE_BLOCK_TERMS =
-      512, /* a register tile has no room for a second set of totals, so it adds them to memory less often */
-  BLOCKS_IN_A_BLOCK = 32
-};
+enum { BLOCKS_IN_A_BLOCK = 32 };
 
 /* A running result. argmax and argmin keep the best value and where it was. */
 typedef struct {
@@ -25,10 +21,10 @@ typedef struct {
   Emitter *e;
   Exprs reductions;
   Expr *index;
-  int totals; /* for each reduction */
-  int lanes;  /* of a vector along the index, or 1 */
-  int64_t step;
-  Expr *one; /* that the compiler cannot see through; NULL if no sum adds by multiplying */
+  ReductionPlan plan;
+  int totals;   /* for each reduction. Total `u` of reduction `i` is at `u * reductions.count + i`. */
+  int lanes;    /* of a vector along the index, or 1 */
+  int64_t step; /* the terms of one pass */
 } Reducer;
 
 static Expr *variable(Emitter *e, const char *stem, Expr *first, bool vector) {
@@ -41,7 +37,7 @@ static Total total_new(const Reducer *r, const Expr *reduce) {
   Emitter *e = r->e;
   Dtype dtype = reduce->args[1]->dtype;
   bool vector = e->vectors.slot != NO_SLOT, narrow = dtype_size(dtype) == 4 && x_extent(r->index) <= INT32_MAX;
-  Total total = {variable(e, "total", x_const(e->x, dtype, op_identity(reduce->op, dtype)), vector), NULL};
+  Total total = {variable(e, "total", x_identity(e->x, reduce->op, dtype), vector), NULL};
   if (x_finds_index(reduce)) total.at = variable(e, "at", x_number(e->x, narrow ? BERTH_I32 : BERTH_I64, 0), vector);
   return total;
 }
@@ -62,7 +58,7 @@ static Total combine(ExprPool *x, OpCode op, Total a, Total b, bool later) {
   return (Total){x_where(x, take, b.value, a.value), x_where(x, take, b.at, a.at)};
 }
 
-/* Which of a few terms is the best cannot be predicted, and compilers make branches of choices between scalars. */
+/* The same for a later `b`, by arithmetic alone. */
 static Total take_with_no_branch(ExprPool *x, OpCode op, Total a, Total b) {
   Expr *step = x_op(x, OP_MUL, x_cast(x, beats(x, op, b.value, a.value), a.at->dtype), x_op(x, OP_SUB, b.at, a.at));
   return (Total){x_op(x, op == OP_ARGMAX ? OP_MAXIMUM : OP_MINIMUM, a.value, b.value), x_op(x, OP_ADD, a.at, step)};
@@ -92,84 +88,88 @@ static Expr *position(const Reducer *r, Dtype dtype, int64_t offset) {
   return r->lanes > 1 ? x_op(x, OP_ADD, first, lane_offsets(r, dtype)) : first;
 }
 
+/* The identity in the first `seen` lanes, or else in those that are not in use. */
+static Expr *masked(const Reducer *r, OpCode op, Expr *term, int seen) {
+  Emitter *e = r->e;
+  if (r->lanes == 1 || (!seen && e->vectors.active == r->lanes)) return term;
+
+  Dtype counts = integer_of_size(e->vectors.mask_bytes);
+  Expr *lane = lane_offsets(r, counts);
+  Expr *in_use = seen ? x_op(e->x, OP_GE, lane, x_number(e->x, counts, seen))
+                      : x_op(e->x, OP_LT, lane, x_number(e->x, counts, e->vectors.active));
+  return x_where(e->x, in_use, term, x_identity(e->x, op, term->dtype));
+}
+
 /* Adds `count` scalars or vectors, from the open index on, each to a total of its own. It leaves out the first `seen`
  * lanes. */
 static void emit_pass(const Reducer *r, const Total *totals, int count, int seen) {
   Emitter *e = r->e;
   Exprs terms = {0};
-  for (int u = 0; u < count; u++)
+  for (int u = 0; u < count; u++) {
+    Expr *shifted = x_op(e->x, OP_ADD, r->index, x_int(e->x, (int64_t)u * r->lanes));
     FOR_EACH(Expr, reduce, r->reductions)
-      PUSH(e->arena, terms,
-           x_substitute_one(e->x, reduce->args[1], r->index,
-                            x_op(e->x, OP_ADD, r->index, x_int(e->x, (int64_t)u * r->lanes))));
+      PUSH(e->arena, terms, x_substitute_one(e->x, reduce->args[1], r->index, shifted));
+  }
   emit_together(e, terms);
   emit_strided_loads(e, terms);
+
   EACH(i, terms) {
     OpCode op = r->reductions.at[i % r->reductions.count]->op;
-    Total term = {terms.at[i], totals[i].at
-                                   ? position(r, totals[i].at->dtype, (int64_t)(i / r->reductions.count) * r->lanes)
-                                   : NULL};
-    if (r->lanes > 1 && (seen || e->vectors.active < r->lanes)) {
-      Dtype counts = e->vectors.mask_bytes == 4 ? BERTH_I32 : BERTH_I64;
-      Expr *in_use = x_op(e->x, seen ? OP_GE : OP_LT, lane_offsets(r, counts),
-                          x_number(e->x, counts, seen ? seen : e->vectors.active));
-      term.value =
-          x_where(e->x, in_use, term.value, x_const(e->x, term.value->dtype, op_identity(op, term.value->dtype)));
-    }
-    if (r->one && r->one->dtype == term.value->dtype && adds_by_multiplying(r->reductions.at[i % r->reductions.count]))
-      term.value = x_op(e->x, OP_MUL, term.value, r->one);
-    bool is_short = term.at && e->vectors.slot == NO_SLOT && x_extent(r->index) <= CHAINS && !e->gpu;
-    assign(e, totals[i],
-           is_short ? take_with_no_branch(e->x, op, totals[i], term) : combine(e->x, op, totals[i], term, true));
+    int64_t offset = (int64_t)(i / r->reductions.count) * r->lanes;
+    Total term = {.at = totals[i].at ? position(r, totals[i].at->dtype, offset) : NULL};
+    term.value = masked(r, op, terms.at[i], seen);
+
+    if (term.at && r->plan.avoids_branches)
+      assign(e, totals[i], take_with_no_branch(e->x, op, totals[i], term));
+    else
+      assign(e, totals[i], combine(e->x, op, totals[i], term, true));
   }
 }
 
-static bool is_long_sum(const Expr *reduce) { return reduce->op == OP_SUM && is_float(reduce->dtype); }
-
 /* The terms in each block of a span this long, or 0 if it is added up in one go. */
 static int64_t block_size(const Reducer *r, int64_t span) {
-  bool sums = false;
-  FOR_EACH(Expr, reduce, r->reductions) sums |= is_long_sum(reduce);
-  bool is_tile = r->e->nest->tiled && x_extent(r->index) / r->step <= (int64_t)TILE_BLOCK_TERMS * BLOCKS_IN_A_BLOCK / 4;
-  int64_t block = r->step * (is_tile ? TILE_BLOCK_TERMS : BLOCK_TERMS);
-  if (!sums || span <= block) return 0;
+  int64_t block = r->step * r->plan.block_passes;
+  if (!block || span <= block) return 0;
+
   while (block * BLOCKS_IN_A_BLOCK < span) block *= BLOCKS_IN_A_BLOCK;
   return block;
 }
 
-/* A loop of a few passes ends in a branch that is hard to predict. A register tile has few instructions to spare for
- * counting. Unrolling does not repay a short loop's leftover passes.
- */
-static bool is_unrolled(const Reducer *r, int64_t passes) {
-  if (r->e->gpu || r->reductions.at[0]->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK)) return false;
-  if (!r->e->nest->tiled) return passes > 1 && passes <= UNROLLED_PASSES;
-  return (passes >= LONG_LOOP || (passes > UNROLLED_PASSES && !(passes % UNROLLED_PASSES)));
+static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span);
+
+/* Each float sum starts afresh for the block, and then adds that to its total. */
+static void emit_block(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t block) {
+  Emitter *e = r->e;
+  const char *stop = fresh_variable(e, "to");
+  text_line(&e->out, "const i64 %1$s = %2$s + %3$" PRId64 " < %4$s ? %2$s + %3$" PRId64 " : %4$s;", stop, begin, block,
+            end);
+
+  int count = r->totals * r->reductions.count;
+  Total *inner = arena_copy(e->arena, totals, (size_t)count * sizeof *totals);
+  for (int i = 0; i < count; i++) {
+    const Expr *reduce = r->reductions.at[i % r->reductions.count];
+    if (reduce->op == OP_SUM && is_float(reduce->dtype)) inner[i] = total_new(r, reduce);
+  }
+
+  emit_span(r, inner, begin, stop, block);
+  for (int i = 0; i < count; i++)
+    if (inner[i].value != totals[i].value) text_line(&e->out, "%s += %s;", totals[i].value->name, inner[i].value->name);
 }
 
+/* The terms from `begin` to `end`, which are at most `span` apart. */
 static void emit_span(const Reducer *r, const Total *totals, const char *begin, const char *end, int64_t span) {
   Emitter *e = r->e;
   EmitScope scope = scope_begin(e);
   int64_t block = block_size(r, span);
-  if (!block && is_unrolled(r, span / r->step)) text_line(&e->out, "#pragma GCC unroll %d", UNROLLED_PASSES);
+  if (!block && r->plan.unroll) text_line(&e->out, "#pragma GCC unroll %d", r->plan.unroll);
+
   const char *name = block ? fresh_variable(e, "from") : open_index(e, r->index);
   text_line(&e->out, "for (i64 %1$s = %2$s; %1$s < %3$s; %1$s += %4$" PRId64 ") {", name, begin, end,
             block ? block : r->step);
-  if (block) {
-    int count = r->totals * r->reductions.count;
-    Total *inner = arena_copy(e->arena, totals, (size_t)count * sizeof *totals);
-    const char *stop = fresh_variable(e, "to");
-    text_line(&e->out, "const i64 %1$s = %2$s + %3$" PRId64 " < %4$s ? %2$s + %3$" PRId64 " : %4$s;", stop, name, block,
-              end);
-    for (int i = 0; i < count; i++)
-      if (is_long_sum(r->reductions.at[i % r->reductions.count]))
-        inner[i] = total_new(r, r->reductions.at[i % r->reductions.count]);
-    emit_span(r, inner, name, stop, block);
-    for (int i = 0; i < count; i++)
-      if (inner[i].value != totals[i].value)
-        text_line(&e->out, "%s += %s;", totals[i].value->name, inner[i].value->name);
-  } else {
+  if (block)
+    emit_block(r, totals, name, end, block);
+  else
     emit_pass(r, totals, r->totals, 0);
-  }
   text_line(&e->out, "}");
   scope_end(e, scope);
 }
@@ -223,40 +223,38 @@ static const char *finish(const Reducer *r, const Total *totals, int which) {
   return name;
 }
 
-static int total_count(const Reducer *r, Exprs bodies) {
-  const Expr *body = bodies.at[0];
-  int64_t passes = x_extent(r->index) / r->lanes;
-  if (x_keeps_order(r->reductions.at[0])) return 1;
-  if (r->index->slot == r->e->nest->unroll_slot && body->has & HAS_REDUCE)
-    return (int)clamp(passes, 1, r->e->nest->unroll);
-  if (body->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK) || body->size > 4 * CHAINS) return 1;
-  return (int)clamp(MIN(CHAINS / bodies.count, passes / MOST_TOTALS), 1, MOST_TOTALS);
+/* Where the code round them has vectors, they have those too. Otherwise their own run along their index. */
+static void begin_vectors(Reducer *r, Exprs terms) {
+  Emitter *e = r->e;
+  if (is_vector(e, r->reductions.at[0])) return;
+
+  r->lanes = MAX(r->plan.width, 1);
+  e->vectors = SCALARS;
+  if (r->lanes > 1)
+    e->vectors = (Vectors){r->index->slot, r->lanes, r->lanes, widest_element(e->x, terms, r->index->slot)};
 }
 
 void emit_reductions(Emitter *e, Exprs reductions) {
-  Reducer r = {e, reductions, reductions.at[0]->args[0], .lanes = 1};
-  Exprs bodies = {0};
-  FOR_EACH(Expr, reduce, reductions) PUSH(e->arena, bodies, reduce->args[1]);
-  emit_invariants(e, bodies);
+  const Expr *first = reductions.at[0];
+  Reducer r = {e, reductions, first->args[0], first->plan, .totals = MAX(first->plan.totals, 1), .lanes = 1};
+  Exprs terms = {0};
+  FOR_EACH(Expr, reduce, reductions) PUSH(e->arena, terms, reduce->args[1]);
+  emit_invariants(e, terms);
+
   Vectors outer = e->vectors;
-  if (!is_vector(e, reductions.at[0])) {
-    r.lanes = e->vector_bytes ? reduction_width(e->x, reductions, e->vector_bytes) : 1;
-    e->vectors =
-        r.lanes > 1 ? (Vectors){r.index->slot, r.lanes, r.lanes, widest_element(e->x, bodies, r.index->slot)} : SCALARS;
-  }
-  if (e->nest->tiled && e->vectors.slot != NO_SLOT && adds_by_multiplying(reductions.at[0]))
-    r.one =
-        variable(e, "one", x_cast(e->x, x_variable(e->x, BERTH_I32, "ONE", NO_SLOT), reductions.at[0]->dtype), true);
-  r.totals = total_count(&r, bodies);
+  begin_vectors(&r, terms);
   r.step = (int64_t)r.totals * r.lanes;
+
   Total *totals = NEW_ARRAY(e->arena, Total, r.totals * reductions.count);
   for (int i = 0; i < r.totals * reductions.count; i++) totals[i] = total_new(&r, reductions.at[i % reductions.count]);
 
-  int64_t terms = x_extent(r.index), whole = terms / r.step * r.step, rest = terms - whole;
+  int64_t count = x_extent(r.index), whole = count / r.step * r.step;
+  int rest = (int)(count - whole);
   if (whole) emit_span(&r, totals, "0", arena_format(e->arena, "%" PRId64, whole), whole);
-  emit_leftover(&r, totals, whole, (int)(rest / r.lanes), r.lanes);
-  emit_leftover(&r, totals, terms - rest % r.lanes, 1, (int)(rest % r.lanes));
+  emit_leftover(&r, totals, whole, rest / r.lanes, r.lanes);
+  emit_leftover(&r, totals, count - rest % r.lanes, 1, rest % r.lanes);
 
+  /* They are named only once the vectors are those of the code round them again. */
   const char **names = NEW_ARRAY(e->arena, const char *, reductions.count);
   EACH(i, reductions) names[i] = finish(&r, totals, i);
   e->vectors = outer;

@@ -1,6 +1,6 @@
-/* Search loads that lie side by side cover whole vectors of memory between them. They are loaded as those, and sorted
+/* Strided loads that lie side by side cover whole vectors of memory between them. They are loaded as those, and sorted
  * out by shuffles, which is far quicker than an element at a time. */
-#include "executor/emit/emit.h"
+#include "executor/emit/emitter.h"
 
 enum { LONGEST_RECORD = 4, MOST_LANES = 16 };
 
@@ -9,7 +9,7 @@ static const char *shuffled(Emitter *e, Dtype dtype, const char *a, const char *
   for (int lane = 0; lane < e->vectors.width; lane++) text_add(&list, ", %d", lanes[lane]);
   const char *name = fresh_variable(e, "t");
   text_line(&e->out, "const %s %s = SHUFFLE(%s, %s, %s%s);", type_name(e, dtype, true), name,
-            type_name(e, dtype_size(dtype) == 4 ? BERTH_I32 : BERTH_I64, true), a, b, list.chars);
+            type_name(e, integer_of_size(dtype_size(dtype)), true), a, b, list.chars);
   return name;
 }
 

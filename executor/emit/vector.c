@@ -1,5 +1,6 @@
 /* The functions that CPU code calls on vectors. Each is added to the prelude when it is first used. */
-#include "executor/emit/emit.h"
+#include "executor/emit/emitter.h"
+#include "runtime/cpu.h"
 
 #include <string.h>
 
@@ -161,7 +162,7 @@ static const char *define_philox(Emitter *e, int lanes) {
 }
 
 const char *random_vector(Emitter *e, int word, const char *const *args) {
-  int lanes = MIN(e->vectors.width, e->vector_bytes / 8);
+  int lanes = MIN(e->vectors.width, e->p->target->vector_bytes / 8);
   const char *part = define_philox(e, lanes), *wide = type_name(e, BERTH_I64, true),
              *words = type_name(e, BERTH_I32, true);
   const char *floats = type_name(e, BERTH_F32, true), *name = arena_format(e->arena, "random_%s", floats);

@@ -1,5 +1,5 @@
 /* What the bodies of all maps, loops and branches need: their elements, their captures, and a frame of their own. */
-#include "executor/lower/lower.h"
+#include "executor/lower/lowering.h"
 #include "ops/shape.h"
 
 void release_yields(Lowering *l, const Region *body) {
@@ -34,21 +34,28 @@ Values inherited_values(Lowering *l, const Node *node) {
   return values;
 }
 
-void enter_body(Lowering *l, Nesting *n, const Node *node, Block *block, Buffers owned) {
-  *n = (Nesting){{++l->frames, block, .live = {0}}, l->frame, .inherited = inherited_values(l, node)};
+static void lend_to_frame(Lowering *l, Buffers buffers) {
+  FOR_EACH(Buffer, buffer, buffers) rights_to(l, buffer)->frame = l->frame->id;
+}
+
+void enter_body(Lowering *l, Nesting *n, const Node *node, Body *body, Buffers lent) {
+  *n = (Nesting){.frame = {.id = ++l->frame_count, .body = body}, .outer = l->frame, .lent = lent};
+  n->inherited = inherited_values(l, node);
   n->saved = save_values(l, n->inherited);
   l->frame = &n->frame;
+
+  /* Inside, only the body's own readers count. */
   FOR_EACH(Value, value, n->inherited) {
     lowered(l, value)->remaining = 0;
     PUSH(l->arena, n->frame.live, value);
   }
-  FOR_EACH(Buffer, buffer, owned) buffer->owner = n->frame.id;
+  lend_to_frame(l, lent);
 }
 
-void leave_body(Lowering *l, const Nesting *n, Buffers owned) {
+void leave_body(Lowering *l, const Nesting *n) {
   restore_values(l, n->inherited, n->saved);
   l->frame = n->outer;
-  FOR_EACH(Buffer, buffer, owned) buffer->owner = l->frame->id;
+  lend_to_frame(l, n->lent);
 }
 
 static bool is_free_to_repeat(const Expr *x) { return x->size <= 1 || (!x->reads && !is_costly(x)); }
@@ -61,11 +68,14 @@ void prepare_loop(Lowering *l, const Node *node) {
 }
 
 const Node *folded_by(Lowering *l, const Value *result) {
-  if (lowered(l, result)->remaining != 1) return NULL;
   const Node *reader = lowered(l, result)->reader;
-  bool folds = reader && op_is(reader->op, IS_REDUCTION) && reduced_axes(reader) & 1 && reader->op != OP_ARGMAX &&
-               reader->op != OP_ARGMIN && op_may_regroup(reader->op, result->type.dtype);
-  return folds && result->type.dtype != BERTH_BOOL && type_bytes(&result->type) > MOST_LANE_BYTES ? reader : NULL;
+  if (lowered(l, result)->remaining != 1 || !reader) return NULL;
+  if (!op_is(reader->op, IS_REDUCTION) || !(reduced_axes(reader) & 1)) return NULL;
+
+  Dtype dtype = result->type.dtype;
+  bool has_partials = reader->op != OP_ARGMAX && reader->op != OP_ARGMIN && dtype != BERTH_BOOL;
+  bool is_large = (double)type_bytes(&result->type) > cached_bytes(l);
+  return has_partials && op_may_regroup(reader->op, dtype) && is_large ? reader : NULL;
 }
 
 /* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity, so
@@ -73,9 +83,11 @@ const Node *folded_by(Lowering *l, const Value *result) {
 void define_folded(Lowering *l, const Value *result, Buffer *partials, int64_t rows) {
   Type stored = result->type;
   stored.dims[0] = rows;
+
   Expr *row = axis_index(l, &result->type, 0), *last = x_int(l->x, rows - 1);
   Expr *partial = x_substitute_one(l->x, whole_load(l, partials, &stored), row, x_op(l->x, OP_MINIMUM, row, last));
   partial = x_cast(l->x, partial, stored.dtype);
-  Expr *identity = x_const(l->x, stored.dtype, op_identity(folded_by(l, result)->op, stored.dtype));
+
+  Expr *identity = x_identity(l->x, folded_by(l, result)->op, stored.dtype);
   define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
 }

@@ -1,26 +1,34 @@
-/* Maps, loops and branches that become real control flow. */
-#include "executor/lower/lower.h"
+/* Maps, loops and branches that become real control flow. A carry is a buffer that each trip ends by assigning.
+ *
+ *   s, ys = scan x in xs with c = 0 {        carry = 0
+ *     yield c + x, c                   =>    for trip < n {
+ *   }                                          stacked[trip] = carry
+ *                                              carry = carry + xs[trip]
+ *                                            }
+ */
+#include "executor/lower/lowering.h"
 #include "ops/shape.h"
 #include "ops/work.h"
 
 enum { MOST_SUMMED_F32_LANES = 1 << 17 };
 
 static void define_results(Lowering *l, const Node *node, Buffers buffers) {
-  EACH(i, buffers) define(l, node->results.at[i], whole_load(l, buffers.at[i], &node->results.at[i]->type), NO_DEVICE);
+  EACH(i, buffers) define_stored(l, node->results.at[i], buffers.at[i]);
 }
 
 static Buffers take_carries(Lowering *l, const Node *node) {
   Buffers carries = {0};
   for (int i = 0; i < node->attributes.carries; i++) {
-    PUSH(l->arena, carries, take_over(l, node->args.at[i], "carry"));
-    if (!is_state(node->args.at[i])) LAST(carries)->carry = node->bodies[0]->params.at[i]->name;
+    Buffer *carry = take_over(l, node->args.at[i], "carry");
+    if (!is_state(node->args.at[i])) carry->carry = node->bodies[0]->params.at[i]->name;
+    PUSH(l->arena, carries, carry);
   }
   return carries;
 }
 
-static void define_carries(Lowering *l, const Region *body, Buffers carries) {
+static void begin_trip(Lowering *l, const Region *body, Buffers carries) {
   count_readers(l, body);
-  EACH(i, carries) define(l, body->params.at[i], whole_load(l, carries.at[i], &body->params.at[i]->type), NO_DEVICE);
+  EACH(i, carries) define_stored(l, body->params.at[i], carries.at[i]);
 }
 
 static void end_trip(Lowering *l, const Region *body, Buffers carries) {
@@ -28,140 +36,192 @@ static void end_trip(Lowering *l, const Region *body, Buffers carries) {
   release_yields(l, body);
 }
 
-/* Lanes whose large results are only summed add to one row, as they would to a variable. */
-static Buffer *stacked_buffer(Lowering *l, const Value *result, Stmt *loop) {
-  const Node *fold = folded_by(l, result);
-  if (!fold || fold->op != OP_SUM || !loop->parallel)
-    return temporary(l, "stacked", result->type.dtype, type_count(&result->type));
-  Type row = type_row(&result->type);
-  /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
-  bool has_f64 = !l->p->devices || l->p->devices->all.at[l->device].dtypes >> BERTH_F64 & 1;
-  if (row.dtype == BERTH_F32 && result->type.dims[0] > MOST_SUMMED_F32_LANES && has_f64) row.dtype = BERTH_F64;
-  Buffer *sum = temporary(l, "sum", row.dtype, type_count(&row));
-  emit_store(l, sum, x_int(l->x, 0), &row, x_number(l->x, row.dtype, 0));
-  PUSH(l->arena, loop->buffers, sum);
-  return sum;
-}
-
-static void lower_counted(Lowering *l, const Node *node) {
-  const Region *body = node->bodies[0];
-  bool accumulates = node->op == OP_SCAN && only_accumulates(l, node), is_map = node->op == OP_MAP || accumulates;
-  prepare_loop(l, node);
-  Buffers carries = take_carries(l, node), stacked = {0}, newly_shared = {0};
-  Stmt *loop =
-      for_new(l->p, node, l->device, counter_new(l->p, is_map ? "lane" : "trip", node->attributes.length, node),
-              node->attributes.length);
-  loop->parallel = is_map && !(node->traits & PRINTS);
-  for (int i = carries.count; i < node->results.count; i++)
-    PUSH(l->arena, stacked, stacked_buffer(l, node->results.at[i], loop));
-  EACH(i, carries) {
-    if (body->params.at[i]->summed || accumulates) PUSH(l->arena, loop->buffers, carries.at[i]);
-    if (is_map && !carries.at[i]->shared) PUSH(l->arena, newly_shared, carries.at[i]);
-    carries.at[i]->shared |= is_map;
-  }
-  Nesting nesting;
-  enter_body(l, &nesting, node, &loop->blocks[0], carries);
-  loop->first_local = l->p->buffers.count;
-  Expr *trip = x_scalar(l->p, loop->counter), *outer = l->lane;
-  if (node->op == OP_MAP && !outer) l->lane = trip;
-  define_carries(l, body, carries);
-  define_elements(l, node, trip);
-  lower_nodes(l, body);
-  EACH(i, stacked) {
-    const Value *row = body->yields.at[carries.count + i];
-    bool sums = buffers_have(loop->buffers, stacked.at[i]);
-    emit_store(l, stacked.at[i], sums ? x_int(l->x, 0) : x_op(l->x, OP_MUL, trip, x_int(l->x, type_count(&row->type))),
-               &row->type, x_cast(l->x, operand(l, row), stacked.at[i]->dtype));
-    if (sums) LAST(loop->blocks[0])->stores.at[0].adds = true;
-  }
-  end_trip(l, body, carries);
-  l->lane = outer;
-  loop->end_local = l->p->buffers.count;
-  leave_body(l, &nesting, carries);
-  FOR_EACH(Buffer, buffer, newly_shared) buffer->shared = false;
-  emit_stmt(l, loop);
-  define_results(l, node, carries);
-  EACH(i, stacked) {
-    const Value *result = node->results.at[carries.count + i];
-    if (buffers_have(loop->buffers, stacked.at[i]))
-      define_folded(l, result, stacked.at[i], 1);
-    else
-      define(l, result, whole_load(l, stacked.at[i], &result->type), NO_DEVICE);
-  }
-}
-
 static Buffer *scalar_holding(Lowering *l, const char *purpose, Expr *x) {
   Buffer *buffer = temporary(l, purpose, x->dtype, 1);
-  emit_store(l, buffer, x_int(l->x, 0), &(Type){.dtype = x->dtype}, x);
+  append_assignment(l, buffer, x);
   return buffer;
 }
 
-static bool is_limited(const Lowering *l, const Node *loop) { return l->options.max_trips && !loop->bounded; }
+/* -- Maps and scans -- */
+
+/* Lanes whose large results are only summed add to one row, as they would to a variable. */
+static Buffer *stacked_buffer(Lowering *l, const Value *result, For *loop) {
+  const Node *fold = folded_by(l, result);
+  if (!fold || fold->op != OP_SUM || !loop->independent)
+    return temporary(l, "stacked", result->type.dtype, type_count(&result->type));
+
+  /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
+  Type row = type_row(&result->type);
+  bool has_f64 = device_at(l->p, l->device)->dtypes >> BERTH_F64 & 1;
+  if (row.dtype == BERTH_F32 && result->type.dims[0] > MOST_SUMMED_F32_LANES && has_f64) row.dtype = BERTH_F64;
+
+  Buffer *sum = temporary(l, "sum", row.dtype, type_count(&row));
+  append_store(l, sum, x_int(l->x, 0), &row, x_number(l->x, row.dtype, 0));
+  PUSH(l->arena, loop->sums, sum);
+  return sum;
+}
+
+static void stack_row(Lowering *l, const For *loop, Buffer *stacked, const Value *row) {
+  bool sums = buffers_have(loop->sums, stacked);
+  Expr *offset = x_op(l->x, OP_MUL, x_scalar(l->p, loop->counter), x_int(l->x, sums ? 0 : type_count(&row->type)));
+  Nest *nest = append_store(l, stacked, offset, &row->type, x_cast(l->x, operand(l, row), stacked->dtype));
+  if (nest) nest->stores.at[0].adds = sums;
+}
+
+/* Marks the carries as changed by all the lanes together, and returns those that no outer map had marked. */
+static Buffers share_carries(Lowering *l, Buffers carries) {
+  Buffers marked = {0};
+  FOR_EACH(Buffer, carry, carries) {
+    if (!rights_to(l, carry)->shared) PUSH(l->arena, marked, carry);
+    rights_to(l, carry)->shared = true;
+  }
+  return marked;
+}
+
+static void lower_trip(Lowering *l, const Node *node, const For *loop, Buffers carries, Buffers stacked) {
+  const Region *body = node->bodies[0];
+  Nesting nesting;
+  enter_body(l, &nesting, node, loop->body, carries);
+
+  Expr *trip = x_scalar(l->p, loop->counter), *outer_lane = l->lane;
+  if (node->op == OP_MAP && !outer_lane) l->lane = trip;
+
+  begin_trip(l, body, carries);
+  define_elements(l, node, trip);
+  lower_nodes(l, body);
+  EACH(i, stacked) stack_row(l, loop, stacked.at[i], body->yields.at[carries.count + i]);
+  end_trip(l, body, carries);
+
+  l->lane = outer_lane;
+  leave_body(l, &nesting);
+}
+
+static void lower_counted(Lowering *l, const Node *node) {
+  bool accumulates = node->op == OP_SCAN && find_accumulators(l, node);
+  bool has_lanes = node->op == OP_MAP || accumulates;
+  prepare_loop(l, node);
+  Buffers carries = take_carries(l, node);
+
+  Stmt *stmt = loop_new(l, has_lanes ? "lane" : "trip", node->attributes.length);
+  For *loop = &stmt->counted;
+  loop->independent = has_lanes && !(node->traits & PRINTS);
+
+  Buffers stacked = {0};
+  for (int i = carries.count; i < node->results.count; i++)
+    PUSH(l->arena, stacked, stacked_buffer(l, node->results.at[i], loop));
+  EACH(i, carries)
+    if (accumulates || node->bodies[0]->params.at[i]->summed) PUSH(l->arena, loop->sums, carries.at[i]);
+
+  Buffers marked = has_lanes ? share_carries(l, carries) : (Buffers){0};
+  lower_trip(l, node, loop, carries, stacked);
+  FOR_EACH(Buffer, carry, marked) rights_to(l, carry)->shared = false;
+  append_stmt(l, stmt);
+
+  define_results(l, node, carries);
+  EACH(i, stacked) {
+    const Value *result = node->results.at[carries.count + i];
+    if (buffers_have(loop->sums, stacked.at[i]))
+      define_folded(l, result, stacked.at[i], 1);
+    else
+      define_stored(l, result, stacked.at[i]);
+  }
+}
+
+/* With no trips, the carries come out as they went in and the stacked results are empty. */
+static void lower_no_trips(Lowering *l, const Node *node) {
+  FOR_EACH(Value, result, node->results) {
+    bool carried = result->position < node->attributes.carries;
+    define(l, result, carried ? operand(l, node->args.at[result->position]) : NULL, l->device);
+  }
+}
+
+/* -- While -- */
+
+static bool is_limited(const Lowering *l, const Node *loop) { return l->max_trips && !loop->bounded; }
+
+/* The trips from the counter's first value up to its bound, as a scalar that the host can read. */
+static Expr *counted_trips(Lowering *l, const Node *node, const Counter *counter) {
+  Expr *first = x_cast(l->x, operand(l, node->args.at[counter->carry]), BERTH_I64);
+  Expr *bound = x_cast(l->x, operand(l, counter->bound), BERTH_I64);
+  Expr *zero = x_int(l->x, 0);
+
+  /* An input is on the host already, so a loop that the host drives reads nothing back. */
+  bool is_input = bound->kind == X_LOAD && bound->buffer->role == BUFFER_INPUT && bound->buffer->count == 1;
+  if (first == zero && is_input) return bound;
+
+  /* A distance that overflows is as good as endless. */
+  Expr *distance = x_op(l->x, OP_SUB, bound, first);
+  distance = x_where(l->x, x_op(l->x, OP_LT, distance, zero), x_int(l->x, INT64_MAX), distance);
+  Expr *trips = x_where(l->x, x_op(l->x, OP_LT, first, bound), distance, zero);
+  return x_scalar(l->p, scalar_holding(l, "trips", trips));
+}
 
 /* A `while` whose trips can be counted before it starts becomes a `for`, which needs no condition on each trip. */
 static Stmt *as_counted(Lowering *l, const Node *node, Counter *counter) {
-  int64_t trips = UNKNOWN_TRIPS;
   if (is_limited(l, node) || node->bodies[0]->nodes.count != 1 || !find_counter(node, counter)) return NULL;
-  if (!known_trips(node, &trips) && (counter->step != 1 || counter->inclusive)) return NULL;
-  Stmt *loop = for_new(l->p, node, l->device, counter_new(l->p, "trip", trips, node), trips);
-  if (trips != UNKNOWN_TRIPS) return loop;
-  /* The host counts, if the ends are at hand there, so that a loop that it drives reads nothing back. */
-  Expr *ends[] = {x_cast(l->x, operand(l, node->args.at[counter->carry]), BERTH_I64),
-                  x_cast(l->x, operand(l, counter->bound), BERTH_I64)};
-  Expr *distance = x_op(l->x, OP_SUB, ends[1], ends[0]), *zero = x_int(l->x, 0);
-  distance = x_where(l->x, x_op(l->x, OP_LT, distance, zero), x_int(l->x, INT64_MAX), distance);
-  loop->end =
-      ends[0] == zero && ends[1]->kind == X_LOAD && ends[1]->buffer->role == BUFFER_INPUT && ends[1]->buffer->count == 1
-          ? ends[1]
-          : x_scalar(l->p,
-                     scalar_holding(l, "trips", x_where(l->x, x_op(l->x, OP_LT, ends[0], ends[1]), distance, zero)));
-  return loop;
+
+  int64_t trips = UNKNOWN_TRIPS;
+  if (known_trips(node, &trips)) return loop_new(l, "trip", trips);
+  if (counter->step != 1 || counter->inclusive) return NULL;
+
+  Stmt *stmt = loop_new(l, "trip", UNKNOWN_TRIPS);
+  stmt->counted.end = counted_trips(l, node, counter);
+  return stmt;
 }
 
-static void lower_test(Lowering *l, const Node *node, Stmt *loop, Buffers carries) {
+static Stmt *with_test(Lowering *l, const Node *node, Buffers carries) {
   const Region *test = node->bodies[0];
+  Stmt *stmt = stmt_new(l->p, STMT_WHILE, node, l->device);
+  Buffer *again = temporary(l, "again", BERTH_BOOL, 1);
+  stmt->repeat.condition.buffer = again;
+
   Nesting nesting;
-  enter_body(l, &nesting, node, &loop->blocks[0], carries);
-  define_carries(l, test, carries);
+  enter_body(l, &nesting, node, stmt->repeat.test, carries);
+  begin_trip(l, test, carries);
   lower_nodes(l, test);
-  loop->condition = scalar_holding(l, "again", operand(l, LAST(test->yields)));
-  loop->trips = UNKNOWN_TRIPS;
+  append_assignment(l, again, operand(l, LAST(test->yields)));
   end_trip(l, test, carries);
-  leave_body(l, &nesting, carries);
+  leave_body(l, &nesting);
+  return stmt;
 }
 
-static void limit_trips(Lowering *l, Buffer *trips) {
-  Expr *done = x_scalar(l->p, trips), *limit = x_int(l->x, l->options.max_trips);
+static void count_limited_trip(Lowering *l, Buffer *trips) {
+  Expr *done = x_scalar(l->p, trips), *limit = x_int(l->x, l->max_trips);
   Expr *check = checked(l, FAULT_TRIPS, 0, x_op(l->x, OP_LT, done, limit), limit);
-  emit_store(l, trips, x_int(l->x, 0), &(Type){.dtype = BERTH_I64},
-             x_after(l->x, check, x_op(l->x, OP_ADD, done, x_int(l->x, 1))));
+  append_assignment(l, trips, x_after(l->x, check, x_op(l->x, OP_ADD, done, x_int(l->x, 1))));
+}
+
+/* The user's counter in terms of the trip. Its range is then known, which spares the checks of subscripts. */
+static void follow_trip(Lowering *l, const Node *node, const Counter *counter, const For *loop) {
+  Expr *first = x_cast(l->x, lowered(l, node->args.at[counter->carry])->expr, BERTH_I64);
+  Expr *now = x_scale_add(l->x, x_scalar(l->p, loop->counter), counter->step, first);
+  lowered(l, node->bodies[1]->params.at[counter->carry])->expr = x_cast(l->x, now, counter->bound->type.dtype);
 }
 
 static void lower_while(Lowering *l, const Node *node) {
   const Region *body = node->bodies[1];
   prepare_loop(l, node);
+
   Counter counter = {0};
-  Stmt *loop = as_counted(l, node, &counter);
+  Stmt *stmt = as_counted(l, node, &counter);
   Buffers carries = take_carries(l, node);
   Buffer *trips = is_limited(l, node) ? scalar_holding(l, "trips", x_int(l->x, 0)) : NULL;
-  if (!loop) lower_test(l, node, loop = stmt_new(l->p, STMT_WHILE, node, l->device), carries);
+  if (!stmt) stmt = with_test(l, node, carries);
 
   Nesting nesting;
-  enter_body(l, &nesting, node, &loop->blocks[loop->kind == STMT_WHILE], carries);
-  loop->first_local = l->p->buffers.count;
-  if (trips) limit_trips(l, trips);
-  define_carries(l, body, carries);
-  if (loop->trips > 0) { /* The counter's range is then known, which spares the checks of subscripts. */
-    Expr *start = x_cast(l->x, lowered(l, node->args.at[counter.carry])->expr, BERTH_I64);
-    lowered(l, body->params.at[counter.carry])->expr =
-        x_cast(l->x, x_scale_add(l->x, x_scalar(l->p, loop->counter), counter.step, start), counter.bound->type.dtype);
-  }
+  enter_body(l, &nesting, node, stmt->kind == STMT_FOR ? stmt->counted.body : stmt->repeat.body, carries);
+  if (trips) count_limited_trip(l, trips);
+  begin_trip(l, body, carries);
+  if (stmt_trips(stmt) > 0) follow_trip(l, node, &counter, &stmt->counted);
   lower_nodes(l, body);
   end_trip(l, body, carries);
-  leave_body(l, &nesting, carries);
-  emit_stmt(l, loop);
+  leave_body(l, &nesting);
+
+  append_stmt(l, stmt);
   define_results(l, node, carries);
 }
+
+/* -- Branches -- */
 
 /* The value from outside the arm that this one is a changed version of, or NULL. */
 static const Value *origin_of(const Region *arm, const Value *value) {
@@ -191,39 +251,44 @@ static Buffer *result_buffer(Lowering *l, const Node *node, const Value *result,
 }
 
 static void lower_branch(Lowering *l, const Node *node) {
-  Stmt *branch = stmt_new(l->p, STMT_IF, node, l->device);
-  branch->condition = scalar_holding(l, "taken", operand(l, node->args.at[0]));
+  Stmt *stmt = stmt_new(l->p, STMT_IF, node, l->device);
+  stmt->branch.condition.buffer = scalar_holding(l, "taken", operand(l, node->args.at[0]));
+
+  /* What was computed before the branch must fail whichever arm is taken. */
   FOR_EACH(Value, capture, node->captures)
     if (operand(l, capture)->has & HAS_CHECK) store_value(l, capture);
+
   Buffers results = {0};
-  FOR_EACH(Value, result, node->results) PUSH(l->arena, results, result_buffer(l, node, result, results));
-  for (int arm = 0; arm < 2; arm++) {
+  FOR_EACH(Value, result, node->results) {
+    Buffer *buffer = result_buffer(l, node, result, results);
+    PUSH(l->arena, results, buffer);
+  }
+
+  Bodies arms = stmt_bodies(stmt);
+  EACH(arm, arms) {
     Nesting nesting;
-    enter_body(l, &nesting, node, &branch->blocks[arm], results);
+    enter_body(l, &nesting, node, arms.at[arm], results);
     count_readers(l, node->bodies[arm]);
     lower_nodes(l, node->bodies[arm]);
     end_trip(l, node->bodies[arm], results);
-    leave_body(l, &nesting, results);
+    leave_body(l, &nesting);
   }
-  emit_stmt(l, branch);
-  define_results(l, node, results);
-}
 
-/* With no trips, the carries come out as they went in and the stacked results are empty. */
-static void lower_no_trips(Lowering *l, const Node *node) {
-  FOR_EACH(Value, result, node->results) {
-    bool carried = result->position < node->attributes.carries;
-    define(l, result, carried ? operand(l, node->args.at[result->position]) : NULL, l->device);
-  }
+  append_stmt(l, stmt);
+  define_results(l, node, results);
 }
 
 void lower_control(Lowering *l, const Node *node) {
   if (node->op == OP_WHILE)
     lower_while(l, node);
+  else if (node->op == OP_IF && can_inline(l, node))
+    lower_select(l, node);
   else if (node->op == OP_IF)
-    (can_inline(l, node) ? lower_select : lower_branch)(l, node);
+    lower_branch(l, node);
   else if (!node->attributes.length)
     lower_no_trips(l, node);
+  else if (can_inline(l, node))
+    lower_inlined_map(l, node);
   else
-    (can_inline(l, node) ? lower_inlined_map : lower_counted)(l, node);
+    lower_counted(l, node);
 }

@@ -1,5 +1,5 @@
 /* Maps and branches that need no control flow: a map only adds an index, and a branch chooses between two values. */
-#include "executor/lower/lower.h"
+#include "executor/lower/lowering.h"
 #include "ops/work.h"
 
 #include <math.h>
@@ -7,11 +7,12 @@
 enum {
   CHEAP_ARM = 100, /* an arm with this much work, and a little for each element, runs whether or not it is taken */
   CHEAP_PER_ELEMENT = 8,
-  MOST_GPU_LANE_BYTES = 512 << 20, /* as MOST_LANE_BYTES is for a CPU */
   LARGEST_CHOSEN_CHAIN = 32,
   BLOCK_BYTES = 256 << 10,
   FEWEST_BLOCK_LANES = 32, /* enough to fill a register tile */
 };
+
+/* -- What can be inlined -- */
 
 static bool body_can_inline(Lowering *l, const Region *body) {
   FOR_EACH(Node, node, body->nodes) {
@@ -37,28 +38,48 @@ static bool changes_little(const Node *node) {
          node_work(node) * 8 < estimated_count(&node->args.at[0]->type);
 }
 
+static bool map_can_inline(Lowering *l, const Node *node) {
+  bool has_slot = FIRST_LANE_SLOT + map_depth(node) < FIRST_SPARE_SLOT;
+  return l->p->target->inlines_maps && !node->attributes.carries && has_slot && body_can_inline(l, node->bodies[0]);
+}
+
+/* Both arms will run, so they must be cheap, and do nothing that can be seen. */
+static bool branch_can_inline(Lowering *l, const Node *node) {
+  if (node->traits & ~CAN_FAIL) return false;
+
+  double allowed = CHEAP_ARM;
+  FOR_EACH(Value, result, node->results) {
+    if (is_state(result)) return false;
+    allowed += CHEAP_PER_ELEMENT * estimated_count(&result->type);
+  }
+
+  for (int arm = 0; arm < 2; arm++)
+    if (!body_can_inline(l, node->bodies[arm]) || region_work(node->bodies[arm]) > allowed) return false;
+  return true;
+}
+
 static bool decide_inline(Lowering *l, const Node *node) {
-  if (node->traits & EFFECTS || node->op == OP_ARGSORT || (node->op == OP_CUSTOM && node->traits)) return false;
+  if (node->traits & EFFECTS) return false;
   EACH(i, node->args)
     if (wants_on_host(l, node, i)) return false;
-  if (node->op == OP_SET || node->op == OP_ADD_TO) return update_can_inline(node) && !changes_little(node);
-  if (node->op == OP_MAP)
-    return !l->options.lanes_only && !node->attributes.carries &&
-           FIRST_LANE_SLOT + map_depth(node) < FIRST_SPARE_SLOT && body_can_inline(l, node->bodies[0]);
-  if (node->op != OP_IF) return !is_loop(node);
-  double allowed = CHEAP_ARM;
-  FOR_EACH(Value, result, node->results)
-    allowed += is_state(result) ? -HUGE_VAL : CHEAP_PER_ELEMENT * estimated_count(&result->type);
-  for (int arm = 0; arm < 2; arm++)
-    if (node->traits & ~CAN_FAIL || !body_can_inline(l, node->bodies[arm]) || region_work(node->bodies[arm]) > allowed)
-      return false;
-  return true;
+
+  switch (node->op) {
+  case OP_ARGSORT: return false;
+  case OP_CUSTOM: return !node->traits;
+  case OP_SET:
+  case OP_ADD_TO: return update_can_inline(node) && !changes_little(node);
+  case OP_MAP: return map_can_inline(l, node);
+  case OP_IF: return branch_can_inline(l, node);
+  default: return !is_loop(node);
+  }
 }
 
 bool can_inline(Lowering *l, const Node *node) {
   if (!l->inlines[node->id]) l->inlines[node->id] = decide_inline(l, node) ? 1 : -1;
   return l->inlines[node->id] > 0;
 }
+
+/* -- Branches -- */
 
 /* Whether it is cheap and sure to come out the same each time. Scalar and vector code may round floats differently. */
 static bool is_exact(Lowering *l, Expr *x) {
@@ -68,49 +89,64 @@ static bool is_exact(Lowering *l, Expr *x) {
   return true;
 }
 
-/* Both arms are computed, but only the one that is taken can report a fault. */
-void lower_select(Lowering *l, const Node *node) {
+/* Only the arm that is taken can report a fault. */
+static void lower_arms(Lowering *l, const Node *node) {
+  const Value *condition = node->args.at[0];
   Expr *outer = l->taken;
-  if (node->traits && !is_exact(l, lowered(l, node->args.at[0])->expr)) store_value(l, node->args.at[0]);
+  if (node->traits && !is_exact(l, lowered(l, condition)->expr)) store_value(l, condition);
+
   for (int arm = 0; arm < 2; arm++) {
-    Expr *taken = node->traits ? operand(l, node->args.at[0]) : NULL;
+    Expr *taken = node->traits ? operand(l, condition) : NULL;
     if (taken && arm) taken = x_op(l->x, OP_NOT, taken, NULL);
     l->taken = taken && outer ? x_op(l->x, OP_AND, outer, taken) : taken;
+
     count_readers(l, node->bodies[arm]);
     lower_nodes(l, node->bodies[arm]);
   }
   l->taken = outer;
   l->node = node;
+}
+
+void lower_select(Lowering *l, const Node *node) {
+  lower_arms(l, node);
+
   FOR_EACH(Value, result, node->results) {
     const Value *values[] = {node->args.at[0], node->bodies[0]->yields.at[result->position],
                              node->bodies[1]->yields.at[result->position]};
     Slots slots = 0;
-    Expr *parts[3];
-    for (int i = 0; i < 3; i++) slots |= lowered(l, values[i])->expr->free;
-    for (int i = 0; i < 3; i++) parts[i] = broadcast_over(l, values[i], &result->type, slots);
+    for (int i = 0; i < LENGTH(values); i++) slots |= lowered(l, values[i])->expr->free;
+
+    Expr *parts[LENGTH(values)];
+    for (int i = 0; i < LENGTH(values); i++) parts[i] = broadcast_over(l, values[i], &result->type, slots);
     define(l, result, x_where(l->x, parts[0], parts[1], parts[2]), l->device);
   }
   for (int arm = 0; arm < 2; arm++) release_yields(l, node->bodies[arm]);
 }
 
+/* -- Maps -- */
+
 /* Lowers the body for `count` lanes from `first` on, and returns each result's expression over those lanes. */
 static Exprs inline_lanes(Lowering *l, const Node *node, Expr *first, int64_t count) {
   const Region *body = node->bodies[0];
-  Expr *index = x_index(l->x, FIRST_LANE_SLOT + l->lanes.count, count), *outer = l->lane;
-  Expr *lane = x_scale_add(l->x, first, 1, index);
+  Expr *index = x_index(l->x, FIRST_LANE_SLOT + l->lanes.count, count);
+  Expr *lane = x_plus(l->x, first, index), *outer_lane = l->lane;
   PUSH(l->arena, l->lanes, index);
-  if (!outer) l->lane = lane;
+  if (!outer_lane) l->lane = lane;
+
   count_readers(l, body);
   define_elements(l, node, lane);
   lower_nodes(l, body);
+
+  /* The lane becomes the first axis of each result. */
   Exprs results = {0};
   FOR_EACH(Value, value, body->yields) {
     Expr *x = broadcast_over(l, value, &value->type, index->free);
     PUSH(l->arena, results, x_substitute_one(l->x, x, index, x_index(l->x, value->type.rank, count)));
   }
+
   release_yields(l, body);
   l->lanes.count--;
-  l->lane = outer;
+  l->lane = outer_lane;
   return results;
 }
 
@@ -119,90 +155,121 @@ static int64_t row_count(const Value *value) {
   return type_count(&row);
 }
 
-/* Stores the results of a block of lanes, or only their reduction, which leaves out the lanes of the block before. */
-static void store_block(Lowering *l, const Value *result, Expr *x, Buffer *buffer, Expr *block, Expr *first,
-                        int64_t lanes) {
+typedef struct {
+  Expr *number, *first;
+  int64_t lanes;
+} LaneBlock;
+
+/* Stores the results of a block of lanes, or only their reduction. */
+static void store_block(Lowering *l, const Value *result, Expr *x, Buffer *buffer, LaneBlock block) {
   Type type = result->type, row = type_row(&type);
-  type.dims[0] = lanes;
+  type.dims[0] = block.lanes;
+  Expr *row_size = x_int(l->x, row_count(result));
+
   const Node *fold = folded_by(l, result);
   if (!fold) {
-    emit_store(l, buffer, x_op(l->x, OP_MUL, first, x_int(l->x, row_count(result))), &type, x);
+    append_store(l, buffer, x_op(l->x, OP_MUL, block.first, row_size), &type, x);
     return;
   }
-  Expr *lane = x_fresh_index(l->x, x->free | x->bound, lanes);
-  Expr *is_new = x_op(l->x, OP_GE, x_scale_add(l->x, first, 1, lane), x_op(l->x, OP_MUL, block, x_int(l->x, lanes)));
-  x = x_where(l->x, is_new, x_substitute_one(l->x, x, axis_index(l, &type, 0), lane),
-              x_const(l->x, type.dtype, op_identity(fold->op, type.dtype)));
-  emit_store(l, buffer, x_op(l->x, OP_MUL, block, x_int(l->x, row_count(result))), &row,
-             x_reduce(l->x, fold->op, lane, x));
+
+  /* The lanes that the block before has done must not count twice. */
+  Expr *lane = x_fresh_index(l->x, x->free | x->bound, block.lanes);
+  Expr *done = x_op(l->x, OP_MUL, block.number, x_int(l->x, block.lanes));
+  Expr *is_new = x_op(l->x, OP_GE, x_plus(l->x, block.first, lane), done);
+  Expr *term = x_substitute_one(l->x, x, axis_index(l, &type, 0), lane);
+  term = x_where(l->x, is_new, term, x_identity(l->x, fold->op, type.dtype));
+  append_store(l, buffer, x_op(l->x, OP_MUL, block.number, row_size), &row, x_reduce(l->x, fold->op, lane, term));
 }
 
 /* The last block overlaps the one before it rather than being shorter. The body is pure, so both write the same. */
 static void lower_blocks(Lowering *l, const Node *node, int64_t lanes) {
   int64_t length = node->attributes.length, blocks = divide_up(length, lanes);
   prepare_loop(l, node);
+
   Buffers stacked = {0};
-  FOR_EACH(Value, result, node->results)
-    PUSH(l->arena, stacked,
-         temporary(l, "stacked", result->type.dtype, (folded_by(l, result) ? blocks : length) * row_count(result)));
-  Stmt *loop = for_new(l->p, node, l->device, counter_new(l->p, "block", blocks, node), blocks);
-  loop->parallel = !on_gpu(l->p, l->device);
+  FOR_EACH(Value, result, node->results) {
+    int64_t rows = folded_by(l, result) ? blocks : length;
+    PUSH(l->arena, stacked, temporary(l, "stacked", result->type.dtype, rows * row_count(result)));
+  }
+
+  /* One block fills a GPU, and they take turns there so as to share their memory. */
+  Stmt *stmt = loop_new(l, "block", blocks);
+  stmt->counted.independent = !on_gpu(l->p, l->device);
+
   Nesting nesting;
-  enter_body(l, &nesting, node, &loop->blocks[0], (Buffers){0});
-  Expr *block = x_scalar(l->p, loop->counter);
-  Expr *first = x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MUL, block, x_int(l->x, lanes)), x_int(l->x, length - lanes));
-  Exprs results = inline_lanes(l, node, first, lanes);
-  EACH(i, results) store_block(l, node->results.at[i], results.at[i], stacked.at[i], block, first, lanes);
-  leave_body(l, &nesting, (Buffers){0});
-  emit_stmt(l, loop);
+  enter_body(l, &nesting, node, stmt->counted.body, (Buffers){0});
+  LaneBlock block = {x_scalar(l->p, stmt->counted.counter), .lanes = lanes};
+  block.first =
+      x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MUL, block.number, x_int(l->x, lanes)), x_int(l->x, length - lanes));
+  Exprs results = inline_lanes(l, node, block.first, lanes);
+  EACH(i, results) store_block(l, node->results.at[i], results.at[i], stacked.at[i], block);
+  leave_body(l, &nesting);
+  append_stmt(l, stmt);
+
   EACH(i, stacked) {
     const Value *result = node->results.at[i];
     if (folded_by(l, result))
       define_folded(l, result, stacked.at[i], blocks);
     else
-      define(l, result, whole_load(l, stacked.at[i], &result->type), NO_DEVICE);
+      define_stored(l, result, stacked.at[i]);
   }
 }
 
-/* The bytes that the statements from `first` on store for each of the map's lanes, other than its results. */
+/* The bytes that the statements from `first` on store for all of the map's lanes, other than its results. */
 static double bytes_in_lanes(const Lowering *l, int first, Exprs results) {
+  Block stmts = l->frame->body->stmts;
   double bytes = 0;
-  for (int i = first; i < l->frame->block->count; i++) {
-    const Store *store = &l->frame->block->at[i]->stores.at[0];
+  for (int i = first; i < stmts.count; i++) {
+    const Nest *nest = &stmts.at[i]->nest;
+    const Store *store = &nest->stores.at[0];
+
     bool is_result = false;
     FOR_EACH(Expr, result, results) is_result |= result->buffer == store->buffer;
     if (!is_result && x_uses(store->address, FIRST_LANE_SLOT))
-      bytes += nest_iterations(l->frame->block->at[i]) * dtype_size(store->buffer->dtype);
+      bytes += nest_iterations(nest) * dtype_size(store->buffer->dtype);
   }
   return bytes;
 }
 
-static int64_t lanes_per_block(double bytes, int64_t length) {
-  double per_lane = bytes / (double)length;
-  int64_t lanes = (int64_t)MAX(BLOCK_BYTES / per_lane, MIN(FEWEST_BLOCK_LANES, MOST_LANE_BYTES / per_lane));
-  return clamp(lanes >= FEWEST_BLOCK_LANES ? lanes / FEWEST_BLOCK_LANES * FEWEST_BLOCK_LANES : lanes, 1, length);
+static double most_lane_bytes(const Lowering *l) {
+  return l->p->target->thresholds.lane_bytes[device_at(l->p, l->device)->kind];
 }
 
-void lower_inlined_map(Lowering *l, const Node *node) {
-  Values inherited = inherited_values(l, node);
-  const Lowered *saved = save_values(l, inherited);
-  int first = l->frame->block->count;
-  int64_t length = node->attributes.length;
-  Exprs results = inline_lanes(l, node, x_int(l->x, 0), length);
-  double bytes = l->lanes.count ? 0 : bytes_in_lanes(l, first, results);
-  bool gpu = on_gpu(l->p, l->device);
-  /* Blocks store the map's results, which a reader might otherwise fuse with and never store. */
+/* Blocks store the map's results, which a reader might otherwise fuse with and never store. */
+static bool is_better_in_blocks(Lowering *l, const Node *node, double bytes) {
   double result_bytes = 0;
   FOR_EACH(Value, result, node->results)
     result_bytes += (double)type_bytes(&result->type) / (folded_by(l, result) ? FEWEST_BLOCK_LANES : 1);
-  if (bytes <= (gpu ? MOST_GPU_LANE_BYTES : MOST_LANE_BYTES) || 2 * bytes < result_bytes) {
+  return bytes > most_lane_bytes(l) && 2 * bytes >= result_bytes;
+}
+
+/* On a GPU as many as fit. On a CPU as many as fit the cache, but enough for a register tile if those fit at all. */
+static int64_t lanes_per_block(const Lowering *l, double bytes, int64_t length) {
+  double per_lane = bytes / (double)length, most = most_lane_bytes(l) / per_lane;
+  if (on_gpu(l->p, l->device)) return clamp((int64_t)most, 1, length);
+
+  int64_t lanes = (int64_t)MAX(BLOCK_BYTES / per_lane, MIN(FEWEST_BLOCK_LANES, most));
+  if (lanes >= FEWEST_BLOCK_LANES) lanes -= lanes % FEWEST_BLOCK_LANES;
+  return clamp(lanes, 1, length);
+}
+
+/* What the body stores is known only once it is lowered. If that is too much, it is taken back, and done in blocks. */
+void lower_inlined_map(Lowering *l, const Node *node) {
+  Values inherited = inherited_values(l, node);
+  const Lowered *saved = save_values(l, inherited);
+  Block *stmts = &l->frame->body->stmts;
+  int first = stmts->count;
+
+  int64_t length = node->attributes.length;
+  Exprs results = inline_lanes(l, node, x_int(l->x, 0), length);
+  double bytes = l->lanes.count ? 0 : bytes_in_lanes(l, first, results);
+  if (!is_better_in_blocks(l, node, bytes)) {
     EACH(i, results) define(l, node->results.at[i], results.at[i], l->device);
     return;
   }
-  l->frame->block->count = first;
+
+  stmts->count = first;
   l->frame->computed = (Table){0};
   restore_values(l, inherited, saved);
-  lower_blocks(l, node,
-               gpu ? clamp((int64_t)(MOST_GPU_LANE_BYTES / bytes * (double)length), 1, length)
-                   : lanes_per_block(bytes, length));
+  lower_blocks(l, node, lanes_per_block(l, bytes, length));
 }

@@ -1,5 +1,11 @@
-/* Puts a barrier wherever one thread of a team could touch memory that another is still reading or writing. */
-#include "executor/schedule/schedule.h"
+/* The pass `barriers` puts one wherever a thread of a team could touch memory that another is still reading or writing.
+ *
+ *   alone: for item ... { t[item] = x[item] }           alone: for item ... { t[item] = x[item] }
+ *   alone: for item ... { y[item] = t[63 - item] }  =>  barrier
+ *                                                       alone: for item ... { y[item] = t[63 - item] }
+ *
+ * It runs once memory is planned, because buffers whose lifetimes do not meet may share bytes. */
+#include "executor/schedule/pass.h"
 
 typedef struct {
   Buffers read, written;
@@ -9,13 +15,12 @@ typedef struct {
   Program *p;
   const Kernel *kernel;
   Accesses pending; /* since the last barrier */
-  Accesses *own;
+  int barriers;
 } Guard;
 
-/* Buffers whose lifetimes do not meet may share scratch. */
 static bool overlap(const Buffer *a, const Buffer *b) {
-  return a == b ||
-         (a->home && b->home && a->offset < b->offset + buffer_bytes(b) && b->offset < a->offset + buffer_bytes(a));
+  if (a == b) return true;
+  return a->home && b->home && a->offset < b->offset + buffer_bytes(b) && b->offset < a->offset + buffer_bytes(a);
 }
 
 static bool any_overlap(Buffers first, Buffers second) {
@@ -25,84 +30,111 @@ static bool any_overlap(Buffers first, Buffers second) {
   return false;
 }
 
-static void note_access(Buffer *buffer, bool writes, void *guard) {
-  Guard *g = guard;
-  Buffers *list = writes ? &g->own->written : &g->own->read, one = {&buffer, 1, 1};
-  if (!lives_in_registers(buffer) && any_overlap(one, g->kernel->written)) PUSH(g->p->arena, *list, buffer);
+typedef struct {
+  const Guard *guard;
+  Accesses found;
+} Listing;
+
+/* Registers are a thread's own, and what the kernel never writes cannot race. */
+static void note_access(Buffer *buffer, bool writes, void *listing) {
+  Listing *l = listing;
+  if (lives_in_registers(buffer) || !any_overlap((Buffers){&buffer, 1, 0}, l->guard->kernel->written)) return;
+
+  Buffers *list = writes ? &l->found.written : &l->found.read;
+  PUSH(l->guard->p->arena, *list, buffer);
 }
 
-static Accesses accesses_of(Guard *g, Stmt *stmt, bool deep) {
-  Accesses own = {0};
-  g->own = &own;
-  stmt_touches(g->p, stmt, deep, note_access, g);
-  g->own = NULL;
-  return own;
+static Accesses own_accesses(const Guard *g, Stmt *stmt) {
+  Listing listing = {.guard = g};
+  stmt_touches(g->p, stmt, note_access, &listing);
+  return listing.found;
 }
 
+static Accesses all_accesses(const Guard *g, Stmt *stmt) {
+  Listing listing = {.guard = g};
+  stmt_touches_within(g->p, stmt, note_access, &listing);
+  return listing.found;
+}
+
+/* Appends a barrier, if anything is pending. */
 static void flush(Guard *g, Block *out) {
-  if (g->pending.read.count || g->pending.written.count)
-    PUSH(g->p->arena, *out, stmt_new(g->p, STMT_BARRIER, NULL, g->kernel->device));
+  if (!g->pending.read.count && !g->pending.written.count) return;
+
+  PUSH(g->p->arena, *out, stmt_new(g->p, STMT_BARRIER, NULL, g->kernel->device));
   g->pending = (Accesses){0};
+  g->barriers++;
 }
 
-static void remember(Guard *g, Accesses own) {
-  FOR_EACH(Buffer, buffer, own.read)
+static void remember(Guard *g, Accesses more) {
+  FOR_EACH(Buffer, buffer, more.read)
     if (!buffers_have(g->pending.read, buffer)) PUSH(g->p->arena, g->pending.read, buffer);
-  FOR_EACH(Buffer, buffer, own.written)
+  FOR_EACH(Buffer, buffer, more.written)
     if (!buffers_have(g->pending.written, buffer)) PUSH(g->p->arena, g->pending.written, buffer);
 }
 
-static void add_accesses(Guard *g, Accesses own, Block *out) {
-  if (any_overlap(own.read, g->pending.written) || any_overlap(own.written, g->pending.written) ||
-      any_overlap(own.written, g->pending.read))
-    flush(g, out);
-  remember(g, own);
+static void add_accesses(Guard *g, Accesses next, Block *out) {
+  bool races = any_overlap(next.read, g->pending.written) || any_overlap(next.written, g->pending.written) ||
+               any_overlap(next.written, g->pending.read);
+  if (races) flush(g, out);
+  remember(g, next);
 }
 
-static Block guard_block(Guard *g, Block block);
+static void guard_body(Guard *g, Body *body);
 
-static void guard_branch(Guard *g, Stmt *branch) {
+/* After a branch, what either arm left is pending. */
+static void guard_branch(Guard *g, const If *branch) {
   Accesses before = g->pending;
   before.read.capacity = before.written.capacity = 0; /* so that each arm appends to a copy */
+
   g->pending = before;
-  branch->blocks[0] = guard_block(g, branch->blocks[0]);
+  guard_body(g, branch->then);
   Accesses after_first = g->pending;
+
   g->pending = before;
-  branch->blocks[1] = guard_block(g, branch->blocks[1]);
+  guard_body(g, branch->otherwise);
   remember(g, after_first);
 }
 
 /* A loop is entered with nothing pending, and each trip leaves nothing, which covers the way back to its top. */
 static void guard_loop(Guard *g, Stmt *loop, Block *out) {
   flush(g, out);
-  for (int i = 0; i < (loop->kind == STMT_WHILE ? 2 : 1); i++) {
-    g->pending = accesses_of(g, loop, false);
-    loop->blocks[i] = guard_block(g, loop->blocks[i]);
-    flush(g, &loop->blocks[i]);
+
+  Bodies bodies = stmt_bodies(loop);
+  EACH(i, bodies) {
+    g->pending = own_accesses(g, loop);
+    guard_body(g, bodies.at[i]);
+    flush(g, &bodies.at[i]->stmts);
   }
-  g->pending = accesses_of(g, loop, false);
+  g->pending = own_accesses(g, loop);
 }
 
-static Block guard_block(Guard *g, Block block) {
+static void guard_body(Guard *g, Body *body) {
   Block out = {0};
-  FOR_EACH(Stmt, stmt, block) {
-    Accesses all = accesses_of(g, stmt, true);
-    if (stmt->solo || stmt->kind == STMT_NEST || !all.written.count) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    Accesses all = all_accesses(g, stmt);
+    bool needs_none_inside = stmt->alone || stmt->kind == STMT_NEST || !all.written.count;
+    if (needs_none_inside) {
       add_accesses(g, all, &out);
     } else if (stmt->kind == STMT_IF) {
-      add_accesses(g, accesses_of(g, stmt, false), &out);
-      guard_branch(g, stmt);
+      add_accesses(g, own_accesses(g, stmt), &out);
+      guard_branch(g, &stmt->branch);
     } else {
       guard_loop(g, stmt, &out);
     }
     PUSH(g->p->arena, out, stmt);
   }
-  return out;
+  body->stmts = out;
 }
 
-void place_barriers(Program *p, Kernel *kernel) {
-  Guard guard = {.p = p, .kernel = kernel};
-  if (kernel->solo) return;
-  kernel->body = guard_block(&guard, kernel->body);
-  if (kernel_groups(kernel) < kernel->tasks) flush(&guard, &kernel->body);
+void place_barriers(Scheduler *s) {
+  FOR_EACH(Kernel, kernel, s->p->kernels) {
+    if (!on_gpu(s->p, kernel->device) || kernel->alone) continue;
+
+    Guard guard = {.p = s->p, .kernel = kernel};
+    guard_body(&guard, kernel->body);
+
+    /* A team that does several tasks uses its scratch again for the next. */
+    if (kernel->groups < kernel->tasks) flush(&guard, &kernel->body->stmts);
+    applied(s, NULL, "kernel %d has %d barrier%s", kernel->number, guard.barriers, plural(guard.barriers));
+  }
 }

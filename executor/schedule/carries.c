@@ -1,100 +1,148 @@
-/* A carry whose next value reads its neighbours, as in a stencil or `x @ m`, is lowered to a value and then a copy.
- * Here it gets two halves that take turns, so that each trip writes straight into the half that the next will read.
- * Where trips change only a part of it, both halves start with the rest. */
-#include "executor/schedule/schedule.h"
+/* The pass `carries`. A carry whose next value reads its neighbours, as in a stencil or `x @ m`, is lowered to a value
+ * and then a copy. Here it gets two halves that take turns, so that each trip writes straight into the half that the
+ * next will read.
+ *
+ *   for trip < 50 {                        each i: halves[i] = carry[i]
+ *     each i: next[i] = f(carry)     =>    turn = 0
+ *     each i: carry[i] = next[i]           for trip < 50 {
+ *   }                                        each i: halves[n * (1 - turn) + i] = f(halves[n * turn + ...])
+ *                                            turn = 1 - turn
+ *                                          }
+ *                                          each i: carry[i] = halves[n * turn + i]
+ *
+ * Where trips change only a part of the carry, both halves start with the rest. */
+#include "executor/schedule/pass.h"
 
-enum { FEWEST_ELEMENTS = 64, FEWEST_TRIPS = 4, PAGE_BYTES = 4096 };
+enum { PAGE_BYTES = 4096 };
 
 typedef struct {
   Scheduler *s;
-  const Stmt *copy;
-  Buffer *carry, *next, *both;
-  Expr *halves[2]; /* where the carry is, and where its next value goes */
-  const Stmt *at, *maker;
-  int next_uses;
-  bool fits, copied, touches_next, touches_either;
+  Uses uses;
+  const Body *lane; /* of the innermost map round the loop, or NULL */
+  Body *scope;      /* that holds the loop */
+  Stmt *loop, *copy;
+  Buffer *carry, *next;
+
+  const Stmt *maker; /* the first statement that touches `next` */
+  Buffer *both;
+  Expr *now, *later; /* where the carry is, and where its next value goes */
 } Turns;
 
-static void note_touch(Buffer *buffer, bool writes, void *turns) {
-  Turns *t = turns;
-  t->fits &= buffer != t->carry || !writes || t->at == t->copy;
-  t->touches_next |= buffer == t->next;
-  t->touches_either |= buffer == t->next || buffer == t->carry;
+static Body *trip_body(const Stmt *loop) { return loop->kind == STMT_FOR ? loop->counted.body : loop->repeat.body; }
+static const Store *copy_store(const Turns *t) { return &t->copy->nest.stores.at[0]; }
+
+/* -- Whether the halves can take turns -- */
+
+typedef struct {
+  const Turns *t;
+  bool carry, next, writes_carry;
+} Touches;
+
+static void note_touch(Buffer *buffer, bool writes, void *touches) {
+  Touches *found = touches;
+  found->carry |= buffer == found->t->carry;
+  found->next |= buffer == found->t->next;
+  found->writes_carry |= buffer == found->t->carry && writes;
 }
 
-static bool touches_either(Turns *t, Stmt *stmt, bool deep) {
-  t->at = stmt;
-  t->touches_next = t->touches_either = false;
-  stmt_touches(t->s->p, stmt, deep, note_touch, t);
-  return t->touches_either;
-}
-
-static void survey(Stmt *stmt, void *turns) {
-  Turns *t = turns;
-  if (touches_either(t, stmt, false)) t->fits &= stmt->kind == STMT_NEST && !on_gpu(t->s->p, stmt->device);
-  t->fits &= !buffers_have(stmt->buffers, t->next) && !(t->touches_next && t->copied);
-  if (t->touches_next && !t->next_uses++) t->maker = stmt;
-  t->copied |= stmt == t->copy;
+static Touches touches_of(const Turns *t, Stmt *stmt) {
+  Touches found = {.t = t};
+  stmt_touches(t->s->p, stmt, note_touch, &found);
+  return found;
 }
 
 static bool is_whole(const Turns *t) {
-  const Store *store = &t->copy->stores.at[0];
+  const Store *store = copy_store(t);
   return !store->adds && t->next->count == t->carry->count && store->address == store->value->args[0] &&
-         nest_iterations(t->copy) == (double)t->carry->count;
+         nest_iterations(&t->copy->nest) == (double)t->carry->count;
 }
 
-/* Earlier buffers than `first_own` are shared with other lanes. */
-static bool can_take_turns(Turns *t, Stmt *loop, int first_own) {
-  const Store *store = &t->copy->stores.at[0];
-  if (store->value->kind != X_LOAD || t->copy->ordered || store->address->reads || store->buffer->id < first_own ||
-      store->buffer->id >= loop->first_local || store->value->buffer->id < loop->first_local ||
-      (store->buffer->count < FEWEST_ELEMENTS && !t->s->forced))
-    return false;
-  t->carry = store->buffer;
-  t->next = store->value->buffer;
-  stmt_walk(loop, survey, t);
-  if (!t->fits || !is_used_only_by(t->s, t->next, t->next_uses)) return false;
-  return is_whole(t) ||
-         (t->next_uses == 2 && t->maker->stores.at[0].address == store->value->args[0] &&
-          nest_iterations(t->maker) == nest_iterations(t->copy) && t->next->count == (int64_t)nest_iterations(t->copy));
+/* Whether one nest makes the part exactly as the copy takes it, so that it can write to the carry's places instead. */
+static bool is_made_for_the_copy(const Turns *t) {
+  double part = nest_iterations(&t->copy->nest);
+  return t->maker->nest.stores.at[0].address == copy_store(t)->value->args[0] &&
+         nest_iterations(&t->maker->nest) == part && (double)t->next->count == part;
 }
+
+/* Returns NULL if there is none. It also finds the maker. */
+static const char *find_obstacle(Turns *t) {
+  const Thresholds *at = t->s->thresholds;
+  int64_t trips = stmt_trips(t->loop);
+  if (t->carry->count < at->fewest_carry_elements || (trips != UNKNOWN_TRIPS && trips < at->fewest_carry_trips))
+    return "copying it costs little";
+  if (t->lane && !buffers_have(locals_within(t->s->arena, t->lane), t->carry)) return "other lanes share it";
+  if (t->copy->nest.ordered || copy_store(t)->address->reads) return "it changes at computed places";
+
+  int next_uses = 0;
+  bool copied = false;
+  Block stmts = stmts_within(t->s->arena, &(Body){.stmts = {&t->loop, 1, 0}});
+  FOR_EACH(Stmt, stmt, stmts) {
+    Touches touches = touches_of(t, stmt);
+    if ((touches.carry || touches.next) && !is_cpu_nest(t->s, stmt))
+      return "it is not only the CPU's nests that use it";
+    if (touches.writes_carry && stmt != t->copy) return "a trip changes it more than once";
+    if (touches.next && copied) return "its next value is used after the copy";
+    if (stmt->kind == STMT_FOR && buffers_have(stmt->counted.sums, t->next)) return "lanes add to its next value";
+
+    if (touches.next && !next_uses++) t->maker = stmt;
+    copied |= stmt == t->copy;
+  }
+
+  bool fits =
+      is_used_only_by(t->uses, t->next, next_uses) && (is_whole(t) || (next_uses == 2 && is_made_for_the_copy(t)));
+  return fits ? NULL : "its next value is not made only to be copied";
+}
+
+/* -- Making them -- */
 
 static Expr *load_from_half(Expr *x, void *turns) {
   Turns *t = turns;
   if (x->buffer != t->carry && x->buffer != t->next) return x->reads ? NULL : x;
+
   Expr *address = x_rewrite(t->s->x, x->args[0], load_from_half, t);
-  return x_load(t->s->x, t->both, x_scale_add(t->s->x, t->halves[x->buffer == t->next], 1, address));
+  return x_load(t->s->x, t->both, x_plus(t->s->x, x->buffer == t->next ? t->later : t->now, address));
 }
 
 static void use_halves(Stmt *stmt, void *turns) {
   Turns *t = turns;
-  if (stmt == t->copy || !touches_either(t, stmt, false)) return;
-  Store *store = &stmt->stores.at[0];
-  store->value = x_rewrite(t->s->x, store->value, load_from_half, t);
-  store->address = x_rewrite(t->s->x, store->address, load_from_half, t);
+  ExprPool *x = t->s->x;
+  Touches touches = touches_of(t, stmt);
+  if (stmt == t->copy || !(touches.carry || touches.next)) return;
+
+  Store *store = &stmt->nest.stores.at[0];
+  store->value = x_rewrite(x, store->value, load_from_half, t);
+  store->address = x_rewrite(x, store->address, load_from_half, t);
   if (store->buffer != t->next) return;
-  const Store *copy = &t->copy->stores.at[0];
-  if (copy->adds)
-    store->value = x_op(t->s->x, OP_ADD, load_from_half(x_load(t->s->x, t->carry, copy->address), t), store->value);
+
+  const Store *copy = copy_store(t);
+  if (copy->adds) store->value = x_op(x, OP_ADD, load_from_half(x_load(x, t->carry, copy->address), t), store->value);
   store->buffer = t->both;
-  store->address = x_scale_add(t->s->x, t->halves[1], 1, is_whole(t) ? store->address : copy->address);
+  store->address = x_plus(x, t->later, is_whole(t) ? store->address : copy->address);
 }
 
-static Stmt *fill(const Turns *t, Expr *index, Buffer *buffer, Expr *address, Expr *value) {
-  return nest_new(t->s->p, t->carry->node, t->copy->device, ONE_EXPR(index),
-                  (Store){buffer, address, value, .adds = false});
+/* A nest over the carry's elements. */
+static Stmt *moving(const Turns *t, Buffer *to, Expr *to_start, Buffer *from, Expr *from_start) {
+  ExprPool *x = t->s->x;
+  Expr *i = x_index(x, 0, t->carry->count);
+  Store store = store_of(to, x_plus(x, i, to_start), x_load(x, from, x_plus(x, from_start, i)));
+  return nest_new(t->s->p, t->carry->node, t->copy->device, ONE_EXPR(i), store);
 }
 
 /* The nest that has just given the carry its first value can as well write the first half. */
-static bool start_in_half(Turns *t, Block before) {
-  int i = before.count - 1;
-  while (i >= 0 && !touches_either(t, before.at[i], true)) i--;
-  Stmt *nest = i < 0 || before.at[i]->kind != STMT_NEST ? NULL : before.at[i];
-  if (!nest || nest->device != t->copy->device || nest->stores.at[0].buffer != t->carry || !can_repeat(t->s, nest) ||
-      nest_iterations(nest) != (double)t->carry->count)
-    return false;
-  nest->stores.at[0].buffer = t->both;
-  return true;
+static bool start_in_half(const Turns *t, Block before) {
+  for (int i = before.count - 1; i >= 0; i--) {
+    Stmt *stmt = before.at[i];
+    Touches touches = {.t = t};
+    stmt_touches_within(t->s->p, stmt, note_touch, &touches);
+    if (!touches.carry) continue;
+
+    bool fills_it = stmt->kind == STMT_NEST && stmt->device == t->copy->device &&
+                    stmt->nest.stores.at[0].buffer == t->carry && can_repeat(t->s, &stmt->nest) &&
+                    nest_iterations(&stmt->nest) == (double)t->carry->count;
+    if (fills_it) stmt->nest.stores.at[0].buffer = t->both;
+    return fills_it;
+  }
+  return false;
 }
 
 /* A load waits for an earlier store to the same place in another page, so the halves start half a page apart. */
@@ -102,41 +150,63 @@ static int64_t half_bytes(int64_t bytes) {
   return bytes <= PAGE_BYTES / 2 ? round_up(bytes, TENSOR_ALIGNMENT) : round_up(bytes, PAGE_BYTES) + PAGE_BYTES / 2;
 }
 
-/* Returns the statement that puts the last value in the carry's own buffer. */
-static Stmt *take_turns(Turns *t, Stmt *loop, Stmt **copy, Block *before) {
+/* Returns the statement that takes the place of the copy. */
+static Stmt *take_turns(Turns *t, Block *before, Block *after) {
   Scheduler *s = t->s;
-  int64_t count = t->carry->count, half = half_bytes(buffer_bytes(t->carry)) / dtype_size(t->carry->dtype);
-  t->both = buffer_new(s->p, "halves", t->carry->dtype, 2 * half, t->carry->node);
-  Buffer *turn = counter_new(s->p, "turn", 2, loop->node);
-  Expr *zero = x_int(s->x, 0), *i = x_index(s->x, 0, count),
-       *other = x_op(s->x, OP_SUB, x_int(s->x, 1), x_scalar(s->p, turn));
-  t->halves[0] = x_scale_add(s->x, x_scalar(s->p, turn), half, zero);
-  t->halves[1] = x_scale_add(s->x, other, half, zero);
-  stmt_walk(loop, use_halves, t);
-  if (!start_in_half(t, *before)) PUSH(s->arena, *before, fill(t, i, t->both, i, x_load(s->x, t->carry, i)));
-  if (!is_whole(t))
-    PUSH(s->arena, *before, fill(t, i, t->both, x_scale_add(s->x, i, 1, x_int(s->x, half)), x_load(s->x, t->both, i)));
-  PUSH(s->arena, *before, fill(t, zero, turn, zero, zero));
-  *copy = fill(t, zero, turn, zero, other);
-  return fill(t, i, t->carry, i, x_load(s->x, t->both, x_scale_add(s->x, t->halves[0], 1, i)));
+  const Node *node = t->carry->node;
+  int64_t half = half_bytes(buffer_bytes(t->carry)) / dtype_size(t->carry->dtype);
+  t->both = buffer_new(s->p, t->scope, "halves", t->carry->dtype, 2 * half, node);
+
+  Buffer *turn = counter_new(s->p, t->scope, "turn", 2, t->loop->node);
+  Expr *zero = x_int(s->x, 0), *other = x_op(s->x, OP_SUB, x_int(s->x, 1), x_scalar(s->p, turn));
+  t->now = x_times(s->x, x_scalar(s->p, turn), half);
+  t->later = x_times(s->x, other, half);
+  stmt_walk(t->loop, use_halves, t);
+
+  if (!start_in_half(t, *before)) PUSH(s->arena, *before, moving(t, t->both, zero, t->carry, zero));
+  if (!is_whole(t)) PUSH(s->arena, *before, moving(t, t->both, x_int(s->x, half), t->both, zero));
+  PUSH(s->arena, *before, assignment_new(s->p, node, t->copy->device, turn, zero));
+  PUSH(s->arena, *after, moving(t, t->carry, zero, t->both, t->now));
+  return assignment_new(s->p, node, t->copy->device, turn, other);
 }
 
-Block alternate_carries(Scheduler *s, Block block, int first_own) {
-  Block out = {0};
-  FOR_EACH(Stmt, loop, block) {
-    Block after = {0}, *body = &loop->blocks[loop->kind == STMT_WHILE];
-    bool repeats = (loop->kind == STMT_WHILE || loop->kind == STMT_FOR) && !loop->parallel &&
-                   !on_gpu(s->p, loop->device) &&
-                   (loop->trips == UNKNOWN_TRIPS || loop->trips >= FEWEST_TRIPS || s->forced);
-    for (int i = 0; repeats && i < body->count; i++) {
-      Turns turns = {s, body->at[i], .fits = true};
-      if (body->at[i]->kind == STMT_NEST && can_take_turns(&turns, loop, first_own))
-        PUSH(s->arena, after, take_turns(&turns, loop, &body->at[i], &out));
+/* Looks at each nest that copies a buffer of the trip to one that outlasts it. */
+static void alternate_in_loop(Turns common, Block *before, Block *after) {
+  Body *body = trip_body(common.loop);
+  EACH(i, body->stmts) {
+    Turns t = common;
+    t.copy = body->stmts.at[i];
+    if (t.copy->kind != STMT_NEST || copy_store(&t)->value->kind != X_LOAD) continue;
+
+    t.carry = copy_store(&t)->buffer;
+    t.next = copy_store(&t)->value->buffer;
+    if (t.carry->count < 2 || buffers_have(body->locals, t.carry) || !buffers_have(body->locals, t.next)) continue;
+
+    const char *obstacle = find_obstacle(&t);
+    if (obstacle) {
+      declined(t.s, t.loop, "%s%d is copied on each trip: %s", t.carry->purpose, t.carry->id, obstacle);
+      continue;
     }
-    for (int i = 0; i < LENGTH(loop->blocks); i++)
-      loop->blocks[i] = alternate_carries(s, loop->blocks[i], loop->parallel ? loop->first_local : first_own);
-    PUSH(s->arena, out, loop);
-    FOR_EACH(Stmt, stmt, after) PUSH(s->arena, out, stmt);
+    applied(t.s, t.loop, "%s%d", t.carry->purpose, t.carry->id);
+    body->stmts.at[i] = take_turns(&t, before, after);
   }
-  return out;
 }
+
+/* A loop looks back at the statements before it, so this pass walks the bodies by itself. */
+static void alternate_in_body(Scheduler *s, Uses uses, Body *body, const Body *lane) {
+  Block out = {0};
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    Block after = {0};
+    if (stmt_is_loop(stmt) && !has_independent_trips(stmt) && !on_gpu(s->p, stmt->device))
+      alternate_in_loop((Turns){s, uses, lane, body, .loop = stmt}, &out, &after);
+
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) alternate_in_body(s, uses, bodies.at[i], has_independent_trips(stmt) ? bodies.at[i] : lane);
+
+    PUSH(s->arena, out, stmt);
+    FOR_EACH(Stmt, later, after) PUSH(s->arena, out, later);
+  }
+  body->stmts = out;
+}
+
+void alternate_carries(Scheduler *s) { alternate_in_body(s, count_uses(s), s->p->body, NULL); }

@@ -1,65 +1,98 @@
-/* A stencil that is written with indices tests for its edges, or clamps or wraps there, at every element. Away from the
- * edges the ranges of the indices decide all that, so the inside gets a nest of its own, which is plain vector code. */
-#include "executor/schedule/schedule.h"
+/* The pass `edges`. A stencil that is written with indices tests for its edges, or clamps or wraps there, at every
+ * element. Away from the edges the ranges of the indices decide all that, so the inside gets a nest of its own, which
+ * is plain vector code.
+ *
+ *   each i < 1000: y[i] = x[maximum(i - 1, 0)]   =>   each i < 2:   y[e] = x[maximum(e - 1, 0)]   # e is 0 or 999
+ *                                                     each i < 998: y[i + 1] = x[i]
+ */
+#include "executor/schedule/pass.h"
 
-enum { WIDEST_EDGE = 4, LEAST_EDGES_ACROSS = 8 };
+enum { WIDEST_EDGE = 4 };
 
-/* The nest with its loop `at` replaced by one of this extent, whose index `place` maps to the old one. */
-static Stmt *with_loop(Scheduler *s, const Stmt *nest, int at, Expr *index, Expr *place) {
-  Exprs indices = nest_indices(s->p, nest);
+/* The nest with its loop `at` replaced by one over `index`, which `place` maps to the old one. */
+static Stmt *with_loop(Scheduler *s, const Stmt *stmt, int at, Expr *index, Expr *place) {
+  Exprs indices = nest_indices(s->p, &stmt->nest);
   Substitution moved = {0};
   substitution_add(&moved, indices.at[at], place);
   indices.at[at] = index;
-  return nest_new(s->p, nest->node, nest->device, indices, stores_substituted(s->p, nest->stores, &moved).at[0]);
+
+  Stmt *changed = nest_like(s, stmt, indices, store_substituted(s->p, stmt->nest.stores.at[0], &moved));
+  changed->nest.is_split = stmt->nest.is_split;
+  return changed;
 }
 
-static Stmt *inside(Scheduler *s, const Stmt *nest, int at, int edge) {
-  const Expr *whole = nest->loops.at[at].index;
+static Stmt *inside(Scheduler *s, const Stmt *stmt, int at, int edge) {
+  const Expr *whole = stmt->nest.loops.at[at].index;
   Expr *index = x_index(s->x, whole->slot, x_extent(whole) - 2L * edge);
-  return with_loop(s, nest, at, index, x_op(s->x, OP_ADD, index, x_int(s->x, edge)));
+  return with_loop(s, stmt, at, index, x_op(s->x, OP_ADD, index, x_int(s->x, edge)));
 }
 
-static Stmt *both_edges(Scheduler *s, const Stmt *nest, int at, int edge) {
-  const Expr *whole = nest->loops.at[at].index;
+static Stmt *both_edges(Scheduler *s, const Stmt *stmt, int at, int edge) {
+  const Expr *whole = stmt->nest.loops.at[at].index;
   Expr *index = x_index(s->x, whole->slot, 2L * edge);
   Expr *far = x_op(s->x, OP_ADD, index, x_int(s->x, x_extent(whole) - 2L * edge));
-  return with_loop(s, nest, at, index, x_where(s->x, x_op(s->x, OP_LT, index, x_int(s->x, edge)), index, far));
+  Expr *is_near = x_op(s->x, OP_LT, index, x_int(s->x, edge));
+
+  Stmt *edges = with_loop(s, stmt, at, index, x_where(s->x, is_near, index, far));
+  edges->nest.is_edge = true;
+  return edges;
 }
 
-/* How many parts of the nest decide something by integers. */
-static int decisions(Scheduler *s, const Stmt *nest) {
+static bool decides_by_integers(const Expr *x) {
+  if (x->kind != X_OP || !x->free || !is_integer(x->args[0]->dtype)) return false;
+  return op_is(x->op, GIVES_BOOL) || x->op == OP_MOD || x->op == OP_MINIMUM || x->op == OP_MAXIMUM;
+}
+
+static int decisions(const Scheduler *s, const Stmt *stmt) {
   int count = 0;
-  Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), true);
-  FOR_EACH(Expr, part, parts)
-    count += part->kind == X_OP && part->free && is_integer(part->args[0]->dtype) &&
-             (op_is(part->op, GIVES_BOOL) || part->op == OP_MOD || part->op == OP_MINIMUM || part->op == OP_MAXIMUM);
+  Exprs parts = x_parts(s->x, store_values(s->p, stmt->nest.stores), true);
+  FOR_EACH(Expr, part, parts) count += decides_by_integers(part);
   return count;
 }
 
-/* Of a node's faults the first must be reported, and launches stop at the first that has one. So all that can still
- * fail must be in the edges, and those in one statement. */
-Stmt *split_edges(Scheduler *s, Stmt *whole, bool parallel, Block *out) {
-  Stmt *nest = whole;
-  Block edges = {0};
-  for (int at = 0; at < nest->loops.count && !whole->ordered && is_large(s, whole); at++) {
-    int64_t widest = MIN(WIDEST_EDGE, (x_extent(nest->loops.at[at].index) - 2) / (s->forced ? 2 : LEAST_EDGES_ACROSS));
-    int best = 0, fewest = decisions(s, nest);
-    for (int edge = 1; edge <= widest && fewest; edge++) {
-      int left = decisions(s, inside(s, nest, at, edge));
-      if (left < fewest) best = edge, fewest = left;
-    }
-    if (!best) continue;
-    PUSH(s->arena, edges, both_edges(s, nest, at, best));
-    nest = inside(s, nest, at, best);
+/* The narrowest edge along one loop that leaves the fewest decisions inside; 0 if none spares any. */
+static int best_edge(Scheduler *s, const Stmt *stmt, int at) {
+  int64_t widest = MIN(WIDEST_EDGE, (x_extent(stmt->nest.loops.at[at].index) - 2) / s->thresholds->edges_across);
+  int best = 0, fewest = decisions(s, stmt);
+  for (int edge = 1; edge <= widest && fewest; edge++) {
+    int left = decisions(s, inside(s, stmt, at, edge));
+    if (left >= fewest) continue;
+    best = edge;
+    fewest = left;
   }
-  if (stmt_traits(nest) & CAN_FAIL) return whole;
-  if (stmt_traits(whole) & CAN_FAIL) {
-    Stmt *together = for_new(s->p, whole->node, whole->device, counter_new(s->p, "task", 1, whole->node), 1);
-    together->generated = true;
-    PUSH(s->arena, *out, together);
-    out = &together->blocks[0];
-    parallel = false;
-  }
-  FOR_EACH(Stmt, edge, edges) schedule_flat(s, edge, parallel, out);
-  return nest;
+  return best;
 }
+
+/* Of a node's faults the first must be reported, and launches stop at the first that has one. So edges that can fail
+ * stay together, in a loop of one trip. */
+static Stmt *kept_together(Scheduler *s, const Stmt *whole, Block edges) {
+  Stmt *together = for_new(s->p, s->at.body, whole->node, whole->device, "task", 1);
+  together->counted.from_pass = true;
+  together->counted.body->stmts = edges;
+  return together;
+}
+
+static bool split_off_edges(Scheduler *s, Stmt *whole, Block *out) {
+  if (!is_plain_cpu_nest(s, whole) || whole->nest.ordered || !decisions(s, whole)) return false;
+  if (!is_large(s, whole)) return declined(s, whole, "it is small");
+
+  Stmt *middle = whole;
+  Block edges = {0};
+  EACH(at, whole->nest.loops) {
+    int edge = best_edge(s, middle, at);
+    if (!edge) continue;
+    PUSH(s->arena, edges, both_edges(s, middle, at, edge));
+    middle = inside(s, middle, at, edge);
+  }
+  if (!edges.count) return declined(s, whole, "no narrow edge holds its tests");
+  if (stmt_traits(middle) & CAN_FAIL) return declined(s, whole, "the inside could still fail");
+
+  if (stmt_traits(whole) & CAN_FAIL)
+    PUSH(s->arena, *out, kept_together(s, whole, edges));
+  else
+    FOR_EACH(Stmt, edge, edges) PUSH(s->arena, *out, edge);
+  PUSH(s->arena, *out, middle);
+  return applied(s, whole, "along %d of its %d loops", edges.count, whole->nest.loops.count);
+}
+
+void split_edges(Scheduler *s) { rewrite(s, split_off_edges); }

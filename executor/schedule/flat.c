@@ -1,102 +1,180 @@
-/* The flat schedule on a CPU: vectors along the cheapest index, and tasks from the outer ones. */
+/* The flat schedule on a CPU, for any nest that no other has taken. It is three small passes.
+ *
+ *                 each i < 1000, j < 1000: y[1000 * i + j] = x[1000 * i + j] + 1
+ *   `collapse`    each i < 1000000: y[i] = x[i] + 1
+ *   `vectorise`   each i < 1000000 (1 vector of 8): y[i] = x[i] + 1
+ *   `tasks`       for task < 70, shared by workers {
+ *                   each i < 1000000 (14288 from 14288 * task) (1 vector of 8): y[i] = x[i] + 1
+ *                 }
+ */
 #include "executor/schedule/tile.h"
 
 enum {
   LONGEST_UNROLLED_LOOP = 4,
-  MOST_UNROLLED_SIZE = 400,
+  MOST_UNROLLED_SIZE = 400, /* of all the copies of an expression */
   SHARING_ROWS = 4,
-  ENOUGH_TASKS = 64,
-  MOST_TASKS = 4096,
+  SMALL_SIZE = 8,
+  MEDIUM_SIZE = 32,
 };
 
+/* -- collapse -- */
+
+static bool collapse(Scheduler *s, Stmt *stmt, Block *out) {
+  (void)out;
+  if (!is_plain_cpu_nest(s, stmt) || stmt->nest.loops.count < 2) return false;
+
+  int before = stmt->nest.loops.count;
+  if (!collapse_loops(s, &stmt->nest))
+    return declined(s, stmt, "it reduces, or its loops do not run through memory as one");
+  applied(s, stmt, "%d loops become %d", before, stmt->nest.loops.count);
+  return false;
+}
+
+void collapse_nests(Scheduler *s) { rewrite(s, collapse); }
+
+/* -- vectorise -- */
+
 /* A loop whose iterations all read the same vectors in a reduction, so that doing several at once saves loads. */
-static Loop *loop_sharing_loads(Scheduler *s, Stmt *nest, const Expr *vector) {
+static Loop *loop_sharing_loads(const Scheduler *s, const Nest *nest, const Expr *vector) {
   Exprs reductions = nest_reductions(s, nest);
   for (int i = nest->loops.count - 1; i >= 0 && !nest->ordered; i--) {
     const Expr *index = nest->loops.at[i].index;
     if (index == vector || x_extent(index) < 2L * SHARING_ROWS) continue;
-    FOR_EACH(Expr, reduce, reductions)
-      if (x_uses(reduce, index->slot) &&
-          some_load_ignores(x_parts(s->x, ONE_EXPR(reduce), true), reduce->args[0], vector, index))
+
+    FOR_EACH(Expr, reduce, reductions) {
+      Exprs parts = x_parts(s->x, ONE_EXPR(reduce), true);
+      if (x_uses(reduce, index->slot) && some_load_ignores(parts, reduce->args[0], vector, index))
         return &nest->loops.at[i];
+    }
   }
   return NULL;
 }
 
-/* Orders the loops as: the others, the vector loop, and the short ones, which are unrolled whole. */
-static void arrange_loops(Scheduler *s, Stmt *nest, Expr *vector) {
-  Exprs values = store_values(s->p, nest->stores);
-  const Expr *value = values.at[0];
-  int copies = 1, kept = 0;
-  VEC(Loop) inner = {0};
-  if (vector) {
-    nest->may_repeat = can_repeat(s, nest);
-    nest->vector_slot = vector->slot;
-    nest->width = vector_width(s->x, values, vector, s->cpu.vector_bytes);
-    PUSH(s->arena, inner, (Loop){.index = vector, .unroll = 1});
-  }
+/* Unrolls the short loops whole, from the inside out, and returns them. */
+static Loops unroll_short_loops(const Scheduler *s, Nest *nest, const Expr *vector) {
+  Loops unrolled = {0};
+  int64_t copies = 1, size = nest->stores.at[0].value->size;
   for (int i = nest->loops.count - 1; i >= 0; i--) {
     Loop *loop = &nest->loops.at[i];
     int64_t extent = x_extent(loop->index);
-    if (loop->index == vector || nest->ordered & loop->index->free || extent * copies > LONGEST_UNROLLED_LOOP ||
-        extent * value->size > MOST_UNROLLED_SIZE)
-      continue;
-    copies *= loop->unroll = (int)extent;
-    PUSH(s->arena, inner, *loop);
+    if (loop->index == vector || nest->ordered & loop->index->free) continue;
+    if (extent * copies > LONGEST_UNROLLED_LOOP || extent * size > MOST_UNROLLED_SIZE) continue;
+
+    loop->unroll = (int)extent;
+    copies *= extent;
+    PUSH(s->arena, unrolled, *loop);
   }
-  /* A reduction in each lane is one long chain of additions; several vectors side by side hide its latency. */
-  if (vector && value->has & HAS_REDUCE && copies == 1)
-    inner.at[0].unroll = (int)clamp(x_extent(vector) / nest->width, 1,
-                                    value->size <= 8    ? 8
-                                    : value->size <= 32 ? 2
-                                                        : 1);
-  Loop *sharing = vector && value->has & HAS_REDUCE && copies == 1 && inner.at[0].unroll == 2
-                      ? loop_sharing_loads(s, nest, vector)
-                      : NULL;
+  return unrolled;
+}
+
+/* A reduction in each lane is one long chain of additions. Several vectors side by side hide its latency, as far as
+ * there are registers for their terms. */
+static int vectors_side_by_side(const Nest *nest, const Expr *vector) {
+  int size = nest->stores.at[0].value->size;
+  int most = size <= SMALL_SIZE ? 8 : size <= MEDIUM_SIZE ? 2 : 1;
+  return (int)clamp(x_extent(vector) / nest->width, 1, most);
+}
+
+/* Orders the loops as: the others, the vector loop, and the short ones. `vector` may be NULL. */
+static void arrange_loops(const Scheduler *s, Nest *nest, Expr *vector) {
+  Loops shorts = unroll_short_loops(s, nest, vector);
+  Loop along = {.index = vector, .unroll = 1};
+  const Loop *sharing = NULL;
+  if (vector && nest->stores.at[0].value->has & HAS_REDUCE && !shorts.count) {
+    along.unroll = vectors_side_by_side(nest, vector);
+
+    /* Two vectors leave registers for several rows. */
+    if (along.unroll == 2) sharing = loop_sharing_loads(s, nest, vector);
+  }
+
+  Loops arranged = {0};
   EACH(i, nest->loops) {
     Loop loop = nest->loops.at[i];
     if (loop.index == vector || loop.unroll > 1) continue;
     if (&nest->loops.at[i] == sharing) loop.unroll = SHARING_ROWS;
-    nest->loops.at[kept++] = loop;
+    PUSH(s->arena, arranged, loop);
   }
-  EACH(i, inner) nest->loops.at[kept++] = inner.at[i];
+  if (vector) PUSH(s->arena, arranged, along);
+  EACH(i, shorts) PUSH(s->arena, arranged, shorts.at[i]);
+  nest->loops = arranged;
 }
 
-/* The first loops become digits of the task's number, and the last of those is cut into chunks. */
-static Stmt *into_tasks(Scheduler *s, Stmt *nest) {
-  int64_t wanted = s->forced ? ENOUGH_TASKS : clamp((int64_t)MIN(nest->work / TASK_WORK, MOST_TASKS), 2, MOST_TASKS),
-          tasks = 1;
-  Exprs indices = {0};
-  while (indices.count + 1 < nest->loops.count && nest->loops.at[indices.count].index->slot != nest->vector_slot &&
-         nest->loops.at[indices.count].unroll == 1 &&
-         nest->loops.at[indices.count + 1].unroll != x_extent(nest->loops.at[indices.count + 1].index) &&
-         tasks * x_extent(nest->loops.at[indices.count].index) < wanted) {
-    tasks *= x_extent(nest->loops.at[indices.count].index);
-    PUSH(s->arena, indices, nest->loops.at[indices.count].index);
+static bool vectorise_nest(Scheduler *s, Stmt *stmt, Block *out) {
+  (void)out;
+  if (!is_plain_cpu_nest(s, stmt)) return false;
+
+  Nest *nest = &stmt->nest;
+  Expr *vector;
+  stmt->work = nest_work(s, stmt, &vector);
+  nest->form = NEST_FLAT;
+  if (vector) {
+    nest->overlaps = can_repeat(s, nest);
+    nest->vector_slot = vector->slot;
+    nest->width = vector_width(s->x, store_values(s->p, nest->stores), vector, s->target->vector_bytes);
+    applied(s, stmt, "vectors of %d along a loop of %lld", nest->width, (long long)x_extent(vector));
+  } else if (nest->loops.count) {
+    declined(s, stmt,
+             nest->ordered ? "it must run in order" : "vectors along its loops would cost more than they save");
   }
-  nest->loops.at += indices.count;
-  nest->loops.count -= indices.count;
+
+  arrange_loops(s, nest, vector);
+  return false;
+}
+
+void vectorise(Scheduler *s) { rewrite(s, vectorise_nest); }
+
+/* -- tasks -- */
+
+/* Whether the first loop can become a digit of the task's number, and leave one after it that can be cut. */
+static bool can_be_digit(const Nest *nest) {
+  if (nest->loops.count < 2) return false;
+
+  const Loop *first = &nest->loops.at[0], *second = &nest->loops.at[1];
+  return first->index->slot != nest->vector_slot && first->unroll == 1 && second->unroll != x_extent(second->index);
+}
+
+/* Removes the first loops for as long as they give fewer tasks than are wanted, and returns their indices. */
+static Exprs take_digits(const Scheduler *s, Nest *nest, int64_t wanted) {
+  Exprs digits = {0};
+  while (can_be_digit(nest) && x_count(digits) * (double)x_extent(nest->loops.at[0].index) < (double)wanted) {
+    PUSH(s->arena, digits, nest->loops.at[0].index);
+    nest->loops = (Loops){nest->loops.at + 1, nest->loops.count - 1, 0};
+  }
+  return digits;
+}
+
+static Stmt *into_tasks(Scheduler *s, Stmt *stmt) {
+  Nest *nest = &stmt->nest;
+  const Thresholds *at = s->thresholds;
+  int64_t wanted = MAX((int64_t)MIN(stmt->work / TASK_WORK, (double)at->most_tasks), at->fewest_tasks);
+  Exprs indices = take_digits(s, nest, wanted);
+
+  /* The next loop is cut into chunks, whose number is the last digit. */
   Loop *cut = &nest->loops.at[0];
-  int64_t extent = x_extent(cut->index),
-          pass = (int64_t)cut->unroll * (cut->index->slot == nest->vector_slot ? nest->width : 1);
-  cut->chunk = round_up(divide_up(extent, divide_up(wanted, tasks)), pass);
+  int64_t extent = x_extent(cut->index), chunks = divide_up(wanted, (int64_t)x_count(indices));
+  cut->chunk = round_up(divide_up(extent, chunks), (int64_t)cut->unroll * loop_lanes(nest, cut));
   Expr *chunk = x_fresh_index(s->x, nest_slots(nest) | x_position(s->x, indices)->free, divide_up(extent, cut->chunk));
   PUSH(s->arena, indices, chunk);
+
   Substitution digits = {0};
-  Stmt *loop = task_loop(s, nest, indices, true, &digits);
-  if (!x_is_const(chunk))
-    cut->begin = x_scale_add(s->x, x_substitute(s->x, chunk, &digits), cut->chunk, x_int(s->x, 0));
+  Stmt *loop = task_loop(s, stmt, indices, &digits);
+  loop->counted.sharing = SHARED_BY_WORKERS;
+  if (!x_is_const(chunk)) cut->begin = x_times(s->x, x_substitute(s->x, chunk, &digits), cut->chunk);
   nest->stores = stores_substituted(s->p, nest->stores, &digits);
-  PUSH(s->arena, loop->blocks[0], nest);
+  PUSH(s->arena, loop->counted.body->stmts, stmt);
   return loop;
 }
 
-void schedule_flat(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
-  Expr *vector;
-  collapse_loops(s, nest);
-  if (schedule_turn(s, nest, parallel, out)) return;
-  nest->work = nest_work(s, nest, &vector);
-  arrange_loops(s, nest, vector);
-  PUSH(s->arena, *out,
-       parallel && nest->loops.count && !nest->ordered && is_large(s, nest) ? into_tasks(s, nest) : nest);
+static bool cut_if_large(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!is_cpu_nest(s, stmt) || !s->at.on_host || !stmt->nest.loops.count) return false;
+  if (stmt->nest.form != NEST_PLAIN && stmt->nest.form != NEST_FLAT) return false;
+  if (!is_large(s, stmt)) return declined(s, stmt, "it has too little work to wake the other threads");
+  if (stmt->nest.ordered) return declined(s, stmt, "it must run in order");
+
+  stmt->work = stmt_work(s, stmt);
+  Stmt *loop = into_tasks(s, stmt);
+  PUSH(s->arena, *out, loop);
+  return applied(s, stmt, "%lld task%s", (long long)loop->counted.trips, plural(loop->counted.trips));
 }
+
+void cut_into_tasks(Scheduler *s) { rewrite(s, cut_if_large); }

@@ -1,44 +1,41 @@
-/* Runs a map's lanes in SIMD, a group at a time, when they hold loops over scalars or short arrays.
+/* The pass `lanes` runs a map's lanes in SIMD, a group at a time, when they hold loops over scalars or short arrays.
+ *
+ *   for lane < 1000, in any order {       for group < 32, in any order {
+ *     y = x[lane]                           each l < 32 (4 vectors of 8): y[l] = x[32 * group + l]
+ *     repeat {                        =>    each l: active[l] = true
+ *       again = y < 7                       repeat {
+ *     } while again {                         each l: active[l] = active[l] and y[l] < 7
+ *       y = y + 2                           } while any of active {
+ *     }                                       each l: y[l] = where(active[l], y[l] + 2, y[l])
+ *   }                                       }
+ *                                         }
  *
  * Each buffer that differs from lane to lane gets the lane as its last axis, and each nest a vector loop along that.
  * Where lanes may part, at a loop's test or a branch, a mask says which are still in it. The others go on computing,
  * but keep their old values, and the group moves on when none is left. That is safe because such lanes can neither fail
  * nor print. The last group overlaps the one before. */
-#include "executor/schedule/schedule.h"
+#include "executor/schedule/lanes.h"
 
 enum {
   MOST_GROUP_BYTES = 128 << 10, /* of the buffers of one group */
   LONGEST_IN_REGISTERS = 8,
   REGISTERS_FOR_BUFFERS = 16,
   MOST_VECTORS = 4,
-  MOST_SUMS = 16, /* that a lane adds to at once; longer ones are vectors of their own */
-  FEWEST_GROUPS = 8,
-  ENOUGH_GROUPS = 64, /* with fewer, a group is not made wider, so that threads have enough to share */
-  LONG_INNER_MAP = 32
 };
 
 /* Groups wait for their slowest lane. */
 #define WAITING_COST 1.5
 
 typedef struct {
-  int first, last; /* the statements that touch it, counted in order */
-  bool varies;
-  Buffer *wide;
-} Local;
-
-typedef struct {
   Scheduler *s;
   const Stmt *lanes;
-  Local *locals;
-  Buffers shared_reads, shared_writes;
-  int now, widest;
-  bool fits, loops, parts, changed;
-
+  LaneSurvey survey;
   int width;
   Dtype mask_dtype;
+  Body *body;          /* of a group; it owns every buffer of the group */
   Expr *lane, *number; /* within the group, and within the map */
   Expr *is_new;        /* the group before does not have the lane too */
-  Block start;         /* what the group does first */
+  int now;             /* the statement being widened, counted as the survey does */
 } Grouping;
 
 /* Where a statement is, as far as its stores must know. */
@@ -49,76 +46,12 @@ typedef struct {
   int inner_start; /* of the innermost loop around this statement */
 } Place;
 
-static Local *local_of(const Grouping *g, const Buffer *buffer) {
-  bool is_local = buffer->id >= g->lanes->first_local && buffer->id < g->lanes->end_local;
-  return is_local ? &g->locals[buffer->id - g->lanes->first_local] : NULL;
-}
-
-static bool varies(const Grouping *g, Expr *x, bool through_counter) {
-  Exprs parts = x_parts(g->s->x, ONE_EXPR(x), true);
-  FOR_EACH(Expr, part, parts) {
-    const Local *local = part->buffer ? local_of(g, part->buffer) : NULL;
-    if (local ? local->varies : through_counter && part->buffer == g->lanes->counter) return true;
-  }
-  return false;
-}
-
-static void note_touch(Buffer *buffer, bool writes, void *grouping) {
-  Grouping *g = grouping;
-  Local *local = local_of(g, buffer);
-  Buffers *shared = writes ? &g->shared_writes : &g->shared_reads;
-  if (!local && !buffers_have(*shared, buffer)) PUSH(g->s->arena, *shared, buffer);
-  if (local && !local->first) local->first = g->now;
-  if (local) local->last = g->now;
-}
-
-static void survey(Stmt *stmt, void *grouping) {
-  Grouping *g = grouping;
-  if (stmt == g->lanes) return;
-  g->now++;
-  g->loops |= stmt->kind == STMT_FOR || stmt->kind == STMT_WHILE;
-  g->fits &= stmt->kind <= STMT_IF && !(stmt->parallel && stmt->trips >= LONG_INNER_MAP);
-  stmt_touches(g->s->p, stmt, false, note_touch, g);
-}
-
-static bool lanes_part(const Grouping *g, const Stmt *stmt) {
-  return stmt->kind == STMT_FOR ? varies(g, stmt->end, true) : local_of(g, stmt->condition)->varies;
-}
-
-static void find_varying(Grouping *g, Block block, bool masked) {
-  FOR_EACH(Stmt, stmt, block) {
-    if (stmt->kind != STMT_NEST) {
-      g->parts |= lanes_part(g, stmt);
-      for (int i = 0; i < LENGTH(stmt->blocks); i++) find_varying(g, stmt->blocks[i], masked || lanes_part(g, stmt));
-      continue;
-    }
-    const Store *store = &stmt->stores.at[0];
-    Local *local = local_of(g, store->buffer);
-    if (!local)
-      g->fits &= store->adds ? !varies(g, store->address, false) && nest_iterations(stmt) <= MOST_SUMS : !masked;
-    if (!local || local->varies || !(masked || varies(g, store->value, true) || varies(g, store->address, true)))
-      continue;
-    g->changed = local->varies = true;
-    g->widest = MAX(g->widest, dtype_size(store->buffer->dtype));
-  }
-}
-
-static bool can_group(Grouping *g) {
-  stmt_walk((Stmt *)g->lanes, survey, g);
-  /* A lane that ran twice would change its own element twice. */
-  FOR_EACH(Buffer, buffer, g->shared_writes)
-    g->fits &= buffers_have(g->lanes->buffers, buffer) || !buffers_have(g->shared_reads, buffer);
-  for (g->changed = g->loops; g->fits && g->changed;) {
-    g->changed = false;
-    find_varying(g, g->lanes->blocks[0], false);
-  }
-  return g->fits && g->loops;
-}
+/* -- Buffers and expressions with a lane -- */
 
 /* Bools are kept as masks, which vector code makes and uses with no conversion. */
-static Buffer *wide_buffer(Grouping *g, const char *purpose, Dtype dtype, int64_t count, const Node *node) {
-  Buffer *wide =
-      buffer_new(g->s->p, purpose, dtype == BERTH_BOOL ? g->mask_dtype : dtype, count * x_extent(g->lane), node);
+static Buffer *wide_buffer(const Grouping *g, const char *purpose, Dtype dtype, int64_t count, const Node *node) {
+  Dtype held = dtype == BERTH_BOOL ? g->mask_dtype : dtype;
+  Buffer *wide = buffer_new(g->s->p, g->body, purpose, held, count * x_extent(g->lane), node);
   wide->is_private = count <= LONGEST_IN_REGISTERS;
   return wide;
 }
@@ -135,199 +68,281 @@ static Expr *is_active(const Grouping *g, Buffer *mask) {
   return mask ? wide_load(g, mask, x_int(g->s->x, 0), BERTH_BOOL) : x_number(g->s->x, BERTH_BOOL, 1);
 }
 
-static void add_vector_nest(Grouping *g, const Node *node, Exprs indices, Store store, Block *out) {
+/* A nest over these indices and then the lanes. */
+static Stmt *vector_nest(const Grouping *g, const Node *node, Exprs indices, Store store) {
   Scheduler *s = g->s;
   Dtype dtype = store.buffer->dtype;
-  if (store.value->dtype != dtype)
-    store.value = x_where(s->x, store.value, x_number(s->x, dtype, -1), x_number(s->x, dtype, 0));
-  Stmt *nest = nest_new(s->p, node, g->lanes->device, indices, store);
-  PUSH(s->arena, nest->loops, (Loop){g->lane, .unroll = (int)x_extent(g->lane) / g->width});
-  nest->vector_slot = g->lane->slot;
-  nest->width = g->width;
-  nest->work = work_along(s, nest, g->lane, g->width);
-  PUSH(s->arena, *out, nest);
+  bool is_mask = store.value->dtype != dtype;
+  if (is_mask) store.value = x_where(s->x, store.value, x_number(s->x, dtype, -1), x_number(s->x, dtype, 0));
+
+  Stmt *stmt = nest_new(s->p, node, g->lanes->device, indices, store);
+  PUSH(s->arena, stmt->nest.loops, (Loop){g->lane, .unroll = (int)x_extent(g->lane) / g->width});
+  stmt->nest.form = NEST_LANES;
+  stmt->nest.vector_slot = g->lane->slot;
+  stmt->nest.width = g->width;
+  stmt->work = work_along(s, stmt, g->lane, g->width);
+  return stmt;
 }
 
-static void set_lanes(Grouping *g, const Node *node, Buffer *wide, Expr *value, Block *out) {
-  add_vector_nest(g, node, (Exprs){0}, (Store){wide, g->lane, value, .adds = false}, out);
+static void set_lanes(const Grouping *g, const Node *node, Buffer *wide, Expr *value, Block *out) {
+  PUSH(g->s->arena, *out, vector_nest(g, node, (Exprs){0}, store_of(wide, g->lane, value)));
 }
 
 static Expr *widened(Grouping *g, Expr *x);
 
+/* Whether a load gives each lane one value, and those lie apart in memory. */
+static bool is_strided_by_lane(const Grouping *g, const Expr *load) {
+  Linear address = linear_of(load->args[0]);
+  return address.count == 1 && address.terms[0].term->buffer == g->lanes->counted.counter &&
+         address.terms[0].factor != 1;
+}
+
 static Expr *widen_load(Expr *x, void *grouping) {
   Grouping *g = grouping;
   if (!x->buffer) return x->reads ? NULL : x;
-  if (x->buffer == g->lanes->counter) return g->number;
-  const Local *local = local_of(g, x->buffer);
+  if (x->buffer == g->lanes->counted.counter) return g->number;
+
+  const Local *local = local_of(&g->survey, x->buffer);
   if (local) return local->varies ? wide_load(g, local->wide, widened(g, x->args[0]), x->dtype) : NULL;
-  /* Lanes' own values that lie apart in memory are brought together once, and not on every trip. */
+
   Expr *load = x_load(g->s->x, x->buffer, widened(g, x->args[0]));
-  Linear address = linear_of(x->args[0]);
-  if (address.count != 1 || address.terms[0].term->buffer != g->lanes->counter || address.terms[0].factor == 1)
-    return load;
+  if (!is_strided_by_lane(g, x)) return load;
+
+  /* Such values are brought together once, at the start of the group, and not on every trip. */
   Buffer *together = wide_buffer(g, "own", x->dtype, 1, g->lanes->node);
-  set_lanes(g, g->lanes->node, together, load, &g->start);
+  set_lanes(g, g->lanes->node, together, load, &g->body->stmts);
   return wide_load(g, together, x_int(g->s->x, 0), x->dtype);
 }
 
 static Expr *widened(Grouping *g, Expr *x) { return x_rewrite(g->s->x, x, widen_load, g); }
 
-/* The terms are made in vectors and then added in lane order. Adding -0 changes nothing. */
-static void widen_sum(Grouping *g, const Stmt *nest, Store store, Buffer *mask, Block *out) {
+/* -- Nests -- */
+
+/* The terms are made in vectors and then added in lane order. A lane that does not count adds -0, which changes
+ * nothing. */
+static void widen_sum(const Grouping *g, const Stmt *stmt, Store store, Buffer *mask, Block *out) {
   Scheduler *s = g->s;
-  Exprs indices = nest_indices(s->p, nest);
+  Exprs indices = nest_indices(s->p, &stmt->nest);
   Expr *position = x_position(s->x, indices), *counts = x_op(s->x, OP_AND, g->is_new, is_active(g, mask));
-  Buffer *terms = wide_buffer(g, "terms", store.value->dtype, position->high + 1, nest->node);
+  Buffer *terms = wide_buffer(g, "terms", store.value->dtype, position->high + 1, stmt->node);
   Expr *term = x_where(s->x, counts, store.value, x_number(s->x, terms->dtype, -0.0));
-  add_vector_nest(g, nest->node, indices, (Store){terms, wide_address(g, position), term, .adds = false}, out);
+  PUSH(s->arena, *out, vector_nest(g, stmt->node, indices, store_of(terms, wide_address(g, position), term)));
+
   store.value = wide_load(g, terms, position, terms->dtype);
   PUSH(s->arena, indices, g->lane);
-  PUSH(s->arena, *out, nest_new(s->p, nest->node, nest->device, indices, store));
-  LAST(*out)->ordered = nest->ordered | g->lane->free;
+  Stmt *adding = nest_like(s, stmt, indices, store);
+  adding->nest.ordered = stmt->nest.ordered | g->lane->free;
+  PUSH(s->arena, *out, adding);
 }
 
-static void widen_nest(Grouping *g, const Stmt *nest, Place place, Block *out) {
+/* An inactive lane must keep its old value only if something outside the mask, or a later trip, will read it. */
+static Store local_store(const Grouping *g, const Local *local, Store store, Place place) {
+  ExprPool *x = g->s->x;
+  Expr *old = wide_load(g, local->wide, store.address, store.buffer->dtype);
+  Expr *value = store.adds ? x_op(x, OP_ADD, old, store.value) : store.value;
+
+  bool outlives_mask = place.mask && (local->last > place.last || local->first < place.trip_start);
+  if (outlives_mask) value = x_where(x, is_active(g, place.mask), value, old);
+  return store_of(local->wide, wide_address(g, store.address), value);
+}
+
+static void widen_nest(Grouping *g, Stmt *stmt, Place place, Block *out) {
   Scheduler *s = g->s;
-  Store store = nest->stores.at[0];
-  const Local *local = local_of(g, store.buffer);
+  Store store = stmt->nest.stores.at[0];
+  const Local *local = local_of(&g->survey, store.buffer);
   if (local && !local->varies) {
-    PUSH(s->arena, *out, (Stmt *)nest);
+    PUSH(s->arena, *out, stmt);
     return;
   }
+
   store.value = widened(g, store.value);
   store.address = x_canonical(s->x, widened(g, store.address));
   if (!local && store.adds) {
-    widen_sum(g, nest, store, place.mask, out);
+    widen_sum(g, stmt, store, place.mask, out);
     return;
   }
-  if (local) {
-    Expr *old = wide_load(g, local->wide, store.address, store.buffer->dtype);
-    Expr *value = store.adds ? x_op(s->x, OP_ADD, old, store.value) : store.value;
-    bool outlives_mask = place.mask && (local->last > place.last || local->first < place.trip_start);
-    store = (Store){local->wide, wide_address(g, store.address),
-                    outlives_mask ? x_where(s->x, is_active(g, place.mask), value, old) : value, .adds = false};
-  }
-  add_vector_nest(g, nest->node, nest_indices(s->p, nest), store, out);
-  Loop *first = &LAST(*out)->loops.at[0];
-  if (nest->loops.count == 1 && !nest->ordered && x_extent(first->index) <= LONGEST_IN_REGISTERS / 2)
+
+  if (local) store = local_store(g, local, store, place);
+  Stmt *wide = vector_nest(g, stmt->node, nest_indices(s->p, &stmt->nest), store);
+  wide->nest.ordered = stmt->nest.ordered;
+  PUSH(s->arena, *out, wide);
+
+  /* A short array stays in registers only if its subscripts are constants. */
+  Loop *first = &wide->nest.loops.at[0];
+  if (stmt->nest.loops.count == 1 && !stmt->nest.ordered && x_extent(first->index) <= LONGEST_IN_REGISTERS / 2)
     first->unroll = (int)x_extent(first->index);
 }
 
-static void count_stmt(Stmt *stmt, void *count) { (void)stmt, ++*(int *)count; }
+/* -- Control flow -- */
 
-/* The place inside the next `blocks` of a statement that starts here, under a new mask. */
-static Place under_mask(Grouping *g, Place outer, const Node *node, const Block *blocks, int count) {
+/* The place inside these bodies, which come next, under a new mask. */
+static Place under_mask(const Grouping *g, Place outer, const Node *node, Bodies bodies) {
   Place inner = {wide_buffer(g, "active", BERTH_BOOL, 1, node), g->now, outer.inner_start, outer.inner_start};
-  for (int i = 0; i < count; i++)
-    FOR_EACH(Stmt, stmt, blocks[i]) stmt_walk(stmt, count_stmt, &inner.last);
+  EACH(i, bodies) inner.last += stmts_within(g->s->arena, bodies.at[i]).count;
   return inner;
 }
 
-static void widen_block(Grouping *g, Block block, Place place, Block *out);
+static void widen_body(Grouping *g, const Body *body, Place place, Block *out);
 
+/* Each arm runs if any lane takes it. */
 static void widen_branch(Grouping *g, const Stmt *branch, Place place, Block *out) {
   Scheduler *s = g->s;
-  Expr *taken = widened(g, x_scalar(s->p, branch->condition));
-  for (int arm = 0; arm < 2 && (!arm || branch->blocks[arm].count); arm++) {
-    Place inner = under_mask(g, place, branch->node, &branch->blocks[arm], 1);
+  Expr *taken = widened(g, x_scalar(s->p, branch->branch.condition.buffer));
+  Bodies arms = stmt_bodies(branch);
+  if (!branch->branch.otherwise->stmts.count) arms.count = 1;
+
+  EACH(arm, arms) {
+    Place inner = under_mask(g, place, branch->node, (Bodies){{arms.at[arm]}, 1});
     Expr *enters = arm ? x_op(s->x, OP_NOT, taken, NULL) : taken;
     set_lanes(g, branch->node, inner.mask, x_op(s->x, OP_AND, is_active(g, place.mask), enters), out);
+
     Stmt *any = stmt_new(s->p, STMT_IF, branch->node, branch->device);
-    any->condition = inner.mask;
-    any->width = g->width;
-    widen_block(g, branch->blocks[arm], inner, &any->blocks[0]);
+    any->branch.condition = (Condition){inner.mask, g->width};
+    widen_body(g, arms.at[arm], inner, &any->branch.then->stmts);
     PUSH(s->arena, *out, any);
   }
 }
 
-static void set_counter(Grouping *g, const Stmt *loop, Expr *value, Block *out) {
-  Store store = {loop->counter, x_int(g->s->x, 0), value, .adds = false};
-  PUSH(g->s->arena, *out, nest_new(g->s->p, loop->node, loop->device, (Exprs){0}, store));
+static void narrow_mask(Grouping *g, const Stmt *loop, Buffer *mask, Expr *again, Block *out) {
+  Expr *wide_again = widened(g, again);
+  set_lanes(g, loop->node, mask, x_op(g->s->x, OP_AND, is_active(g, mask), wide_again), out);
 }
 
+/* The loop goes on while any lane is in it. The lanes of a `for` are all on the same trip, so they share its counter.
+ */
 static void widen_loop(Grouping *g, const Stmt *loop, Place place, Block *out) {
   Scheduler *s = g->s;
-  Place inner = under_mask(g, place, loop->node, loop->blocks, 2);
+  Place inner = under_mask(g, place, loop->node, stmt_bodies(loop));
   inner.inner_start = g->now;
-  Stmt *any = stmt_new(s->p, STMT_WHILE, loop->node, loop->device);
-  any->condition = inner.mask;
-  any->width = g->width;
-  any->trips = UNKNOWN_TRIPS;
   set_lanes(g, loop->node, inner.mask, is_active(g, place.mask), out);
-  Expr *trip = loop->kind == STMT_FOR ? x_scalar(s->p, loop->counter) : NULL;
-  if (trip) set_counter(g, loop, loop->begin, out);
-  if (!trip) widen_block(g, loop->blocks[0], inner, &any->blocks[0]);
-  Expr *again = widened(g, trip ? x_op(s->x, OP_LT, trip, loop->end) : x_scalar(s->p, loop->condition));
-  set_lanes(g, loop->node, inner.mask, x_op(s->x, OP_AND, is_active(g, inner.mask), again), &any->blocks[0]);
-  widen_block(g, loop->blocks[!trip], inner, &any->blocks[1]);
-  if (trip) set_counter(g, loop, x_op(s->x, OP_ADD, trip, x_int(s->x, 1)), &any->blocks[1]);
+
+  Stmt *any = stmt_new(s->p, STMT_WHILE, loop->node, loop->device);
+  any->repeat.condition = (Condition){inner.mask, g->width};
+  Block *test = &any->repeat.test->stmts, *body = &any->repeat.body->stmts;
+
+  if (loop->kind == STMT_WHILE) {
+    widen_body(g, loop->repeat.test, inner, test);
+    narrow_mask(g, loop, inner.mask, x_scalar(s->p, loop->repeat.condition.buffer), test);
+    widen_body(g, loop->repeat.body, inner, body);
+  } else {
+    const For *counted = &loop->counted;
+    Expr *trip = x_scalar(s->p, counted->counter);
+    PUSH(s->arena, *out, assignment_new(s->p, loop->node, loop->device, counted->counter, counted->begin));
+    narrow_mask(g, loop, inner.mask, x_op(s->x, OP_LT, trip, counted->end), test);
+    widen_body(g, counted->body, inner, body);
+    PUSH(s->arena, *body,
+         assignment_new(s->p, loop->node, loop->device, counted->counter, x_op(s->x, OP_ADD, trip, x_int(s->x, 1))));
+  }
   PUSH(s->arena, *out, any);
 }
 
-static void widen_block(Grouping *g, Block block, Place place, Block *out) {
-  FOR_EACH(Stmt, stmt, block) {
+/* All the lanes go the same way, so it stays what it is, round bodies that are wide. */
+static void widen_together(Grouping *g, const Stmt *stmt, Place place, Block *out) {
+  Stmt *together = stmt_new(g->s->p, stmt->kind, stmt->node, stmt->device);
+  if (stmt->kind == STMT_IF) together->branch.condition = stmt->branch.condition;
+  if (stmt->kind == STMT_WHILE) together->repeat.condition = stmt->repeat.condition;
+  if (stmt->kind == STMT_FOR) {
+    const For *old = &stmt->counted;
+    together->counted =
+        (For){old->counter, old->begin, old->end, old->step, together->counted.body, .trips = old->trips};
+  }
+
+  if (stmt_is_loop(stmt)) place.inner_start = g->now;
+  Bodies from = stmt_bodies(stmt), to = stmt_bodies(together);
+  EACH(i, from) widen_body(g, from.at[i], place, &to.at[i]->stmts);
+  PUSH(g->s->arena, *out, together);
+}
+
+static void widen_body(Grouping *g, const Body *body, Place place, Block *out) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
     g->now++;
-    if (stmt->kind == STMT_NEST || lanes_part(g, stmt)) {
-      (stmt->kind == STMT_NEST ? widen_nest : stmt->kind == STMT_IF ? widen_branch : widen_loop)(g, stmt, place, out);
-      continue;
-    }
-    Stmt *together = arena_copy(g->s->arena, stmt, sizeof *stmt);
-    Place inner = place;
-    if (stmt->kind != STMT_IF) inner.inner_start = g->now;
-    together->parallel = false;
-    together->work = 0;
-    for (int i = 0; i < LENGTH(stmt->blocks); i++) {
-      together->blocks[i] = (Block){0};
-      widen_block(g, stmt->blocks[i], inner, &together->blocks[i]);
-    }
-    PUSH(g->s->arena, *out, together);
+    if (stmt->kind == STMT_NEST)
+      widen_nest(g, stmt, place, out);
+    else if (!lanes_part_at(&g->survey, stmt))
+      widen_together(g, stmt, place, out);
+    else if (stmt->kind == STMT_IF)
+      widen_branch(g, stmt, place, out);
+    else
+      widen_loop(g, stmt, place, out);
   }
 }
 
-static void note_slots(Stmt *stmt, void *slots) { *(Slots *)slots |= nest_slots(stmt); }
+/* -- Groups -- */
 
-/* Several vectors side by side hide the latency of a lane's chain of steps. Returns 0 if the lanes are too few or too
- * large. */
-static int64_t group_size(const Grouping *g) {
+/* The elements that differ from lane to lane, and one for a mask. */
+static int64_t lane_elements(const LaneSurvey *survey) {
   int64_t elements = 1;
-  for (int id = g->lanes->first_local; id < g->lanes->end_local; id++)
-    if (local_of(g, g->s->p->buffers.at[id])->varies) elements += g->s->p->buffers.at[id]->count;
-  int64_t vectors = g->lanes->trips / g->width, most = MOST_GROUP_BYTES / g->s->cpu.vector_bytes / elements;
-  if (!most || vectors < (g->s->forced ? 1 : FEWEST_GROUPS)) return 0;
-  int64_t wanted = clamp(REGISTERS_FOR_BUFFERS / elements, 2, MOST_VECTORS);
-  return g->width * clamp(vectors / (g->s->forced ? 2 : ENOUGH_GROUPS), 1, MIN(wanted, most));
+  EACH(i, survey->locals)
+    if (survey->locals.at[i].varies) elements += survey->locals.at[i].buffer->count;
+  return elements;
 }
 
-Stmt *group_lanes(Scheduler *s, Stmt *lanes) {
-  if (!lanes->parallel || lanes->end_local <= lanes->first_local || s->forced == FORCE_TEAM || s->outline ||
-      on_gpu(s->p, lanes->device) || stmt_traits(lanes) & CAN_FAIL)
-    return lanes;
-  Grouping g = {s, lanes, NEW_ARRAY(s->arena, Local, lanes->end_local - lanes->first_local), .widest = 4, .fits = true};
-  if (!can_group(&g)) return lanes;
-  g.width = s->cpu.vector_bytes / g.widest;
-  g.mask_dtype = g.widest == 4 ? BERTH_I32 : BERTH_I64;
-  int64_t size = group_size(&g);
-  if (!size) return lanes;
-
-  int64_t count = divide_up(lanes->trips, size);
-  Stmt *groups = for_new(s->p, lanes->node, lanes->device, counter_new(s->p, "group", count, lanes->node), count);
-  groups->parallel = true;
-  groups->buffers = lanes->buffers;
+static Slots used_slots(const Scheduler *s, const Body *body) {
   Slots used = 0;
-  stmt_walk(lanes, note_slots, &used);
-  g.lane = x_fresh_index(s->x, used, size);
-  Expr *group = x_scalar(s->p, groups->counter);
-  g.number = x_scale_add(s->x, piece_start(s, group, size, lanes->trips), 1, g.lane);
-  g.is_new = x_op(s->x, OP_GE, g.number, x_op(s->x, OP_MUL, group, x_int(s->x, size)));
-  for (int id = lanes->first_local; id < lanes->end_local; id++) {
-    const Buffer *buffer = s->p->buffers.at[id];
-    Local *local = local_of(&g, buffer);
-    if (local->varies) local->wide = wide_buffer(&g, buffer->purpose, buffer->dtype, buffer->count, buffer->node);
-  }
-  Block body = {0};
-  g.now = 0;
-  widen_block(&g, lanes->blocks[0], (Place){0}, &body);
-  groups->blocks[0] = g.start;
-  FOR_EACH(Stmt, stmt, body) PUSH(s->arena, groups->blocks[0], stmt);
-  return stmt_work(s, groups) * (g.parts ? WAITING_COST : 1) < stmt_work(s, lanes) || s->forced ? groups : lanes;
+  Block stmts = stmts_within(s->arena, body);
+  FOR_EACH(Stmt, stmt, stmts)
+    if (stmt->kind == STMT_NEST) used |= nest_slots(&stmt->nest);
+  return used;
 }
+
+/* The lanes stay as they are, so that the two can be compared. */
+static Stmt *loop_over_groups(Grouping *g, int64_t size) {
+  Scheduler *s = g->s;
+  const For *lanes = &g->lanes->counted;
+  Stmt *groups = for_new(s->p, s->at.body, g->lanes->node, g->lanes->device, "group", divide_up(lanes->trips, size));
+  groups->counted.independent = true;
+  groups->counted.sums = lanes->sums;
+  g->body = groups->counted.body;
+
+  Expr *group = x_scalar(s->p, groups->counted.counter);
+  g->lane = x_fresh_index(s->x, used_slots(s, lanes->body), size);
+  g->number = x_plus(s->x, piece_start(s, group, size, lanes->trips), g->lane);
+  g->is_new = x_op(s->x, OP_GE, g->number, x_op(s->x, OP_MUL, group, x_int(s->x, size)));
+
+  EACH(i, g->survey.locals) {
+    Local *local = &g->survey.locals.at[i];
+    Buffer *buffer = local->buffer;
+    if (local->varies)
+      local->wide = wide_buffer(g, buffer->purpose, buffer->dtype, buffer->count, buffer->node);
+    else
+      PUSH(s->arena, g->body->locals, buffer);
+  }
+
+  Block stmts = {0};
+  widen_body(g, lanes->body, (Place){0}, &stmts);
+  FOR_EACH(Stmt, stmt, stmts) PUSH(s->arena, g->body->stmts, stmt);
+  record_work(s, groups);
+  return groups;
+}
+
+static bool group(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!has_independent_trips(stmt) || stmt->driven || on_gpu(s->p, stmt->device)) return false;
+
+  /* With no loop in a lane, its nests have vectors of their own. */
+  Grouping g = {s, stmt, .survey = survey_lanes(s, &stmt->counted)};
+  if (!g.survey.has_loops) return false;
+  if (stmt_traits(stmt) & CAN_FAIL) return declined(s, stmt, "they can fail");
+  if (g.survey.obstacle) return declined(s, stmt, "%s", g.survey.obstacle);
+
+  g.width = s->target->vector_bytes / g.survey.widest;
+  g.mask_dtype = integer_of_size(g.survey.widest);
+  int64_t elements = lane_elements(&g.survey), vectors = stmt->counted.trips / g.width;
+  int64_t most_vectors = MOST_GROUP_BYTES / s->target->vector_bytes / elements;
+  if (!most_vectors) return declined(s, stmt, "the arrays of a group would not fit the cache");
+  if (vectors < s->thresholds->fewest_groups) return declined(s, stmt, "there are too few");
+
+  /* Several vectors side by side hide the latency of a lane's chain of steps, if that leaves threads enough groups. */
+  int64_t wanted = clamp(REGISTERS_FOR_BUFFERS / elements, 2, MOST_VECTORS);
+  int64_t size = g.width * clamp(vectors / s->thresholds->enough_groups, 1, MIN(wanted, most_vectors));
+  Stmt *groups = loop_over_groups(&g, size);
+
+  double work = groups->work * (g.survey.lanes_part ? WAITING_COST : 1);
+  if (work >= stmt_work(s, stmt) * s->thresholds->most_group_cost)
+    return declined(s, stmt, "groups would take about %.0f steps, and single lanes %.0f", work, stmt_work(s, stmt));
+
+  PUSH(s->arena, *out, groups);
+  return applied(s, stmt, "groups of %lld take about %.0f steps, and single lanes %.0f", (long long)size, work,
+                 stmt_work(s, stmt));
+}
+
+void group_lanes(Scheduler *s) { rewrite(s, group); }

@@ -1,116 +1,181 @@
-/* The memory planner. A temporary that only one kernel touches lives in that kernel's scratch, of which each worker has
- * its own, and any other lives in the plan's memory. In both, buffers whose lifetimes do not meet share their bytes. */
-#include "executor/schedule/schedule.h"
+/* The pass `memory`. A temporary with a home lives in that kernel's scratch, of which each worker has its own, and any
+ * other lives in the plan's memory. In both, buffers whose lifetimes do not meet share their bytes.
+ *
+ *   a = ...; b = f(a); c = f(b); y = f(c)   =>   a at 0, b at 4096, c at 0
+ */
+#include "executor/schedule/pass.h"
 
 #include <stdlib.h>
 
-enum { MOST_SEARCHED = 512 };
+enum {
+  MOST_SEARCHED = 512,
+  MOST_SHARED_BYTES = 32 << 10, /* more would leave room for too few teams on a multiprocessor */
+  RESERVED_SHARED_BYTES = 768,  /* for the flag that stops loops, and what a driver keeps */
+  MOST_SCRATCH_BYTES = 256 << 20,
+  MOST_SCRATCH_GROUPS = 1024
+};
 
+/* On a clock that ticks once for each statement or launch. */
 typedef struct {
-  int start, end;
+  int first, last;
 } Span;
 
-/* The lifetimes of the buffers with one home, on a clock that ticks once for each statement or launch. */
+typedef struct {
+  Buffer *buffer;
+  Span span;
+} Life;
+typedef VEC(Life *) Lives;
+
+/* -- Lifetimes -- */
+
 typedef struct {
   Program *p;
-  const Kernel *home;
+  const Kernel *home; /* of the buffers that it follows; NULL for the plan's memory */
+  Life *by_buffer;
   int now;
-  Buffers buffers;
+  Lives lives;
   VEC(Span) loops; /* each after those inside it */
 } Timeline;
 
 static void note_use(Buffer *buffer, bool writes, void *timeline) {
   (void)writes;
   Timeline *t = timeline;
-  if (buffer->role != BUFFER_TEMPORARY || buffer->home != t->home || (t->home && lives_in_registers(buffer))) return;
-  if (!buffer->first) {
-    PUSH(t->p->arena, t->buffers, buffer);
-    buffer->first = t->now;
+  if (buffer->role != BUFFER_TEMPORARY || buffer->home != t->home || lives_in_registers(buffer)) return;
+
+  Life *life = &t->by_buffer[buffer->id];
+  if (!life->buffer) {
+    *life = (Life){buffer, {.first = t->now}};
+    PUSH(t->p->arena, t->lives, life);
   }
-  buffer->last = t->now;
+  life->span.last = t->now;
 }
 
-static void trace(Timeline *t, Block block) {
-  FOR_EACH(Stmt, stmt, block) {
+static void trace(Timeline *t, const Body *body) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
     int start = ++t->now;
-    stmt_touches(t->p, stmt, false, note_use, t);
-    FOR_EACH(Kernel, kernel, stmt->kernels)
+    stmt_touches(t->p, stmt, note_use, t);
+
+    Kernels kernels = stmt_kernels(stmt);
+    FOR_EACH(Kernel, kernel, kernels)
       FOR_EACH(Buffer, buffer, kernel->buffers) note_use(buffer, false, t);
-    for (int i = 0; i < LENGTH(stmt->blocks); i++) trace(t, stmt->blocks[i]);
-    if (stmt->kind != STMT_FOR && stmt->kind != STMT_WHILE) continue;
+
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) trace(t, bodies.at[i]);
+    if (!stmt_is_loop(stmt)) continue;
+
+    /* A loop looks at its counter or its condition again after each trip. */
     t->now++;
-    stmt_touches(t->p, stmt, false, note_use, t);
+    stmt_touches(t->p, stmt, note_use, t);
     PUSH(t->p->arena, t->loops, (Span){start, t->now});
   }
 }
 
 /* A buffer that is used both inside and outside a loop is needed on every trip. */
 static void span_loops(const Timeline *t) {
-  int *loop_at = NEW_ARRAY(t->p->arena, int, t->now + 1), *parent = NEW_ARRAY(t->p->arena, int, t->loops.count + 1);
-  for (int i = t->loops.count; i > 0; i--) {
-    parent[i] = loop_at[t->loops.at[i - 1].start];
-    for (int time = t->loops.at[i - 1].start; time <= t->loops.at[i - 1].end; time++) loop_at[time] = i;
+  const Span **innermost = NEW_ARRAY(t->p->arena, const Span *, t->now + 1); /* by time */
+  const Span **outer = NEW_ARRAY(t->p->arena, const Span *, t->loops.count); /* by loop */
+  for (int i = t->loops.count - 1; i >= 0; i--) {
+    const Span *loop = &t->loops.at[i];
+    outer[i] = innermost[loop->first];
+    for (int time = loop->first; time <= loop->last; time++) innermost[time] = loop;
   }
-  FOR_EACH(Buffer, buffer, t->buffers) {
-    int first = buffer->first, last = buffer->last;
-    for (int i = loop_at[first]; i && t->loops.at[i - 1].end < last; i = parent[i])
-      buffer->first = t->loops.at[i - 1].start;
-    for (int i = loop_at[last]; i && t->loops.at[i - 1].start > first; i = parent[i])
-      buffer->last = t->loops.at[i - 1].end;
+
+  FOR_EACH(Life, life, t->lives) {
+    Span used = life->span;
+    for (const Span *loop = innermost[used.first]; loop && loop->last < used.last; loop = outer[loop - t->loops.at])
+      life->span.first = loop->first;
+    for (const Span *loop = innermost[used.last]; loop && loop->first > used.first; loop = outer[loop - t->loops.at])
+      life->span.last = loop->last;
   }
 }
 
+/* -- Offsets -- */
+
 static int by_birth(const void *a, const void *b) {
-  const Buffer *x = *(Buffer *const *)a, *y = *(Buffer *const *)b;
-  return x->first != y->first ? x->first - y->first : x->id - y->id;
+  const Life *x = *(Life *const *)a, *y = *(Life *const *)b;
+  return x->span.first != y->span.first ? x->span.first - y->span.first : x->buffer->id - y->buffer->id;
 }
 
 static int64_t end_of(const Buffer *buffer) {
   return buffer->offset + round_up(MAX(buffer_bytes(buffer), 1), TENSOR_ALIGNMENT);
 }
 
-/* Gives each buffer the lowest gap among those alive at its birth. Returns the bytes needed. */
-static int64_t assign_offsets(Program *p, Buffers buffers) {
-  Buffers alive = {0}; /* by offset */
+static void drop_the_dead(Lives *alive, int now) {
+  int kept = 0;
+  EACH(i, *alive)
+    if (alive->at[i]->span.last >= now) alive->at[kept++] = alive->at[i];
+  alive->count = kept;
+}
+
+/* `alive` is in the order of the offsets, and stays so. */
+static void place_in_lowest_gap(Arena *arena, Lives *alive, Life *life) {
+  int at = 0;
+  life->buffer->offset = 0;
+  for (; at < alive->count && end_of(life->buffer) > alive->at[at]->buffer->offset; at++)
+    life->buffer->offset = end_of(alive->at[at]->buffer);
+
+  PUSH(arena, *alive, life);
+  for (int i = alive->count - 1; i > at; i--) alive->at[i] = alive->at[i - 1];
+  alive->at[at] = life;
+}
+
+/* Returns the bytes needed. */
+static int64_t assign_offsets(Arena *arena, Lives lives) {
+  if (lives.count) qsort(lives.at, (size_t)lives.count, sizeof(Life *), by_birth);
+
+  Lives alive = {0};
   int64_t bytes = 0;
-  if (buffers.count) qsort(buffers.at, (size_t)buffers.count, sizeof(Buffer *), by_birth);
-  int skipped = 0;
-  FOR_EACH(Buffer, buffer, buffers) {
+  int since_search = 0;
+  FOR_EACH(Life, life, lives) {
     /* With very many alive, looking for a gap each time would take quadratic time. */
-    if (alive.count > MOST_SEARCHED && ++skipped < alive.count / 2) {
-      buffer->offset = end_of(LAST(alive));
-      PUSH(p->arena, alive, buffer);
-      bytes = MAX(bytes, end_of(buffer));
-      continue;
+    if (alive.count > MOST_SEARCHED && ++since_search < alive.count / 2) {
+      life->buffer->offset = end_of(LAST(alive)->buffer);
+      PUSH(arena, alive, life);
+    } else {
+      since_search = 0;
+      drop_the_dead(&alive, life->span.first);
+      place_in_lowest_gap(arena, &alive, life);
     }
-    int kept = skipped = 0, at = 0;
-    EACH(i, alive)
-      if (alive.at[i]->last >= buffer->first) alive.at[kept++] = alive.at[i];
-    alive.count = kept;
-    for (buffer->offset = 0; at < alive.count && end_of(buffer) > alive.at[at]->offset; at++)
-      buffer->offset = end_of(alive.at[at]);
-    PUSH(p->arena, alive, buffer);
-    for (int i = alive.count - 1; i > at; i--) alive.at[i] = alive.at[i - 1];
-    alive.at[at] = buffer;
-    bytes = MAX(bytes, end_of(buffer));
+
+    bytes = MAX(bytes, end_of(life->buffer));
     if (bytes > 8 * MAX_ELEMENTS)
-      fail(p->arena->trap, BERTH_ERROR_MEMORY, buffer->node->where,
+      fail(arena->trap, BERTH_ERROR_MEMORY, life->buffer->node->where,
            "out of memory: the values alive here need over 2^51 bytes");
   }
   return bytes;
 }
 
-static int64_t plan_home(Program *p, const Kernel *home, Block block) {
-  Timeline timeline = {p, home, .now = 0};
-  trace(&timeline, block);
+static int64_t plan_home(Program *p, Life *by_buffer, const Kernel *home, const Body *body) {
+  Timeline timeline = {p, home, .by_buffer = by_buffer};
+  trace(&timeline, body);
   span_loops(&timeline);
-  return assign_offsets(p, timeline.buffers);
+  return assign_offsets(p->arena, timeline.lives);
 }
 
-void plan_memory(Program *p) {
-  p->memory_bytes = plan_home(p, NULL, p->body);
+/* Scratch that shared memory cannot hold goes in the device's, and then only so many groups can have theirs at once. */
+static void plan_groups(const Program *p, Kernel *kernel) {
+  int64_t room = MIN(MOST_SHARED_BYTES, device_at(p, kernel->device)->limits.shared_bytes) - RESERVED_SHARED_BYTES;
+  kernel->scratch_is_shared = kernel->scratch_bytes <= MAX(room, 0);
+
+  int64_t wanted = kernel->alone ? divide_up(kernel->tasks, kernel->threads) : kernel->tasks;
+  int64_t most =
+      kernel->scratch_is_shared ? INT32_MAX : clamp(MOST_SCRATCH_BYTES / kernel->scratch_bytes, 1, MOST_SCRATCH_GROUPS);
+  kernel->groups = MIN(wanted, most);
+}
+
+void plan_memory(Scheduler *s) {
+  Program *p = s->p;
+  Life *by_buffer = NEW_ARRAY(p->arena, Life, p->buffers.count);
+  p->memory_bytes = plan_home(p, by_buffer, NULL, p->body);
+
   FOR_EACH(Kernel, kernel, p->kernels) {
-    kernel->scratch_bytes = plan_home(p, kernel, kernel->body);
-    if (!on_gpu(p, kernel->device)) p->scratch_bytes = MAX(p->scratch_bytes, kernel->scratch_bytes);
+    kernel->scratch_bytes = plan_home(p, by_buffer, kernel, kernel->body);
+    if (on_gpu(p, kernel->device))
+      plan_groups(p, kernel);
+    else
+      p->scratch_bytes = MAX(p->scratch_bytes, kernel->scratch_bytes);
   }
+
+  p->stage = STAGE_MEMORY;
+  applied(s, NULL, "%lld bytes, and %lld for each thread", (long long)p->memory_bytes, (long long)p->scratch_bytes);
 }

@@ -1,64 +1,32 @@
-/* The rewrites of nests that all schedules share. */
-#include "executor/schedule/schedule.h"
+/* Questions about a nest, and the small changes to one that several passes make. */
+#include "executor/schedule/pass.h"
 
-void collapse_loops(Scheduler *s, Stmt *nest) {
-  for (int i = nest->loops.count - 1; i > 0; i--) {
-    Expr *pair[] = {nest->loops.at[i - 1].index, nest->loops.at[i].index};
-    if (nest->ordered & (pair[0]->free | pair[1]->free) || (nest->stores.at[0].value->has & HAS_REDUCE)) continue;
-    Expr *joined = x_index(s->x, pair[0]->slot, x_extent(pair[0]) * x_extent(pair[1]));
-    Substitution digits = {0};
-    substitute_digits(s->x, &digits, (Exprs){pair, 2, 2}, joined);
-    Stores stores = stores_substituted(s->p, nest->stores, &digits);
-    if ((stores.at[0].value->has | stores.at[0].address->has) & HAS_QUOTIENT) continue;
-    nest->stores = stores;
-    nest->loops.at[i - 1].index = joined;
-    for (int j = i + 1; j < nest->loops.count; j++) nest->loops.at[j - 1] = nest->loops.at[j];
-    nest->loops.count--;
-  }
-}
-
-Exprs nest_reductions(Scheduler *s, const Stmt *nest) {
+Exprs nest_reductions(const Scheduler *s, const Nest *nest) {
   Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), false), reductions = {0};
   FOR_EACH(Expr, part, parts)
     if (part->kind == X_REDUCE) PUSH(s->arena, reductions, part);
   return reductions;
 }
 
-static Expr *replace_one(Expr *x, void *pair) {
-  return x == ((Expr **)pair)[0] ? ((Expr **)pair)[1] : x->has & HAS_REDUCE ? NULL : x;
-}
-
-void replace_in_stores(Scheduler *s, Stmt *nest, Expr *old, Expr *with) {
-  EACH(i, nest->stores)
-    nest->stores.at[i].value = x_rewrite(s->x, nest->stores.at[i].value, replace_one, (Expr *[]){old, with});
-  nest->work = 0;
-}
-
-Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, bool parallel, Substitution *digits) {
-  int64_t tasks = x_position(s->x, indices)->high + 1;
-  Stmt *loop = for_new(s->p, nest->node, nest->device, counter_new(s->p, "task", tasks, nest->node), tasks);
-  loop->parallel = parallel;
-  loop->generated = true;
-  loop->work = nest->work;
-  substitute_digits(s->x, digits, indices, x_scalar(s->p, loop->counter));
-  return loop;
-}
-
-void add_tasks(Scheduler *s, Stmt *tasks, Block *out) {
-  if (tasks->trips > 1)
-    PUSH(s->arena, *out, tasks);
-  else
-    FOR_EACH(Stmt, stmt, tasks->blocks[0]) PUSH(s->arena, *out, stmt);
-}
-
-Exprs loops_except(Scheduler *s, const Stmt *nest, const Expr *a, const Expr *b) {
+Exprs loops_except(const Scheduler *s, const Nest *nest, const Expr *a, const Expr *b) {
   Exprs indices = {0};
-  EACH(i, nest->loops)
-    if (nest->loops.at[i].index != a && nest->loops.at[i].index != b) PUSH(s->arena, indices, nest->loops.at[i].index);
+  EACH(i, nest->loops) {
+    Expr *index = nest->loops.at[i].index;
+    if (index != a && index != b) PUSH(s->arena, indices, index);
+  }
   return indices;
 }
 
-bool can_repeat(Scheduler *s, const Stmt *nest) {
+Exprs loops_used_by(const Scheduler *s, const Nest *nest, const Expr *x) {
+  Exprs indices = {0};
+  EACH(i, nest->loops) {
+    Expr *index = nest->loops.at[i].index;
+    if (x_uses(x, index->slot)) PUSH(s->arena, indices, index);
+  }
+  return indices;
+}
+
+bool can_repeat(const Scheduler *s, const Nest *nest) {
   EACH(i, nest->stores) {
     const Store *store = &nest->stores.at[i];
     if (store->adds || x_reads(s->x, store->value, store->buffer, NULL)) return false;
@@ -66,29 +34,116 @@ bool can_repeat(Scheduler *s, const Stmt *nest) {
   return !nest->ordered;
 }
 
+bool reads_along(const Scheduler *s, Expr *x, const Expr *index) {
+  Exprs parts = x_parts(s->x, ONE_EXPR(x), true);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_LOAD && x_is_contiguous(part->args[0], index->slot)) return true;
+  return false;
+}
+
+Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, int64_t length) {
+  Expr *k = x_index(s->x, reduce->args[0]->slot, length);
+  Expr *term = x_substitute_one(s->x, reduce->args[1], reduce->args[0], x_plus(s->x, start, k));
+  Expr *part = x_reduce(s->x, reduce->op, k, term);
+  return x_finds_index(reduce) ? x_op(s->x, OP_ADD, start, part) : part;
+}
+
 int64_t piece_size(int64_t extent, int64_t most, int64_t step) {
-  int64_t size = round_up(divide_up(extent, divide_up(extent, most)), step);
+  int64_t pieces = divide_up(extent, most);
+  int64_t size = round_up(divide_up(extent, pieces), step);
+
+  /* One piece, rounded up, would stick out past the end. Two that overlap do not. */
   return size <= extent ? size : round_up(divide_up(extent, 2), step);
 }
 
-Expr *piece_start(Scheduler *s, Expr *piece, int64_t size, int64_t extent) {
-  return x_op(s->x, OP_MINIMUM, x_scale_add(s->x, piece, size, x_int(s->x, 0)), x_int(s->x, extent - size));
+Expr *piece_start(const Scheduler *s, Expr *piece, int64_t size, int64_t extent) {
+  return x_op(s->x, OP_MINIMUM, x_times(s->x, piece, size), x_int(s->x, extent - size));
 }
 
-Expr *next_index(Scheduler *s, Slots *used, int64_t extent) {
+Expr *next_index(const Scheduler *s, Slots *used, int64_t extent) {
   Expr *index = x_fresh_index(s->x, *used, extent);
   *used |= index->free;
   return index;
 }
 
-Exprs take_unordered_loops(Scheduler *s, Stmt *nest) {
+typedef struct {
+  Expr *old, *with;
+} Replacement;
+
+static Expr *replace_one(Expr *x, void *replacement) {
+  const Replacement *r = replacement;
+  if (x == r->old) return r->with;
+  return x->has & HAS_REDUCE ? NULL : x;
+}
+
+void replace_reduction(Scheduler *s, Stmt *nest, Expr *reduce, Expr *with) {
+  EACH(i, nest->nest.stores) {
+    Store *store = &nest->nest.stores.at[i];
+    store->value = x_rewrite(s->x, store->value, replace_one, &(Replacement){reduce, with});
+  }
+  nest->work = 0;
+}
+
+/* Joins loop `inner` to the one before it, unless telling their indices apart again would take a division. */
+static bool join_loops(Scheduler *s, Nest *nest, int inner) {
+  Expr *first = nest->loops.at[inner - 1].index, *second = nest->loops.at[inner].index;
+  if (nest->ordered & (first->free | second->free)) return false;
+
+  Expr *joined = x_index(s->x, first->slot, x_extent(first) * x_extent(second));
+  Substitution digits = {0};
+  substitute_digits(s->x, &digits, EXPRS(first, second), joined);
+  Stores stores = stores_substituted(s->p, nest->stores, &digits);
+  if ((stores.at[0].value->has | stores.at[0].address->has) & HAS_QUOTIENT) return false;
+
+  nest->stores = stores;
+  nest->loops.at[inner - 1].index = joined;
+  for (int i = inner + 1; i < nest->loops.count; i++) nest->loops.at[i - 1] = nest->loops.at[i];
+  nest->loops.count--;
+  return true;
+}
+
+/* A nest with a reduction keeps its loops, since the schedules choose between them. */
+bool collapse_loops(Scheduler *s, Nest *nest) {
+  if (nest->stores.at[0].value->has & HAS_REDUCE) return false;
+
+  bool any = false;
+  for (int inner = nest->loops.count - 1; inner > 0; inner--) any |= join_loops(s, nest, inner);
+  return any;
+}
+
+Exprs take_unordered_loops(Scheduler *s, Nest *nest) {
   Exprs taken = {0};
   int kept = 0;
-  EACH(i, nest->loops)
+  EACH(i, nest->loops) {
     if (nest->ordered & nest->loops.at[i].index->free)
       nest->loops.at[kept++] = nest->loops.at[i];
     else
       PUSH(s->arena, taken, nest->loops.at[i].index);
+  }
   nest->loops.count = kept;
   return taken;
+}
+
+Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, Substitution *digits) {
+  int64_t tasks = x_position(s->x, indices)->high + 1;
+  Stmt *loop = for_new(s->p, s->at.body, nest->node, nest->device, "task", tasks);
+  loop->counted.independent = true;
+  loop->counted.from_pass = true;
+  loop->work = nest->work;
+
+  substitute_digits(s->x, digits, indices, x_scalar(s->p, loop->counted.counter));
+  return loop;
+}
+
+/* With one task every digit is the constant 0, so nothing reads the counter. */
+void add_tasks(Scheduler *s, Stmt *tasks, bool shared, Block *out) {
+  For *loop = &tasks->counted;
+  if (loop->trips > 1) {
+    loop->sharing = shared ? SHARED_BY_WORKERS : NOT_SHARED;
+    PUSH(s->arena, *out, tasks);
+    return;
+  }
+
+  move_locals(s->p, loop->body, s->at.body);
+  FOR_EACH(Stmt, stmt, loop->body->stmts) PUSH(s->arena, *out, stmt);
 }

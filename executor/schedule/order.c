@@ -1,5 +1,6 @@
-/* Finds which statements of a block can run side by side. */
-#include "executor/schedule/schedule.h"
+/* Finds which statements of a body can run side by side. Each gets a depth: the number of heavy statements that must
+ * run, one after another, before it can. */
+#include "executor/schedule/pass.h"
 
 #include <stdlib.h>
 
@@ -12,15 +13,22 @@ typedef struct {
 } Floors;
 
 typedef struct {
+  Program *p;
   Arena *arena;
-  Table floors;
-  Step *step;
-  int64_t written;
+  Table floors; /* by buffer */
+
+  /* The least depth of a statement that must come after...: */
+  int after_fence, after_all, after_large;
+  int with_faults; /* the greatest depth of one that can fail */
+
+  Step *step;      /* being placed */
+  int64_t written; /* by it */
 } Ordering;
 
 static Floors *floors_of(Ordering *o, const Buffer *buffer) {
   Floors **floors = (Floors **)table_slot(o->arena, &o->floors, &buffer->id, sizeof buffer->id);
-  return *floors ? *floors : (*floors = NEW(o->arena, Floors));
+  if (!*floors) *floors = NEW(o->arena, Floors);
+  return *floors;
 }
 
 static void wait_for(Buffer *buffer, bool writes, void *ordering) {
@@ -30,41 +38,50 @@ static void wait_for(Buffer *buffer, bool writes, void *ordering) {
   if (writes) o->written += buffer_bytes(buffer);
 }
 
+/* Light statements of one depth run in their order, before the heavy ones, so only a heavy one raises the floor. */
+static int depth_after(const Step *step) { return step->depth + step->heavy; }
+
 static void occupy(Buffer *buffer, bool writes, void *ordering) {
-  const Step *step = ((Ordering *)ordering)->step;
-  Floors *floors = floors_of(ordering, buffer);
-  floors->to_write = MAX(floors->to_write, step->depth + step->heavy);
+  Ordering *o = ordering;
+  Floors *floors = floors_of(o, buffer);
+  floors->to_write = MAX(floors->to_write, depth_after(o->step));
   if (writes) floors->to_read = floors->to_write;
+}
+
+static void place(Ordering *o, Step *step) {
+  unsigned traits = stmt_traits(step->stmt);
+  step->fence |= traits & PRINTS;
+  o->step = step;
+  o->written = 0;
+
+  step->depth = step->fence ? o->after_all : o->after_fence;
+  stmt_touches_within(o->p, step->stmt, wait_for, o);
+  bool is_large_result = o->written >= LARGE_RESULT;
+  if (is_large_result) step->depth = MAX(step->depth, o->after_large);
+
+  /* A loop that may never end must not come before a fault that would have stopped the program. */
+  if (traits & CAN_HANG) step->depth = MAX(step->depth, o->with_faults);
+
+  stmt_touches_within(o->p, step->stmt, occupy, o);
+  o->after_all = MAX(o->after_all, depth_after(step));
+  if (step->fence) o->after_fence = depth_after(step);
+  if (is_large_result) o->after_large = depth_after(step);
+  if (traits & CAN_FAIL) o->with_faults = MAX(o->with_faults, step->depth);
 }
 
 static int by_depth(const void *a, const void *b) {
   const Step *x = a, *y = b;
-  return x->depth != y->depth   ? x->depth - y->depth
-         : x->heavy != y->heavy ? x->heavy - y->heavy
-                                : x->position - y->position;
+  if (x->depth != y->depth) return x->depth - y->depth;
+  return x->heavy != y->heavy ? x->heavy - y->heavy : x->position - y->position;
 }
 
 void order_steps(Scheduler *s, Steps steps) {
-  Ordering o = {.arena = arena_child(s->arena)};
-  int after_barrier = 0, after_all = 0, after_large = 0, with_faults = 0;
+  Ordering ordering = {s->p, .arena = arena_child(s->arena)};
   EACH(i, steps) {
-    Step *step = o.step = &steps.at[i];
-    unsigned traits = stmt_traits(step->stmt);
-    step->position = i;
-    step->barrier |= traits & PRINTS;
-    step->depth = step->barrier ? after_all : after_barrier;
-    o.written = 0;
-    stmt_touches(s->p, step->stmt, true, wait_for, &o);
-    if (o.written >= LARGE_RESULT) step->depth = MAX(step->depth, after_large);
-    /* A loop that may never end must not come before a fault that would have stopped the program. */
-    if (traits & CAN_HANG) step->depth = MAX(step->depth, with_faults);
-    stmt_touches(s->p, step->stmt, true, occupy, &o);
-    int after = step->depth + step->heavy;
-    after_all = MAX(after_all, after);
-    if (step->barrier) after_barrier = after;
-    if (o.written >= LARGE_RESULT) after_large = after;
-    if (traits & CAN_FAIL) with_faults = MAX(with_faults, step->depth);
+    steps.at[i].position = i;
+    place(&ordering, &steps.at[i]);
   }
+
   if (steps.count) qsort(steps.at, (size_t)steps.count, sizeof(Step), by_depth);
-  arena_free(o.arena);
+  arena_free(ordering.arena);
 }

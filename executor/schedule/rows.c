@@ -1,34 +1,45 @@
-/* Neighbouring nests that each make one pass over the same rows, as those of a softmax do, run a few rows at a time.
- * The later passes then find their operands in the cache, and a value that only they read needs room for just those
- * rows. */
+/* The pass `rows`. Neighbouring nests that each make one pass over the same rows, as those of a softmax do, run a few
+ * rows at a time. The later passes then find their operands in the cache, and a value that only they read needs room
+ * for just those rows.
+ *
+ *   each i < 4096: top[i] = max(j: x[i, j])            for block < 128, in any order {
+ *   each i < 4096, j: y[i, j] = x[i, j] - top[i]  =>     local top: f32[32]
+ *                                                        each i < 32: top[i] = max(j: x[32 * block + i, j])
+ *                                                        each i < 32, j: y[32 * block + i, j] = ...
+ *                                                      }
+ */
 #include "executor/schedule/tile.h"
 
 enum {
-  LARGE_BYTES = 256 << 10, /* of all the rows; fewer are in the cache anyway */
   BLOCK_BYTES = 24 << 10,
   LONG_ROW_BYTES = 2 << 10, /* of which one fills enough vectors */
   SHORT_ROWS = 32,          /* enough to fill vectors across them */
-  FEWEST_BLOCKS = 16,
-  MOST_PASSES = 24
+  MOST_PASSES = 24,
+  ACROSS_ROWS = -1 /* a stride */
 };
 
+/* How the passes reach a buffer. */
 typedef struct {
   Buffer *buffer;
-  int64_t stride;         /* from row to row, or 0 if it is not reached by row */
-  bool written, in_place; /* it is; each row keeps to its own part of it */
+  int64_t stride; /* from row to row; 0 if it is not reached by row, and negative if rows are not kept apart */
+  bool written;
+  bool in_place; /* each row keeps to its own part of it */
   int passes;
-  const Stmt *last;
-  Buffer *block; /* that stands for it, if nothing else uses it */
+  const Stmt *last; /* of those */
+  Buffer *block;    /* that stands for it, if nothing else uses it */
 } Operand;
+typedef VEC(Operand) Operands;
 
 typedef struct {
   Scheduler *s;
+  Uses uses;
+  Body *scope;
   Block passes;
-  VEC(Operand) operands;
+  Operands operands;
   Expr *first; /* row of the block */
 } Fusion;
 
-static Expr *row_index(const Stmt *nest) { return nest->loops.at[0].index; }
+static Expr *row_index(const Stmt *pass) { return pass->nest.loops.at[0].index; }
 
 static Operand *operand_for(const Fusion *f, const Buffer *buffer) {
   EACH(i, f->operands)
@@ -36,30 +47,44 @@ static Operand *operand_for(const Fusion *f, const Buffer *buffer) {
   return NULL;
 }
 
-static Operand access_of(Scheduler *s, const Stmt *nest, Buffer *buffer, Expr *address) {
-  Operand access = {buffer, .passes = 1, .last = nest};
-  if (!x_stride(address, row_index(nest)->slot, &access.stride)) return (Operand){buffer, .stride = -1};
-  const Expr *rest = x_scale_add(s->x, row_index(nest), -access.stride, address);
-  access.in_place = rest->low >= 0 && rest->high < access.stride;
-  if (access.stride && (double)rest->high - (double)rest->low >= (double)access.stride && !rest->reads)
-    access.stride = -1;
+/* -- Finding the passes -- */
+
+static Operand access_of(const Scheduler *s, const Stmt *pass, Buffer *buffer, Expr *address) {
+  Operand access = {buffer, .passes = 1, .last = pass};
+  if (!x_stride(address, row_index(pass)->slot, &access.stride)) return (Operand){buffer, .stride = ACROSS_ROWS};
+
+  const Expr *within = x_scale_add(s->x, row_index(pass), -access.stride, address);
+  access.in_place = within->low >= 0 && within->high < access.stride;
+
+  bool spans_rows = (double)within->high - (double)within->low >= (double)access.stride;
+  if (access.stride && spans_rows && !within->reads) access.stride = ACROSS_ROWS;
   return access;
 }
 
-/* Adds the nest, unless it goes across the rows or needs other rows than its own of what the passes write. */
-static bool join(Fusion *f, Stmt *nest) {
-  Scheduler *s = f->s;
-  if (nest->kind != STMT_NEST || !nest->loops.count || nest->width || on_gpu(s->p, nest->device) ||
-      f->passes.count == MOST_PASSES || !can_repeat(s, nest) || tile_shapes(s, nest).count ||
-      (f->passes.count && x_extent(row_index(nest)) != x_extent(row_index(f->passes.at[0]))))
-    return false;
-  const Store *store = &nest->stores.at[0];
-  VEC(Operand) accesses = {0};
-  PUSH(s->arena, accesses, access_of(s, nest, store->buffer, store->address));
+/* The store comes first. */
+static Operands accesses_of(const Scheduler *s, const Stmt *pass) {
+  const Store *store = &pass->nest.stores.at[0];
+  Operands accesses = {0};
+  PUSH(s->arena, accesses, access_of(s, pass, store->buffer, store->address));
   accesses.at[0].written = true;
-  Exprs parts = x_parts(s->x, store_roots(s->p, nest->stores), true);
+
+  Exprs parts = x_parts(s->x, store_roots(s->p, pass->nest.stores), true);
   FOR_EACH(Expr, load, parts)
-    if (load->buffer) PUSH(s->arena, accesses, access_of(s, nest, load->buffer, load->args[0]));
+    if (load->buffer) PUSH(s->arena, accesses, access_of(s, pass, load->buffer, load->args[0]));
+  return accesses;
+}
+
+/* A nest with the shape of a tile gains more from that. */
+static bool is_row_pass(const Scheduler *s, const Stmt *stmt) {
+  return is_plain_cpu_nest(s, stmt) && stmt->nest.loops.count && can_repeat(s, &stmt->nest) &&
+         !tile_shapes(s, &stmt->nest).count;
+}
+
+/* A pass joins if it needs only its own rows of what the others write, and shares some rows with them. */
+static bool can_join(const Fusion *f, const Stmt *pass, Operands accesses) {
+  if (f->passes.count == MOST_PASSES) return false;
+  if (f->passes.count && x_extent(row_index(pass)) != x_extent(row_index(f->passes.at[0]))) return false;
+
   bool shares = !f->passes.count;
   EACH(i, accesses) {
     const Operand *access = &accesses.at[i], *known = operand_for(f, access->buffer);
@@ -68,81 +93,119 @@ static bool join(Fusion *f, Stmt *nest) {
     if (known && known->written && !same_rows) return false;
     shares |= same_rows;
   }
-  EACH(i, accesses) {
-    Operand *known = shares ? operand_for(f, accesses.at[i].buffer) : NULL;
-    if (shares && !known) PUSH(s->arena, f->operands, accesses.at[i]);
-    if (known) known->passes += known->last != nest;
-    if (known) known->last = nest;
-  }
-  if (shares) PUSH(s->arena, f->passes, nest);
   return shares;
 }
+
+static void join(Fusion *f, Stmt *pass, Operands accesses) {
+  EACH(i, accesses) {
+    Operand *known = operand_for(f, accesses.at[i].buffer);
+    if (!known) {
+      PUSH(f->s->arena, f->operands, accesses.at[i]);
+    } else if (known->last != pass) {
+      known->passes++;
+      known->last = pass;
+    }
+  }
+  PUSH(f->s->arena, f->passes, pass);
+}
+
+/* -- Putting them in a loop -- */
 
 static Expr *block_address(const Fusion *f, const Operand *operand, Expr *address) {
   return x_scale_add(f->s->x, f->first, -operand->stride, address);
 }
 
 static Expr *load_from_block(Expr *x, void *fusion) {
-  const Operand *operand = x->buffer ? operand_for(fusion, x->buffer) : NULL;
+  const Fusion *f = fusion;
+  const Operand *operand = x->buffer ? operand_for(f, x->buffer) : NULL;
   if (!operand || !operand->block) return x->reads ? NULL : x;
-  ExprPool *pool = ((Fusion *)fusion)->s->x;
-  return x_load(pool, operand->block,
-                block_address(fusion, operand, x_rewrite(pool, x->args[0], load_from_block, fusion)));
+
+  Expr *address = x_rewrite(f->s->x, x->args[0], load_from_block, fusion);
+  return x_load(f->s->x, operand->block, block_address(f, operand, address));
 }
 
-/* Returns 0 if blocks would not gain. */
-static int64_t block_rows(const Fusion *f, int64_t rows) {
-  double bytes = 0;
-  EACH(i, f->operands) bytes += (double)f->operands.at[i].stride * dtype_size(f->operands.at[i].buffer->dtype);
-  if (f->s->forced) return f->s->forced == FORCE_TEAM ? 0 : MIN(3, rows - 1);
-  int64_t size = bytes >= LONG_ROW_BYTES ? 1 : round_up((int64_t)(BLOCK_BYTES / bytes), SHORT_ROWS);
-  return bytes * (double)rows < LARGE_BYTES || rows < size * FEWEST_BLOCKS ? 0 : size;
-}
-
-static void finish(Fusion *f, Block *out) {
+static Stmt *over_block(Fusion *f, const Stmt *pass, int64_t size) {
   Scheduler *s = f->s;
-  int64_t rows = f->passes.count > 1 ? x_extent(row_index(f->passes.at[0])) : 0, size = rows ? block_rows(f, rows) : 0;
-  if (!size) {
-    FOR_EACH(Stmt, nest, f->passes) PUSH(s->arena, *out, nest);
-    return;
-  }
+  Exprs indices = nest_indices(s->p, &pass->nest);
+  indices.at[0] = x_index(s->x, row_index(pass)->slot, size);
+  Substitution within = {0};
+  substitution_add(&within, row_index(pass), x_plus(s->x, f->first, indices.at[0]));
+
+  Store store = store_substituted(s->p, pass->nest.stores.at[0], &within);
+  store.value = x_rewrite(s->x, store.value, load_from_block, f);
+  store.address = x_rewrite(s->x, store.address, load_from_block, f);
+
+  const Operand *target = operand_for(f, store.buffer);
+  if (target->block) store = store_of(target->block, block_address(f, target, store.address), store.value);
+  return nest_like(s, pass, indices, store);
+}
+
+static Stmt *loop_over_blocks(Fusion *f, int64_t rows, int64_t size) {
+  Scheduler *s = f->s;
   const Stmt *last = LAST(f->passes);
-  Buffer *counter = counter_new(s->p, "block", divide_up(rows, size), last->node);
-  Stmt *blocks = for_new(s->p, last->node, last->device, counter, divide_up(rows, size));
-  blocks->parallel = blocks->generated = true;
-  f->first = piece_start(s, x_scalar(s->p, counter), size, rows);
+  Stmt *stmt = for_new(s->p, f->scope, last->node, last->device, "block", divide_up(rows, size));
+  For *blocks = &stmt->counted;
+  blocks->independent = blocks->from_pass = true;
+  f->first = piece_start(s, x_scalar(s->p, blocks->counter), size, rows);
+
   EACH(i, f->operands) {
     Operand *operand = &f->operands.at[i];
     const Buffer *whole = operand->buffer;
-    if (operand->written && is_used_only_by(s, whole, operand->passes))
-      operand->block = buffer_new(s->p, whole->purpose, whole->dtype, size * operand->stride, whole->node);
+    if (operand->written && is_used_only_by(f->uses, whole, operand->passes))
+      operand->block =
+          buffer_new(s->p, blocks->body, whole->purpose, whole->dtype, size * operand->stride, whole->node);
   }
-  FOR_EACH(Stmt, nest, f->passes) {
-    Exprs indices = nest_indices(s->p, nest);
-    Substitution within = {0};
-    indices.at[0] = x_index(s->x, row_index(nest)->slot, size);
-    substitution_add(&within, row_index(nest), x_scale_add(s->x, f->first, 1, indices.at[0]));
-    Store store = stores_substituted(s->p, nest->stores, &within).at[0];
-    const Operand *target = operand_for(f, store.buffer);
-    store.value = x_rewrite(s->x, store.value, load_from_block, f);
-    store.address = x_rewrite(s->x, store.address, load_from_block, f);
-    if (target->block)
-      store = (Store){target->block, block_address(f, target, store.address), store.value, .adds = false};
-    PUSH(s->arena, blocks->blocks[0], nest_new(s->p, nest->node, nest->device, indices, store));
-  }
-  PUSH(s->arena, *out, blocks);
+
+  FOR_EACH(Stmt, pass, f->passes) PUSH(s->arena, blocks->body->stmts, over_block(f, pass, size));
+  record_work(s, stmt);
+  return stmt;
 }
 
-Block fuse_rows(Scheduler *s, Block block) {
-  Block out = {0};
-  Fusion fusion = {.s = s};
-  FOR_EACH(Stmt, stmt, block) {
-    if (join(&fusion, stmt)) continue;
-    bool was_empty = !fusion.passes.count;
-    finish(&fusion, &out);
-    fusion = (Fusion){.s = s};
-    if (was_empty || !join(&fusion, stmt)) PUSH(s->arena, out, stmt);
-  }
-  finish(&fusion, &out);
-  return out;
+/* Appends the loop and returns true, if blocks would gain. */
+static bool fuse(Fusion *f, Block *out) {
+  const Thresholds *at = f->s->thresholds;
+  const Stmt *last = LAST(f->passes);
+  int64_t rows = x_extent(row_index(last));
+  double bytes = 0;
+  EACH(i, f->operands) bytes += (double)f->operands.at[i].stride * dtype_size(f->operands.at[i].buffer->dtype);
+  if (bytes * (double)rows < at->row_bytes)
+    return declined(f->s, last, "its %d passes fit the cache as they are", f->passes.count);
+
+  int64_t size = bytes >= LONG_ROW_BYTES ? 1 : round_up((int64_t)(BLOCK_BYTES / bytes), SHORT_ROWS);
+  size = MIN(size, at->most_block_rows);
+  if (rows < size * at->fewest_row_blocks) return declined(f->s, last, "too few blocks for threads to share");
+
+  PUSH(f->s->arena, *out, loop_over_blocks(f, rows, size));
+  return applied(f->s, last, "%d passes, %lld row%s at a time", f->passes.count, (long long)size, plural(size));
 }
+
+/* Appends the passes so far, and starts afresh. */
+static void finish(Fusion *f, Block *out) {
+  if (f->passes.count < 2 || !fuse(f, out))
+    FOR_EACH(Stmt, pass, f->passes) PUSH(f->s->arena, *out, pass);
+  *f = (Fusion){f->s, f->uses, .scope = f->scope};
+}
+
+/* It looks at runs of statements, so this pass walks the bodies by itself. */
+static void fuse_in_body(Scheduler *s, Uses uses, Body *body) {
+  Block out = {0};
+  Fusion fusion = {s, uses, .scope = body};
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    bool is_pass = is_row_pass(s, stmt);
+    Operands accesses = is_pass ? accesses_of(s, stmt) : (Operands){0};
+    if (!is_pass || !can_join(&fusion, stmt, accesses)) finish(&fusion, &out);
+
+    if (is_pass && can_join(&fusion, stmt, accesses))
+      join(&fusion, stmt, accesses);
+    else
+      PUSH(s->arena, out, stmt);
+
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) fuse_in_body(s, uses, bodies.at[i]);
+  }
+
+  finish(&fusion, &out);
+  body->stmts = out;
+}
+
+void fuse_rows(Scheduler *s) { fuse_in_body(s, count_uses(s), s->p->body); }

@@ -1,6 +1,15 @@
-/* Lanes that add to one buffer run in a fixed number of chunks, each with sums of its own, which are then added up in
- * order. So the bits do not depend on the threads, and a CPU needs no atomic. A GPU uses them where it may. */
-#include "executor/schedule/schedule.h"
+/* The pass `sums`. Lanes that add to one buffer run in a fixed number of chunks, each with sums of its own, which are
+ * then added up in order. So the bits do not depend on the threads, and a CPU needs no atomic.
+ *
+ *   for lane < 6400, adding to v {          for chunk < 64, shared by workers {
+ *     v[f(lane)] += g(lane)          =>       each a0 < 10: partial[16 * chunk + a0] = 0
+ *   }                                         for lane from 100 * chunk < 100 * chunk + 100 {
+ *                                               partial[16 * chunk + f(lane)] += g(lane)
+ *                                             }
+ *                                           }
+ *                                           each a0 < 10: v[a0] += sum(k < 64: partial[16 * k + a0])
+ */
+#include "executor/schedule/pass.h"
 
 enum {
   MOST_F32_LANES = 1024, /* in a chunk; with more, its running sums are f64, to keep their digits */
@@ -11,106 +20,112 @@ enum {
   CACHE_LINE = 64,
 };
 
+/* Two chunks never write to one cache line. */
+static int64_t padded_count(const Buffer *sum) {
+  return round_up(buffer_bytes(sum), CACHE_LINE) / dtype_size(sum->dtype);
+}
+
+int64_t chunk_count(const Scheduler *s, int device, Buffers sums, int64_t lanes, double work) {
+  int64_t bytes = 1;
+  FOR_EACH(Buffer, sum, sums) bytes += padded_count(sum) * dtype_size(sum->dtype);
+
+  /* Each chunk's sums must be cleared and added up. A CPU gains nothing from more chunks than its cache holds. */
+  double affordable = work / (s->thresholds->work_per_partial_byte * (double)bytes);
+  double cached = MAX(ENOUGH_CHUNKS, CACHED_PARTIAL_BYTES / (double)bytes);
+  if (!on_gpu(s->p, device)) affordable = MIN(affordable, cached);
+
+  int64_t most = MIN(MIN(MOST_CHUNKS, lanes), MOST_PARTIAL_BYTES / bytes);
+  int64_t chunks = (int64_t)MIN(affordable, (double)most);
+
+  /* Chunks of equal length may cover the lanes with fewer. */
+  return chunks < 2 ? 1 : divide_up(lanes, divide_up(lanes, chunks));
+}
+
+/* One of the sums, and the chunks' copies of it. */
 typedef struct {
   Scheduler *s;
-  const Buffer *shared;
-  Buffer *partials;
-  Expr *offset;
-} Redirection;
+  Buffer *sum, *partials;
+  Expr *offset; /* of this chunk's copy */
+} Partials;
 
-static void redirect(Stmt *stmt, void *context) {
-  const Redirection *r = context;
-  EACH(i, stmt->stores) {
-    Store *store = &stmt->stores.at[i];
-    if (store->buffer != r->shared) continue;
-    store->buffer = r->partials;
-    store->value = x_cast(r->s->x, store->value, r->partials->dtype);
-    store->address = x_scale_add(r->s->x, r->offset, 1, store->address);
+static void add_to_partials(Stmt *stmt, void *partials) {
+  const Partials *p = partials;
+  if (stmt->kind == STMT_FOR)
+    EACH(i, stmt->counted.sums)
+      if (stmt->counted.sums.at[i] == p->sum) stmt->counted.sums.at[i] = p->partials;
+  if (stmt->kind != STMT_NEST) return;
+
+  EACH(i, stmt->nest.stores) {
+    Store *store = &stmt->nest.stores.at[i];
+    if (store->buffer != p->sum) continue;
+
+    store->buffer = p->partials;
+    store->value = x_cast(p->s->x, store->value, p->partials->dtype);
+    store->address = x_plus(p->s->x, p->offset, store->address);
   }
 }
 
-static int64_t padded_count(const Buffer *buffer) {
-  return round_up(buffer_bytes(buffer), CACHE_LINE) / dtype_size(buffer->dtype);
+static Stmt *clearing(const Partials *p, const Stmt *lanes) {
+  ExprPool *x = p->s->x;
+  Expr *i = x_index(x, 0, p->sum->count);
+  return nest_like(p->s, lanes, ONE_EXPR(i),
+                   store_of(p->partials, x_plus(x, p->offset, i), x_number(x, p->partials->dtype, 0)));
 }
 
-int64_t chunk_count(Scheduler *s, Stmt *lanes) {
-  int64_t bytes = 1;
-  FOR_EACH(Buffer, sum, lanes->buffers) bytes += padded_count(sum) * dtype_size(sum->dtype);
-  double affordable = s->forced ? MOST_CHUNKS : stmt_work(s, lanes) / (double)bytes;
-  if (!on_gpu(s->p, lanes->device))
-    affordable = MIN(affordable, MAX(ENOUGH_CHUNKS, CACHED_PARTIAL_BYTES / (double)bytes));
-  int64_t chunks = (int64_t)MIN(affordable, (double)MIN(MIN(MOST_CHUNKS, lanes->trips), MOST_PARTIAL_BYTES / bytes));
-  return chunks < 2 ? 1 : divide_up(lanes->trips, divide_up(lanes->trips, chunks));
+static Stmt *adding_up(const Partials *p, const Stmt *lanes, int64_t chunks) {
+  ExprPool *x = p->s->x;
+  Expr *i = x_index(x, 0, p->sum->count), *chunk = x_fresh_index(x, 0, chunks);
+  Expr *partial = x_load(x, p->partials, x_scale_add(x, chunk, padded_count(p->sum), i));
+  Expr *total = x_cast(x, x_reduce(x, OP_SUM, chunk, partial), p->sum->dtype);
+
+  /* Adding +0 would change a -0 that no lane has touched. Adding -0 changes nothing. */
+  Expr *nothing = x_number(x, p->sum->dtype, -0.0);
+  Store add = {p->sum, i, x_where(x, x_op(x, OP_EQ, total, nothing), nothing, total), .adds = true};
+  return nest_like(p->s, lanes, ONE_EXPR(i), add);
 }
 
-Stmt *sum_in_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *totals) {
+static Dtype partial_dtype(const Scheduler *s, const Stmt *lanes, const Buffer *sum, int64_t length) {
+  bool drifts = sum->dtype == BERTH_F32 && length > MOST_F32_LANES;
+  return drifts && !lanes->counted.from_pass && !on_gpu(s->p, lanes->device) ? BERTH_F64 : sum->dtype;
+}
+
+static void cut_into_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out) {
   ExprPool *x = s->x;
-  Stmt *loop = for_new(s->p, lanes->node, lanes->device, counter_new(s->p, "chunk", chunks, lanes->node), chunks);
-  loop->parallel = true;
-  loop->generated = lanes->generated;
-  loop->solo = lanes->solo;
-  lanes->solo = false;
+  Stmt *loop = for_new(s->p, s->at.body, lanes->node, lanes->device, "chunk", chunks);
+  loop->counted.independent = true;
+  loop->counted.from_pass = lanes->counted.from_pass;
   loop->work = stmt_work(s, lanes);
-  Expr *chunk = x_scalar(s->p, loop->counter), *length = x_int(x, divide_up(lanes->trips, chunks));
-  lanes->begin = x_op(x, OP_MUL, chunk, length);
-  lanes->end = x_op(x, OP_MINIMUM, x_op(x, OP_ADD, lanes->begin, length), lanes->end);
+  share_out(s, loop, &lanes->counted);
+  PUSH(s->arena, *out, loop);
 
-  FOR_EACH(Buffer, sum, lanes->buffers) {
+  /* The lanes now cover only their chunk. */
+  For *inner = &lanes->counted;
+  int64_t length = divide_up(inner->trips, chunks);
+  Expr *chunk = x_scalar(s->p, loop->counted.counter);
+  inner->begin = x_op(x, OP_MUL, chunk, x_int(x, length));
+  inner->end = x_op(x, OP_MINIMUM, x_op(x, OP_ADD, inner->begin, x_int(x, length)), inner->end);
+
+  FOR_EACH(Buffer, sum, inner->sums) {
     if (!sum->count) continue;
-    bool widens =
-        sum->dtype == BERTH_F32 && length->low > MOST_F32_LANES && !lanes->generated && !on_gpu(s->p, lanes->device);
-    Buffer *partials =
-        buffer_new(s->p, "partial", widens ? BERTH_F64 : sum->dtype, chunks * padded_count(sum), sum->node);
-    Expr *offset = x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum))), *i = x_index(x, 0, sum->count),
-         *c = x_fresh_index(x, 0, chunks);
-    stmt_walk(lanes, redirect, &(Redirection){s, sum, partials, offset});
-    Store clear = {partials, x_scale_add(x, offset, 1, i), x_number(x, partials->dtype, 0), .adds = false};
-    Expr *total =
-        x_cast(x, x_reduce(x, OP_SUM, c, x_load(x, partials, x_scale_add(x, c, padded_count(sum), i))), sum->dtype);
-    Expr *nothing = x_number(x, sum->dtype, -0.0); /* adding +0 would change a -0 that no lane has touched */
-    Store add = {sum, i, x_where(x, x_op(x, OP_EQ, total, nothing), nothing, total), .adds = true};
-    PUSH(s->arena, loop->blocks[0], nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), clear));
-    PUSH(s->arena, *totals, nest_new(s->p, lanes->node, lanes->device, ONE_EXPR(i), add));
+
+    Dtype dtype = partial_dtype(s, lanes, sum, length);
+    Partials partials = {s, sum, buffer_new(s->p, s->at.body, "partial", dtype, chunks * padded_count(sum), sum->node),
+                         x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum)))};
+    stmt_walk(lanes, add_to_partials, &partials);
+    PUSH(s->arena, loop->counted.body->stmts, clearing(&partials, lanes));
+    PUSH(s->arena, *out, adding_up(&partials, lanes, chunks));
   }
-  PUSH(s->arena, loop->blocks[0], lanes);
-  return loop;
+  PUSH(s->arena, loop->counted.body->stmts, lanes);
 }
 
-Stmt *scatter_as_lanes(Scheduler *s, Stmt *nest) {
-  const Store *store = &nest->stores.at[0];
-  if (!store->adds || !nest->loops.count || !(nest->ordered & nest->loops.at[0].index->free) || !is_large(s, nest))
-    return nest;
-  Exprs indices = nest_indices(s->p, nest), rest = {indices.at + 1, indices.count - 1, 0};
-  Substitution number = {0};
-  Stmt *lanes = task_loop(s, nest, ONE_EXPR(indices.at[0]), true, &number);
-  PUSH(s->arena, lanes->buffers, store->buffer);
-  PUSH(s->arena, lanes->blocks[0],
-       nest_new(s->p, nest->node, nest->device, rest, stores_substituted(s->p, nest->stores, &number).at[0]));
-  LAST(lanes->blocks[0])->ordered = nest->ordered & ~indices.at[0]->free;
-  lanes->work = stmt_work(s, nest);
-  return lanes->trips >= ENOUGH_LANES && chunk_count(s, lanes) > 1 ? lanes : nest;
+static bool sum_lanes(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!is_worth_sharing(s, stmt) || !stmt->counted.sums.count) return false;
+
+  int64_t chunks = chunk_count(s, stmt->device, stmt->counted.sums, stmt->counted.trips, stmt_work(s, stmt));
+  if (chunks < 2) return declined(s, stmt, "a second copy of its sums would cost more than it saves");
+
+  cut_into_chunks(s, stmt, chunks, out);
+  return true;
 }
 
-typedef struct {
-  Buffers sums;
-  bool needs_order;
-} Adding;
-
-static void check_order(Stmt *stmt, void *adding) {
-  Adding *a = adding;
-  EACH(i, stmt->stores) {
-    const Store *store = &stmt->stores.at[i];
-    a->needs_order |= buffers_have(a->sums, store->buffer) && is_float(store->buffer->dtype) && !store->address->reads;
-  }
-}
-
-static void make_atomic(Stmt *stmt, void *adding) {
-  EACH(i, stmt->stores) stmt->stores.at[i].atomic |= buffers_have(((Adding *)adding)->sums, stmt->stores.at[i].buffer);
-}
-
-bool add_atomically(Stmt *lanes) {
-  Adding adding = {lanes->buffers, false};
-  stmt_walk(lanes, check_order, &adding);
-  if (!adding.needs_order) stmt_walk(lanes, make_atomic, &adding);
-  return !adding.needs_order;
-}
+void sum_in_chunks(Scheduler *s) { rewrite(s, sum_lanes); }

@@ -1,9 +1,9 @@
 /* The shape that the tile schedules look for: a reduction under two indices, where some load ignores each of them.
  * Holding a block of results in registers then lets every load serve a whole row or column of that block. Matrix
- * products have this shape, and so do pairwise distances and their gradients. */
+ * products have this shape, and so do pairwise distances and their gradients. Nothing here changes the program. */
 #pragma once
 
-#include "executor/schedule/schedule.h"
+#include "executor/schedule/pass.h"
 
 typedef struct {
   Expr *reduce;
@@ -13,17 +13,32 @@ typedef struct {
 } TileShape;
 typedef VEC(TileShape) TileShapes;
 
+typedef struct {
+  Expr *by_slot[SLOT_COUNT];
+} Indices;
+
 /* Every such pair of indices, for the reduction of the nest that does the most work. */
-TileShapes tile_shapes(Scheduler *s, const Stmt *nest);
+TileShapes tile_shapes(const Scheduler *s, const Nest *nest);
 /* Whether one of the parts is a load that depends on `k` and `used`, and not on `ignored`. */
 bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr *ignored);
-/* The indices in the nest, of its loops and its reductions, by slot. */
-void nest_indices_by_slot(Scheduler *s, const Stmt *nest, Expr *by_slot[SLOT_COUNT]);
-double extent_product(Expr *const by_slot[SLOT_COUNT], Slots slots);
+/* The indices in the nest, of its loops and its reductions. Where reductions share a slot, it has the longest. */
+Indices all_indices(const Scheduler *s, const Nest *nest);
+double extent_product(const Indices *indices, Slots slots);
 /* The indices that are free in an expression of the nest: those of its loops, then those of reductions. */
-Exprs free_indices(Scheduler *s, const Stmt *nest, Expr *x);
+Exprs free_indices(const Scheduler *s, const Nest *nest, Expr *x);
 
-/* Returns false if the nest does not have the shape of a tile. */
-bool schedule_gpu_tile(Scheduler *s, Stmt *nest, Block *out);
-/* If a reduction with that shape is among others, appends a nest that stores it, and makes this nest load it. */
-bool extract_tile(Scheduler *s, Stmt *nest, Block *out);
+/* -- The tile on a CPU: tile_plan.c chooses, and tile.c builds -- */
+
+enum { BLOCK_ROWS = 96 }; /* of `down`, in one task */
+
+typedef struct {
+  TileShape shape;
+  int width;         /* of a vector along `across` */
+  int vectors, rows; /* of results in registers */
+  bool packs;        /* what the reduction reads along `across` is first copied into panels */
+  bool turns;        /* the results go to a small buffer, and a second nest finishes and stores them */
+  double work;
+} Tile;
+
+/* The cheapest tile of any of these shapes, of which there must be one. */
+Tile cheapest_tile(const Scheduler *s, const Nest *nest, TileShapes shapes);

@@ -1,27 +1,33 @@
+/* Finding the shape of a tile in a nest. */
 #include "executor/schedule/tile.h"
 
-void nest_indices_by_slot(Scheduler *s, const Stmt *nest, Expr *by_slot[SLOT_COUNT]) {
+Indices all_indices(const Scheduler *s, const Nest *nest) {
+  Indices indices = {0};
   Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), true);
-  for (int slot = 0; slot < SLOT_COUNT; slot++) by_slot[slot] = NULL;
-  FOR_EACH(Expr, part, parts)
-    if (part->kind == X_INDEX && (!by_slot[part->slot] || x_extent(by_slot[part->slot]) < x_extent(part)))
-      by_slot[part->slot] = part;
-  EACH(i, nest->loops) by_slot[nest->loops.at[i].index->slot] = nest->loops.at[i].index;
+  FOR_EACH(Expr, part, parts) {
+    if (part->kind != X_INDEX) continue;
+
+    Expr **known = &indices.by_slot[part->slot];
+    if (!*known || x_extent(*known) < x_extent(part)) *known = part;
+  }
+
+  EACH(i, nest->loops) indices.by_slot[nest->loops.at[i].index->slot] = nest->loops.at[i].index;
+  return indices;
 }
 
-double extent_product(Expr *const by_slot[SLOT_COUNT], Slots slots) {
+double extent_product(const Indices *indices, Slots slots) {
   double product = 1;
-  for (; slots; slots &= slots - 1) product *= (double)x_extent(by_slot[__builtin_ctzll(slots)]);
+  for (int slot = 0; slot < SLOT_COUNT; slot++)
+    if (slots & slot_bit(slot)) product *= (double)x_extent(indices->by_slot[slot]);
   return product;
 }
 
-Exprs free_indices(Scheduler *s, const Stmt *nest, Expr *x) {
-  Exprs indices = {0}, parts = x_parts(s->x, ONE_EXPR(x), true);
+Exprs free_indices(const Scheduler *s, const Nest *nest, Expr *x) {
+  Exprs indices = loops_used_by(s, nest, x);
   Slots left = x->free;
-  EACH(i, nest->loops) {
-    if (left & nest->loops.at[i].index->free) PUSH(s->arena, indices, nest->loops.at[i].index);
-    left &= ~nest->loops.at[i].index->free;
-  }
+  FOR_EACH(Expr, index, indices) left &= ~index->free;
+
+  Exprs parts = x_parts(s->x, ONE_EXPR(x), true);
   FOR_EACH(Expr, part, parts)
     if (part->kind == X_INDEX && left & part->free) PUSH(s->arena, indices, part);
   return indices;
@@ -34,29 +40,50 @@ bool some_load_ignores(Exprs parts, const Expr *k, const Expr *used, const Expr 
   return false;
 }
 
-TileShapes tile_shapes(Scheduler *s, const Stmt *nest) {
-  TileShapes shapes = {0};
-  if (nest->ordered || !(nest->stores.at[0].value->has & HAS_REDUCE) || nest->stores.at[0].adds) return shapes;
-  Expr *by_slot[SLOT_COUNT], *reduce = NULL;
-  nest_indices_by_slot(s, nest, by_slot);
+/* The one with the most terms in all, or NULL. */
+static Expr *heaviest_reduction(const Scheduler *s, const Nest *nest, const Indices *indices) {
+  Expr *heaviest = NULL;
   double most = 0;
   Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), true);
   FOR_EACH(Expr, part, parts) {
-    double terms = part->kind == X_REDUCE ? extent_product(by_slot, part->free) * (double)x_extent(part->args[0]) : 0;
+    double terms = part->kind == X_REDUCE ? extent_product(indices, part->free) * (double)x_extent(part->args[0]) : 0;
     if (terms <= most) continue;
     most = terms;
-    reduce = part;
+    heaviest = part;
   }
-  if (!reduce) return shapes;
-  parts = x_parts(s->x, ONE_EXPR(reduce), true);
+  return heaviest;
+}
+
+/* The free indices of a reduction, by slot. */
+static Exprs indices_of(const Scheduler *s, Expr *reduce) {
+  Indices found = {0};
+  Exprs parts = x_parts(s->x, ONE_EXPR(reduce), true), indices = {0};
   FOR_EACH(Expr, part, parts)
-    if (part->kind == X_INDEX) by_slot[part->slot] = part;
+    if (part->kind == X_INDEX) found.by_slot[part->slot] = part;
+
+  for (int slot = 0; slot < SLOT_COUNT; slot++)
+    if (x_uses(reduce, slot)) PUSH(s->arena, indices, found.by_slot[slot]);
+  return indices;
+}
+
+TileShapes tile_shapes(const Scheduler *s, const Nest *nest) {
+  TileShapes shapes = {0};
+  const Store *store = &nest->stores.at[0];
+
+  /* A tile's edges overlap, so it stores some results twice. */
+  if (nest->ordered || store->adds || !(store->value->has & HAS_REDUCE)) return shapes;
+
+  Indices indices = all_indices(s, nest);
+  Expr *reduce = heaviest_reduction(s, nest, &indices);
+  if (!reduce) return shapes;
+
   Slots loops = x_position(s->x, nest_indices(s->p, nest))->free;
-  for (Slots first = reduce->free & loops; first; first &= first - 1)
-    for (Slots second = reduce->free; second; second &= second - 1) {
-      Expr *across = by_slot[__builtin_ctzll(first)], *down = by_slot[__builtin_ctzll(second)];
-      if (some_load_ignores(parts, reduce->args[0], across, down) &&
-          some_load_ignores(parts, reduce->args[0], down, across))
+  Exprs parts = x_parts(s->x, ONE_EXPR(reduce), true), candidates = indices_of(s, reduce);
+  const Expr *k = reduce->args[0];
+  FOR_EACH(Expr, across, candidates)
+    FOR_EACH(Expr, down, candidates) {
+      bool shares_both_ways = some_load_ignores(parts, k, across, down) && some_load_ignores(parts, k, down, across);
+      if (across->free & loops && shares_both_ways)
         PUSH(s->arena, shapes, (TileShape){reduce, across, down, down->free & loops});
     }
   return shapes;

@@ -1,53 +1,78 @@
-/* A nest that reads along one index and writes along another, as a transpose does, runs in tiles that stay in the
- * cache. Each pass does a square of vectors, which the emitter loads as they lie and turns round in registers. */
-#include "executor/schedule/schedule.h"
+/* The pass `turn`. A nest that reads along one index and writes along another, as a transpose does, runs in tiles that
+ * stay in the cache. Each pass does a square of vectors, which is loaded as it lies and turned round in registers.
+ *
+ *   each i < 640, j < 640: y[640 * i + j] = x[640 * j + i]
+ *
+ *   =>  for task < 100 {
+ *         each i < 64 (8 at a time), j < 64 (1 vector of 8): y[...] = x[...]
+ *       }
+ */
+#include "executor/schedule/pass.h"
 
 enum { LONGEST_SIDE = 64, LARGEST_TURNED = 12 /* a square is many copies of the expression */ };
 
-static Expr *contiguous_index(const Stmt *nest, Expr *address) {
+static Expr *contiguous_index(const Nest *nest, Expr *address) {
   EACH(i, nest->loops)
     if (x_is_contiguous(address, nest->loops.at[i].index->slot)) return nest->loops.at[i].index;
   return NULL;
 }
 
 /* The index that some load runs along, if that load would be read across it. */
-static Expr *reading_index(Scheduler *s, const Stmt *nest, const Expr *writing, int width) {
+static Expr *reading_index(const Scheduler *s, const Nest *nest, const Expr *writing, int width) {
   Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), false);
   FOR_EACH(Expr, load, parts) {
     int64_t stride;
     if (load->kind != X_LOAD || load->dtype == BERTH_BOOL || !x_stride(load->args[0], writing->slot, &stride)) continue;
+
     Expr *reading = stride && stride != 1 ? contiguous_index(nest, load->args[0]) : NULL;
     if (reading && x_extent(reading) >= width) return reading;
   }
   return NULL;
 }
 
-bool schedule_turn(Scheduler *s, Stmt *nest, bool parallel, Block *out) {
+static void turn(Scheduler *s, Stmt *stmt, Expr *reading, Expr *writing, int width, Block *out) {
+  Slots used = nest_slots(&stmt->nest);
+  Exprs outer = loops_except(s, &stmt->nest, reading, writing), sides = EXPRS(reading, writing), inner = {0};
+  Substitution pieces = {0}, digits = {0};
+  FOR_EACH(Expr, side, sides) {
+    int64_t extent = x_extent(side), size = piece_size(extent, LONGEST_SIDE, width);
+    PUSH(s->arena, outer, next_index(s, &used, divide_up(extent, size)));
+    PUSH(s->arena, inner, next_index(s, &used, size));
+    substitution_add(&pieces, side, x_plus(s->x, piece_start(s, LAST(outer), size, extent), LAST(inner)));
+  }
+
+  /* Shuffles take about half the time of loading each element by itself. */
+  stmt->work = stmt_work(s, stmt) / 2;
+  Stmt *tasks = task_loop(s, stmt, outer, &digits);
+  Store store = store_substituted(s->p, store_substituted(s->p, stmt->nest.stores.at[0], &pieces), &digits);
+
+  Stmt *tile = nest_like(s, stmt, inner, store);
+  tile->nest.form = NEST_TURN;
+  tile->nest.vector_slot = LAST(inner)->slot;
+  tile->nest.width = tile->nest.loops.at[0].unroll = width;
+  PUSH(s->arena, tasks->counted.body->stmts, tile);
+  add_tasks(s, tasks, s->at.on_host && is_large(s, stmt), out);
+}
+
+static bool turn_if_crossed(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!is_plain_cpu_nest(s, stmt)) return false;
+
+  const Nest *nest = &stmt->nest;
   const Store *store = &nest->stores.at[0];
   Expr *writing = contiguous_index(nest, store->address);
-  if (!writing || nest->stores.count > 1 || !can_repeat(s, nest) || store->value->has & (HAS_REDUCE | HAS_SLOW_OP) ||
-      store->value->size > LARGEST_TURNED)
-    return false;
-  int width = s->cpu.vector_bytes / widest_element(s->x, ONE_EXPR(store->value), writing->slot);
-  Expr *sides[] = {reading_index(s, nest, writing, width), writing}, *inner[2];
-  if (!sides[0] || x_extent(writing) < width) return false;
+  if (!writing || store->value->has & HAS_REDUCE) return false;
 
-  Slots used = nest_slots(nest);
-  Exprs outer = loops_except(s, nest, sides[0], sides[1]);
-  Substitution pieces = {0}, digits = {0};
-  for (int i = 0; i < 2; i++) {
-    int64_t extent = x_extent(sides[i]), size = piece_size(extent, LONGEST_SIDE, width);
-    PUSH(s->arena, outer, next_index(s, &used, divide_up(extent, size)));
-    inner[i] = next_index(s, &used, size);
-    substitution_add(&pieces, sides[i], x_scale_add(s->x, piece_start(s, LAST(outer), size, extent), 1, inner[i]));
-  }
-  nest->work = stmt_work(s, nest) / 2;
-  Stmt *tasks = task_loop(s, nest, outer, parallel && is_large(s, nest), &digits);
-  Stmt *tile = nest_new(s->p, nest->node, nest->device, (Exprs){inner, 2, 2},
-                        stores_substituted(s->p, stores_substituted(s->p, nest->stores, &pieces), &digits).at[0]);
-  tile->vector_slot = inner[1]->slot;
-  tile->width = tile->loops.at[0].unroll = width;
-  PUSH(s->arena, tasks->blocks[0], tile);
-  add_tasks(s, tasks, out);
-  return true;
+  int width = s->target->vector_bytes / widest_element(s->x, ONE_EXPR(store->value), writing->slot);
+  Expr *reading = reading_index(s, nest, writing, width);
+  if (!reading) return false;
+
+  if (x_extent(writing) < width) return declined(s, stmt, "its rows are shorter than a vector");
+  if (!can_repeat(s, nest)) return declined(s, stmt, "it reads what it writes");
+  if (store->value->has & HAS_SLOW_OP || store->value->size > LARGEST_TURNED)
+    return declined(s, stmt, "its arithmetic costs more than its loads");
+
+  turn(s, stmt, reading, writing, width, out);
+  return applied(s, stmt, "squares of %d", width);
 }
+
+void turn_in_registers(Scheduler *s) { rewrite(s, turn_if_crossed); }

@@ -1,5 +1,5 @@
 /* Tensors to and from other libraries, through DLPack, with no copy. */
-#include "frontend/api/context.h"
+#include "frontend/builder/context.h"
 
 #ifdef BERTH_WITH_DLPACK
 #include <dlpack/dlpack.h>

@@ -12,49 +12,40 @@ struct berth_report {
   Arena arena;
   berth_graph *builder;
   Devices devices;
-  Specialised specialised;
   Placement placement;
   Findings findings;
   const char *texts[3];
   json_t *tree;
 };
 
-/* The report outlives the session, so it is placed with copies of what the session holds. */
-static void fill_report(const Session *s, berth_report *report) {
-  Arena *arena = &report->arena, *scratch = arena_child(arena);
-  Session view = {.builder = s->builder,
-                  .graph = s->graph,
-                  .settings = s->settings,
-                  .kernels = s->kernels,
-                  .devices = report->devices = devices_copy(arena, &s->devices)};
-  if (view.settings.device) view.settings.device = arena_string(arena, view.settings.device);
-  Request request = session_request(s, FOR_RUN);
-  request.assume = true;
-  report->specialised = session_specialise(s, arena, &request);
-  report->placement = session_place(&view, arena, &report->specialised);
-  report->findings = (Findings){.specialised = &report->specialised, .placement = &report->placement};
-  if (berth_report_ok(report) && needs_survey(&report->placement))
-    survey_plan(arena,
-                session_schedule(s, scratch, report->specialised.graph, &report->placement,
-                                 report->placement.nodes.count > MOST_SCHEDULED_NODES),
-                &report->findings);
-  report->placement.problem.devices = &report->devices;
-  arena_free(scratch);
+static void explain_own(const Session *s, berth_report *report) {
+  Pipeline *pipeline = session_pipeline(s, &report->arena, session_request(s, FOR_RUN));
+  pipeline->request.assume = true;
+  pipeline->devices = &report->devices;
+  pipeline->may_outline = true;
+  pipeline->program_arena = arena_child(&report->arena);
+
+  if (pipeline_advance(pipeline, PLACED) && needs_survey(&pipeline->placement)) pipeline_survey(pipeline);
+  arena_free(pipeline->program_arena);
+  report->findings = pipeline->findings;
 }
 
-static void fill_foreign_report(const Session *s, berth_report *report) {
+/* The report outlives the session, so it has its own copy of the devices. */
+static berth_error *try_fill(const Session *s, berth_report *report) {
+  ARM(&report->trap);
+  if (CAUGHT()) return trap_take(&report->trap);
   Arena *arena = &report->arena;
   report->devices = devices_copy(arena, &s->devices);
-  report->findings = tf_explain(arena, s->builder, &s->settings, &report->devices, s->selection);
+
+  if (has_own_placer(s->builder))
+    report->findings = explain_as_its_system(arena, s->builder, &s->settings, &report->devices, s->selection);
+  else
+    explain_own(s, report);
   report->placement = *report->findings.placement;
   report->findings.placement = &report->placement;
-}
 
-static berth_error *try_fill(const Session *s, berth_report *report) {
-  if (CAUGHT(&report->trap)) return trap_take(&report->trap);
-  (s->builder->tensorflow ? fill_foreign_report : fill_report)(s, report);
-  if (s->settings.no_loop_copies) forbid_loop_copies(&report->arena, &report->findings, &report->placement.solution);
-  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(&report->arena, &report->findings));
+  if (s->settings.no_loop_copies) forbid_loop_copies(arena, &report->findings, &report->placement.solution);
+  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(arena, &report->findings));
   return NULL;
 }
 
@@ -85,7 +76,8 @@ int berth_report_ok(const berth_report *report) { return report && !report->plac
 
 static const char *text_of(berth_report *report, int which, const char *(*write)(Arena *, const Findings *)) {
   if (!report) return NULL;
-  if (CAUGHT(&report->trap)) return NULL;
+  ARM(&report->trap);
+  if (CAUGHT()) return NULL;
   if (!report->texts[which]) report->texts[which] = write(&report->arena, &report->findings);
   return report->texts[which];
 }
@@ -97,7 +89,8 @@ const char *berth_report_json(berth_report *report) { return text_of(report, 2, 
 berth_error *berth_report_why(berth_report *report, const char *node, const char **text) {
   if (!report || !node || !text) return NULL_ARGUMENT();
   *text = NULL;
-  if (CAUGHT(&report->trap)) return trap_take(&report->trap);
+  ARM(&report->trap);
+  if (CAUGHT()) return trap_take(&report->trap);
   *text = story_text(&report->arena, &report->findings, report->builder->graph, node);
   return NULL;
 }

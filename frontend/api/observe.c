@@ -53,27 +53,24 @@ berth_error *berth_save_trace(berth_session *s, const char *path) {
   return s && path ? with_arena(save_trace, &(Asking){s, path, NULL}) : NULL_ARGUMENT();
 }
 
+static Drawing draw_session(Arena *arena, const Session *s) {
+  if (has_own_placer(s->builder) && !s->last) {
+    Findings findings = explain_as_its_system(arena, s->builder, &s->settings, &s->devices, s->selection);
+    return sketch_flows(arena, &findings);
+  }
+
+  Pipeline *pipeline = session_pipeline(s, arena, session_request(s, FOR_RUN));
+  pipeline->request.assume = true;
+  pipeline->request.read_only = s->last && s->last == s->ready[1];
+  pipeline->may_outline = true;
+  pipeline_survey(pipeline);
+  return sketch_graph(arena, &pipeline->findings, pipeline_is_outline(pipeline) ? NULL : pipeline->program, s->profile);
+}
+
 static void save_picture(Arena *arena, void *argument) {
   const Asking *job = argument;
-  const Session *s = job->s;
-  if (s->builder->tensorflow && !s->last) {
-    Findings findings = tf_explain(arena, s->builder, &s->settings, &s->devices, s->selection);
-    Drawing drawing = sketch_flows(arena, &findings);
-    save_drawing(&drawing, job->word, &s->cancelled);
-    return;
-  }
-  Request request = session_request(s, FOR_RUN);
-  request.assume = true;
-  request.read_only = s->last && s->last == s->ready[1];
-  Specialised specialised = session_specialise(s, arena, &request);
-  Placement placement = session_place(s, arena, &specialised);
-  Findings findings = {.specialised = &specialised, .placement = &placement};
-  bool outline = placement.nodes.count > MOST_SCHEDULED_NODES;
-  Program *program =
-      placement.solution.conflicts.count ? NULL : session_schedule(s, arena, specialised.graph, &placement, outline);
-  if (program) survey_plan(arena, program, &findings);
-  Drawing drawing = sketch_graph(arena, &findings, outline ? NULL : program, s->profile);
-  save_drawing(&drawing, job->word, &s->cancelled);
+  Drawing drawing = draw_session(arena, job->s);
+  save_drawing(&drawing, job->word, &job->s->cancelled);
 }
 
 berth_error *berth_save_picture(berth_session *s, const char *path) {

@@ -1,8 +1,10 @@
 #include "frontend/api/options.h"
 
-#include "frontend/api/context.h"
+#include "executor/schedule/schedule.h"
 #include "frontend/api/flags.h"
-#include "frontend/tensorflow/tensorflow.h"
+#include "frontend/builder/context.h"
+#include "frontend/import/format.h"
+#include "runtime/cpu.h"
 #include "runtime/processors.h"
 
 #include <errno.h>
@@ -46,6 +48,7 @@ static const struct {
     {"optimize", SWITCH, AT(optimize), 0},
     {"verify", SWITCH, AT(verify), 0},
     {"schedule", SCHEDULE, AT(schedule), 0},
+    {"skip", STRING, AT(skip), 0},
     {"copy-policy", POLICY, AT(copy_policy), 0},
     {"vector-bytes", NUMBER, AT(vector_bytes), 64},
 #undef AT
@@ -113,6 +116,8 @@ static void set_option(berth_options *options, const char *name, const char *val
   Guess guess = {.typed = name};
   bool found = false;
   if (!strcmp(name, "devices")) devices_pretend(&options->arena, value);
+  if (!strcmp(name, "skip")) check_skipped(&options->arena, value);
+
   for (int i = 0; i < LENGTH(OPTIONS); i++) {
     guess_offer(&guess, OPTIONS[i].name);
     if (strcmp(name, OPTIONS[i].name) != 0) continue;
@@ -126,7 +131,7 @@ static void set_option(berth_options *options, const char *name, const char *val
       *(CopyPolicy *)field = read_choice(options, name, value, POLICIES, "explicit, warn, silent or silent-for-int32");
       break;
     case SCHEDULE:
-      *(ForcedSchedule *)field = read_choice(options, name, value, SCHEDULES, "auto, flat, tile, team or host");
+      *(Preference *)field = read_choice(options, name, value, SCHEDULES, "auto, flat, tile, team or host");
       break;
     }
   }
@@ -137,7 +142,8 @@ static void set_option(berth_options *options, const char *name, const char *val
 
 berth_error *berth_options_set(berth_options *options, const char *name, const char *value) {
   if (!options || !name || !value) return NULL_ARGUMENT();
-  if (CAUGHT(&options->trap)) return trap_take(&options->trap);
+  ARM(&options->trap);
+  if (CAUGHT()) return trap_take(&options->trap);
   set_option(options, name, value);
   return NULL;
 }
@@ -160,8 +166,7 @@ Devices settings_devices(Arena *arena, const Settings *settings, bool with_gpus)
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs) {
   KernelTable table = kernels_built_in();
   kernels_add_customs(&table, customs);
-  if (settings->kernels && !is_tensorflow_table(arena, settings->kernels))
-    kernels_read(arena, &table, settings->kernels);
+  if (settings->kernels && !format_of_table(arena, settings->kernels)) kernels_read(arena, &table, settings->kernels);
   return table;
 }
 

@@ -1,7 +1,7 @@
 /* The options of a session. */
 #pragma once
 
-#include "executor/schedule/schedule.h"
+#include "executor/ir/target.h"
 #include "placer/kernels.h"
 
 typedef enum { COPY_EXPLICIT, COPY_WARN, COPY_SILENT, COPY_SILENT_FOR_INT32 } CopyPolicy;
@@ -10,9 +10,9 @@ typedef struct {
   int64_t threads, max_trips, vector_bytes, trace_events, compile_seconds; /* 0 leaves the choice to Berth */
   bool interpret, log_placement, rollback, optimize, verify, soft_device, soft_kernel, no_loop_copies, profile, trace;
   bool as_flags; /* messages name an option as the command takes it */
-  ForcedSchedule schedule;
+  Preference schedule;
   CopyPolicy copy_policy;
-  const char *device, *devices, *kernels; /* or NULL */
+  const char *device, *devices, *kernels, *skip; /* or NULL */
   berth_log_fn log;
   void *log_user;
 } Settings;

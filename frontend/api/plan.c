@@ -1,5 +1,4 @@
-/* The stages from a frozen graph to a plan that runs, and the session's cache of plans. */
-#include "executor/lower/lower.h"
+/* Making a plan that runs, and the session's cache of plans. */
 #include "frontend/api/session.h"
 #include "frontend/report/report.h"
 #include "ops/work.h"
@@ -34,66 +33,39 @@ Request session_request(const Session *s, Purpose purpose) {
                    .lacks_f64 = lacks_f64(s)};
 }
 
-Specialised session_specialise(const Session *s, Arena *arena, const Request *request) {
-  Request own = *request;
-  const Graph *graph = s->builder->tensorflow ? tf_translate(arena, s->builder, &own, s->keyed) : s->graph;
-  Specialised specialised = specialise(arena, graph, &own);
-  if (s->settings.verify) graph_verify(specialised.graph);
-  return specialised;
-}
-
-Placement session_place(const Session *s, Arena *arena, const Specialised *specialised) {
-  const Settings *settings = &s->settings;
-  PlacementRules rules = {&s->devices, &s->kernels, settings->device,
-                          (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U),
-                          settings->as_flags};
-  Placement placement = place_graph(arena, specialised, &rules);
-  EACH(i, s->builder->bad_names) {
-    const BadName *bad = &s->builder->bad_names.at[i];
-    add_bad_name(arena, &placement.solution, bad->text, bad->problem, bad->where);
-  }
-  return placement;
-}
-
-Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement,
-                          bool outline) {
-  ForcedSchedule forced = s->settings.schedule;
-  Program *program = lower(arena, graph, placement,
-                           (LowerOptions){s->settings.max_trips, forced == FORCE_TEAM || forced == FORCE_HOST});
-  CpuTarget cpu = cpu_target();
-  /* Another width gives the plan that an x86 processor with that width would get. */
-  int bytes = (int)s->settings.vector_bytes;
-  if (bytes != cpu.vector_bytes) cpu = (CpuTarget){bytes, bytes == 64 ? 32 : 16};
-  schedule(program, cpu, forced, outline);
-
-  return program;
+Pipeline *session_pipeline(const Session *s, Arena *arena, Request request) {
+  Pipeline *pipeline = NEW(arena, Pipeline);
+  *pipeline = (Pipeline){arena, s->builder, &s->settings, &s->devices, &s->kernels, request, .keyed = s->keyed};
+  return pipeline;
 }
 
 void session_log(const Session *s, berth_log_kind kind, Strings lines) {
   FOR_EACH(const char, line, lines) s->settings.log(s->settings.log_user, kind, line);
 }
 
-/* Returns the scheduled program, if checking the placement has made it. */
-static Program *place_plan(Session *s, Plan *plan, const Request *request) {
-  Arena *arena = &plan->arena, *scratch = arena_child(arena);
-  plan->placement = session_place(s, arena, &plan->specialised);
-  Findings findings = {.specialised = &plan->specialised, .placement = &plan->placement};
-  Program *program = NULL;
-  if (!plan->placement.solution.conflicts.count && (s->settings.log_placement || s->settings.no_loop_copies))
-    survey_plan(scratch, program = session_schedule(s, arena, plan->specialised.graph, &plan->placement, false),
-                &findings);
-  if (s->settings.no_loop_copies) forbid_loop_copies(arena, &findings, &plan->placement.solution);
-  if (plan->placement.solution.conflicts.count) fail_with(arena->trap, placement_error(scratch, &findings));
-  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(scratch, &findings));
-  session_log(s, BERTH_LOG_WARNING, override_warnings(scratch, &findings));
-  /* Whoever picks results or discards updates means the rest to be pruned. */
-  const char *pruning = s->warned_of_pruning || s->selection.count || request->read_only || s->builder->tensorflow
-                            ? NULL
-                            : pruning_warning(scratch, &findings);
-  if (pruning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, pruning);
-  s->warned_of_pruning |= pruning != NULL;
+/* Whoever picks results, discards updates or imports a graph means the rest to be pruned. */
+static void warn_of_pruning(Session *s, Arena *arena, const Pipeline *pipeline) {
+  if (s->warned_of_pruning || s->selection.count || pipeline->request.read_only || s->builder->format) return;
+
+  const char *warning = pruning_warning(arena, &pipeline->findings);
+  if (warning) s->settings.log(s->settings.log_user, BERTH_LOG_WARNING, warning);
+  s->warned_of_pruning = warning != NULL;
+}
+
+/* Fails if the graph cannot be placed, and otherwise logs what the user has asked for or ought to know. */
+static void check_placement(Session *s, Pipeline *pipeline) {
+  Findings *findings = &pipeline->findings;
+  Solution *solution = &pipeline->placement.solution;
+  pipeline_advance(pipeline, PLACED);
+  if (s->settings.log_placement || s->settings.no_loop_copies) pipeline_survey(pipeline);
+  if (s->settings.no_loop_copies) forbid_loop_copies(pipeline->arena, findings, solution);
+
+  Arena *scratch = arena_child(pipeline->arena);
+  if (solution->conflicts.count) fail_with(scratch->trap, placement_error(scratch, findings));
+  if (s->settings.log_placement) session_log(s, BERTH_LOG_PLACEMENT, placement_log(scratch, findings));
+  session_log(s, BERTH_LOG_WARNING, override_warnings(scratch, findings));
+  warn_of_pruning(s, scratch, pipeline);
   arena_free(scratch);
-  return program;
 }
 
 static void add_work(Node *node, void *total) {
@@ -121,32 +93,40 @@ static void warn_of_compiler(Session *s, Arena *arena) {
                                s->compiler.name));
 }
 
+/* Returns NULL, with a warning, if there is no compiler. */
+static Runner *compile_plan(Session *s, Pipeline *pipeline) {
+  pipeline_advance(pipeline, SCHEDULED);
+  RunnerOptions options = {.inputs = s->input_homes,
+                           .variables = s->variable_homes,
+                           .pool = s->pool,
+                           .compiler = &s->compiler,
+                           .rollback = s->settings.rollback,
+                           .compile_stats = &s->compile_stats,
+                           .profile = pipeline->request.purpose == FOR_RUN ? s->profile : NULL};
+
+  Runner *runner = runner_new(pipeline->program, &options);
+  if (runner)
+    session_log(s, BERTH_LOG_WARNING, watchdog_warnings(pipeline->program));
+  else
+    warn_of_compiler(s, pipeline->arena);
+  return runner;
+}
+
 static void make_plan(Session *s, Plan *plan, const Request *request) {
   Arena *arena = &plan->arena;
-  plan->specialised = session_specialise(s, arena, request);
+  Pipeline *pipeline = session_pipeline(s, arena, *request);
+  pipeline_advance(pipeline, PRUNED);
+  plan->specialised = pipeline->specialised;
+
   Graph *graph = plan->specialised.graph;
   plan->results = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
   plan->destinations = NEW_ARRAY(arena, Tensor *, graph->outputs.count);
-  Program *program = request->purpose == FOR_RUN ? place_plan(s, plan, request) : NULL;
-  if (!should_compile(s, plan, request)) {
-    plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
-    return;
-  }
-  RunnerOptions options = {&s->devices,          s->input_homes,
-                           s->variable_homes,    s->pool,
-                           &s->compiler,         (int)s->settings.vector_bytes,
-                           s->settings.rollback, s->settings.schedule,
-                           &s->compile_stats,    request->purpose == FOR_RUN ? s->profile : NULL};
-  if (!program)
-    program = session_schedule(s, arena, graph, request->purpose == FOR_RUN ? &plan->placement : NULL, false);
-  plan->runner = runner_new(program, &options);
-  if (plan->runner) {
-    session_log(s, BERTH_LOG_WARNING, watchdog_warnings(program));
-    return;
-  }
 
-  warn_of_compiler(s, arena);
-  plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
+  if (request->purpose == FOR_RUN) check_placement(s, pipeline);
+  plan->placement = pipeline->placement;
+
+  if (should_compile(s, plan, request)) plan->runner = compile_plan(s, pipeline);
+  if (!plan->runner) plan->interpreter = interpreter_new(arena, graph, s->settings.max_trips);
 }
 
 typedef VEC(int64_t) Key;

@@ -30,7 +30,7 @@ static bool asks_only_for_cpu(Session *s) {
   DeviceName fallback = {0};
   bool has_default = s->settings.device && !device_name_parse(s->scratch, s->settings.device, &fallback);
   Wishes wishes = {.by_default = has_default && names_host(&fallback), .only_cpu = !s->settings.kernels};
-  if (s->builder->tensorflow) return wishes.by_default && wishes.only_cpu && !s->builder->foreign_requests;
+  if (s->builder->format) return wishes.by_default && wishes.only_cpu && !s->builder->model_leaves_cpu;
 
   /* An empty graph is the base of eager mode, whose later calls may ask for anything. */
   region_walk(s->graph->top, note_wish, &wishes);
@@ -45,6 +45,13 @@ static void find_resources(Session *s, const berth_options *options) {
   fail_if(&s->trap, context_share_gpus(s->builder->context, &s->devices));
   s->compiler = compiler_find(arena);
   s->pool = arena_adopt(arena, pool_new((int)s->settings.threads, s->builder->context != NULL), free_pool);
+}
+
+static void check_table_format(Session *s) {
+  const GraphFormat *format = s->settings.kernels ? format_of_table(s->scratch, s->settings.kernels) : NULL;
+  if (format && format != s->builder->format)
+    fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists %s's kernels, so it is only for %s's graphs",
+         s->settings.kernels, format->system, format->system);
 }
 
 static berth_error *start(Session *s, const berth_options *options, const Session *like) {
@@ -69,9 +76,7 @@ static berth_error *start(Session *s, const berth_options *options, const Sessio
   s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
   s->keyed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   EACH(i, s->graph->inputs) s->keyed[i] = s->graph->inputs.at[i].node->results.at[0]->shapes;
-  if (s->settings.kernels && !s->builder->tensorflow && !like && is_tensorflow_table(s->scratch, s->settings.kernels))
-    fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists TensorFlow's kernels, so it is only for TensorFlow's graphs",
-         s->settings.kernels);
+  if (!like) check_table_format(s);
   s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   s->fresh = NEW_ARRAY(arena, bool, s->graph->variables.count);
   s->inputs = NEW_ARRAY(arena, Tensor *, s->graph->inputs.count);
@@ -145,7 +150,7 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   const Tensor *old = s->inputs[slot];
   arena_free(s->scratch);
   if (tensor) check_feed(s->scratch, input, &tensor->type);
-  bool shapes = s->keyed[slot] || (s->builder->tensorflow && !is_float(input->declared.dtype) && tensor &&
+  bool shapes = s->keyed[slot] || (s->builder->format && !is_float(input->declared.dtype) && tensor &&
                                    type_count(&tensor->type) <= MAX_RANK && tensor->device);
   int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
   /* A size is needed on the host, and the memory of another context is out of reach. */
@@ -173,9 +178,10 @@ berth_error *berth_feed(berth_session *s, const char *name, berth_tensor *tensor
 }
 
 Output session_result(Session *s, const char *name) {
-  if (s->builder->tensorflow) {
-    Output *known = name_get(&s->foreign_results, name), made = known ? *known : tf_result(&s->arena, s->builder, name);
-    if (!known) *name_slot(&s->arena, &s->foreign_results, name) = arena_copy(&s->arena, &made, sizeof made);
+  if (s->builder->format) {
+    Output *known = name_get(&s->imported_results, name),
+           made = known ? *known : s->builder->format->result(&s->arena, s->builder, name);
+    if (!known) *name_slot(&s->arena, &s->imported_results, name) = arena_copy(&s->arena, &made, sizeof made);
     return made;
   }
   Guess guess = {.typed = name};

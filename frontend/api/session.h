@@ -1,14 +1,8 @@
 /* Sessions, and the plans that they make: one for each set of shapes and results. */
 #pragma once
 
-#include "executor/run.h"
-#include "frontend/api/builder.h"
-#include "frontend/api/options.h"
-#include "frontend/tensorflow/tensorflow.h"
-#include "placer/place_graph.h"
-
-/* A larger graph is explained from an outline of its plan. */
-enum { MOST_SCHEDULED_NODES = 2000 };
+#include "executor/run/run.h"
+#include "frontend/api/pipeline.h"
 
 typedef struct Plan {
   Arena arena;
@@ -46,7 +40,7 @@ struct berth_session {
   Tensor **variables;
   Residence *input_homes, *variable_homes; /* where those are up to date */
   Outputs selection;
-  Table foreign_results; /* the outputs that stand for nodes of a TensorFlow graph, by name */
+  Table imported_results; /* the outputs that stand for values of an imported model, by name */
   VEC(Bound) bound;
   atomic_bool cancelled;
   Arena *scratch; /* emptied by each call that uses it */
@@ -64,17 +58,15 @@ typedef struct berth_session Session;
 
 /* Starts a public function of a session. */
 #define IN_SESSION(session)                                                                                            \
-  if (CAUGHT(&(session)->trap)) return trap_take(&(session)->trap)
+  ARM(&(session)->trap);                                                                                               \
+  if (CAUGHT()) return trap_take(&(session)->trap)
 
 /* The time, if the session is profiled. */
 static inline double profile_clock(const Session *s) { return s->profile ? seconds_now() : 0; }
 
 Request session_request(const Session *s, Purpose purpose);
-Specialised session_specialise(const Session *s, Arena *arena, const Request *request);
-/* Conflicts are in the result. */
-Placement session_place(const Session *s, Arena *arena, const Specialised *specialised);
-/* With no placement, everything is on the host. */
-Program *session_schedule(const Session *s, Arena *arena, const Graph *graph, const Placement *placement, bool outline);
+/* One that has not begun, for the session's graph and settings. It lives in the arena. */
+Pipeline *session_pipeline(const Session *s, Arena *arena, Request request);
 
 void session_log(const Session *s, berth_log_kind kind, Strings lines);
 

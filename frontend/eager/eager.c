@@ -209,7 +209,8 @@ static void call_by_name(berth_eager *e, const char *name, Call call, int axis_c
 berth_error *berth_eager_op_along(berth_eager *e, const char *op, int count, berth_tensor *const *args, int axis_count,
                                   const int64_t *axes, berth_tensor **result) {
   if (!e || !op || (count && !args) || (axis_count && !axes) || !result) return NULL_ARGUMENT();
-  if (!CAUGHT(&e->base->trap)) call_by_name(e, op, (Call){.count = count, .args = args}, axis_count, axes);
+  ARM(&e->base->trap);
+  if (!CAUGHT()) call_by_name(e, op, (Call){.count = count, .args = args}, axis_count, axes);
   return conclude(e, result);
 }
 
@@ -223,8 +224,8 @@ berth_error *berth_eager_cast(berth_eager *e, berth_tensor *x, berth_dtype dtype
   if (!e || !x || !result) return NULL_ARGUMENT();
   *result = NULL;
   if (!berth_dtype_name(dtype)) return error_new(BERTH_ERROR_USAGE, NOWHERE, "%d is not a dtype", (int)dtype);
-  if (!CAUGHT(&e->base->trap))
-    perform(e, &(Call){OP_CAST, .attributes.dtype = dtype, .count = 1, .args = (Tensor *[]){x}});
+  ARM(&e->base->trap);
+  if (!CAUGHT()) perform(e, &(Call){OP_CAST, .attributes.dtype = dtype, .count = 1, .args = (Tensor *[]){x}});
   return conclude(e, result);
 }
 
@@ -252,7 +253,8 @@ static void call_subscripted(berth_eager *e, OpCode op, Tensor *x, Tensor *value
 
 static berth_error *subscripted(berth_eager *e, OpCode op, Tensor *x, int count, const berth_eager_subscript *at,
                                 Tensor *value, Tensor **result) {
-  if (!CAUGHT(&e->base->trap)) call_subscripted(e, op, x, value, count, at);
+  ARM(&e->base->trap);
+  if (!CAUGHT()) call_subscripted(e, op, x, value, count, at);
   return conclude(e, result);
 }
 
@@ -275,7 +277,8 @@ berth_error *berth_eager_add_to(berth_eager *e, berth_tensor *x, int count, cons
 
 berth_error *berth_eager_copy(berth_eager *e, const berth_tensor *tensor, const char *device, berth_tensor **result) {
   if (!e || !tensor || !device || !result) return NULL_ARGUMENT();
-  if (!CAUGHT(&e->base->trap)) e->made = berth_tensor_retain(copy_to(e, tensor, device_named(e, device)));
+  ARM(&e->base->trap);
+  if (!CAUGHT()) e->made = berth_tensor_retain(copy_to(e, tensor, device_named(e, device)));
   return conclude(e, result);
 }
 

@@ -1,5 +1,5 @@
 /* Tensors from literals, read by the text language itself. */
-#include "frontend/api/builder.h"
+#include "frontend/builder/builder.h"
 
 #include <string.h>
 

@@ -1,7 +1,5 @@
 #include "frontend/language/translate.h"
 
-#include "frontend/tensorflow/tensorflow.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -416,14 +414,4 @@ static void read_into(berth_graph *g, const char *name, const char *text) {
 }
 
 void berth_graph_parse(berth_graph *g, const char *name, const char *text) { read_into(g, text ? name : NULL, text); }
-static void load_tensorflow(berth_graph *g, const char *path) {
-  BUILDING(g, );
-  tf_load(g, path);
-}
-
-void berth_graph_load(berth_graph *g, const char *path) {
-  if (path && is_tensorflow_path(path))
-    load_tensorflow(g, path);
-  else
-    read_into(g, path, NULL);
-}
+void read_program_file(berth_graph *g, const char *path) { read_into(g, path, NULL); }

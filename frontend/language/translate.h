@@ -2,7 +2,7 @@
  * and calls.c the functions. */
 #pragma once
 
-#include "frontend/api/builder.h"
+#include "frontend/builder/builder.h"
 #include "frontend/language/syntax.h"
 
 typedef VEC(berth_value) Handles;
@@ -52,3 +52,5 @@ void translate_call(Translator *t, Ast *call, Handles *out);
 void give(Translator *t, Handles *out, berth_value value);
 /* Whether the language has a meaning for this word. */
 bool is_built_in_name(const char *name);
+/* Adds the program in a .berth file to the graph. */
+void read_program_file(berth_graph *g, const char *path);

@@ -2,7 +2,7 @@
  * drawing.c makes a large one readable, and dot.c writes it for Graphviz. */
 #pragma once
 
-#include "executor/profile.h"
+#include "executor/run/profile.h"
 #include "frontend/report/report.h"
 
 enum { NO_SHAPE = -1, NO_OUTLINE = -1 };

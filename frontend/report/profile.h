@@ -1,7 +1,7 @@
 /* Reports of a session's profile. */
 #pragma once
 
-#include "executor/profile.h"
+#include "executor/run/profile.h"
 #include "frontend/report/json.h"
 #include "ops/specialise.h"
 

@@ -1,7 +1,7 @@
 /* What pruning and placing found, for people (text.c) and for programs (json.c). */
 #pragma once
 
-#include "executor/program.h"
+#include "executor/ir/program.h"
 #include "placer/place_graph.h"
 
 typedef enum { ONCE, PER_STEP, PER_TRIP } Frequency;
@@ -34,7 +34,7 @@ typedef struct {
   const Placement *placement;
   VEC(CopyRow) copies;
   VEC(FusionRow) fusions;
-  bool foreign; /* it is TensorFlow's placement, whose items have no nodes */
+  const char *system; /* the other one whose placement this is, in which items have no nodes; NULL for Berth's */
   Strings notes;
 } Findings;
 

@@ -1,7 +1,6 @@
 /* The drawing of a native graph. A map or loop is a box round its body, so arrows run straight to the nodes inside. */
 #include "frontend/report/drawing.h"
 
-#include "executor/schedule/schedule.h"
 #include "frontend/report/profile.h"
 
 enum { LONGEST_DETOUR = 12 };

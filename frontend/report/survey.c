@@ -26,19 +26,18 @@ static void add_copy(const Surveyor *s, const Node *node, const Buffer *buffer, 
                           innermost_maker(node)->name});
 }
 
-static void survey_copy(const Surveyor *s, const Stmt *copy) {
-  const Buffer *buffer = copy->buffers.at[0];
+static void survey_copy(const Surveyor *s, const Stmt *stmt) {
+  const Copy *copy = &stmt->copy;
+  const Buffer *buffer = copy->buffer;
   bool stays = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_CONSTANT ||
                (buffer->role == BUFFER_VARIABLE && !s->changed[buffer->id]);
-  const char *cause = arena_format(s->arena, copy->why, node_name(copy->node));
+  Frequency when = copy->in_loop ? PER_TRIP : PER_STEP;
+
+  const char *cause = arena_format(s->arena, "%s`%s`%s", copy->cause.before, node_name(stmt->node), copy->cause.after);
   if (buffer->carry && copy->in_loop)
     cause = arena_format(s->arena, "it is the carry `%s`, and %s", buffer->carry, cause);
   if (!stays && copy->in_branch) cause = arena_format(s->arena, "%s, when that branch is taken", cause);
-  add_copy(s, buffer->node, buffer, copy->source, copy->device,
-           stays           ? ONCE
-           : copy->in_loop ? PER_TRIP
-                           : PER_STEP,
-           cause);
+  add_copy(s, buffer->node, buffer, copy->source, stmt->device, stays ? ONCE : when, cause);
 }
 
 static FusionRow *fusion_of(const Surveyor *s, const Node *node) {
@@ -63,24 +62,32 @@ static void survey_nest(const Surveyor *s, const Node *node) {
 
 static void survey_stmt(Stmt *stmt, void *surveyor) {
   const Surveyor *s = surveyor;
-  FusionRow *row = stmt->node && stmt->kind != STMT_NEST && !stmt->generated ? fusion_of(s, stmt->node) : NULL;
-  if (stmt->kind == STMT_NEST && stmt->node) survey_nest(s, stmt->node);
+  if (!stmt->node) return;
+  if (stmt->kind == STMT_NEST) survey_nest(s, stmt->node);
+
+  FusionRow *row = stmt_is_loop(stmt) && !is_from_pass(stmt) ? fusion_of(s, stmt->node) : NULL;
   if (!row) return;
-  *row = (FusionRow){row->node, stmt->blocker, stmt->why, .is_control = true, .kernel = s->kernel};
+
+  Driven driven = stmt->driven ? *stmt->driven : (Driven){0};
+  *row = (FusionRow){row->node, driven.blocker, driven.reason, .is_control = true, .kernel = s->kernel};
 }
 
-static void survey_block(Surveyor *s, Block block) {
-  FOR_EACH(Stmt, stmt, block) {
-    FOR_EACH(Kernel, kernel, stmt->kernels) {
-      s->kernel = kernel;
-      if (kernel->lanes_of && fusion_of(s, kernel->lanes_of))
-        *fusion_of(s, kernel->lanes_of) = (FusionRow){kernel->lanes_of, .is_control = true, .kernel = kernel};
-      FOR_EACH(Stmt, inner, kernel->body) stmt_walk(inner, survey_stmt, s);
-    }
+static void survey_kernel(Surveyor *s, const Kernel *kernel) {
+  s->kernel = kernel;
+  FusionRow *row = kernel->lanes_of ? fusion_of(s, kernel->lanes_of) : NULL;
+  if (row) *row = (FusionRow){kernel->lanes_of, .is_control = true, .kernel = kernel};
+  body_walk(kernel->body, survey_stmt, s);
+}
+
+static void survey_body(Surveyor *s, const Body *body) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    Kernels kernels = stmt_kernels(stmt);
+    FOR_EACH(Kernel, kernel, kernels) survey_kernel(s, kernel);
     if (stmt->kind == STMT_COPY) survey_copy(s, stmt);
-    if (stmt->kind == STMT_COPY || stmt->kind == STMT_LAUNCH) continue;
     survey_stmt(stmt, s);
-    for (int i = 0; i < LENGTH(stmt->blocks); i++) survey_block(s, stmt->blocks[i]);
+
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) survey_body(s, bodies.at[i]);
   }
 }
 
@@ -104,7 +111,7 @@ void survey_plan(Arena *arena, Program *p, Findings *findings) {
   FOR_EACH(Buffer, buffer, p->buffers)
     if (buffer->role == BUFFER_VARIABLE)
       add_copy(&s, buffer->node, buffer, HOST, buffer->device, ONCE, "the variable's first value");
-  survey_block(&s, p->body);
+  survey_body(&s, p->body);
   EACH(i, p->outputs) {
     const Buffer *buffer = p->outputs.at[i];
     const Node *node = buffer->role == BUFFER_VARIABLE ? buffer->node : p->graph->outputs.at[i].value->node;

@@ -101,9 +101,9 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
   Strings warnings = {0};
   FOR_EACH(Tally, tally, tallies) {
     const Override *override = tally->first;
+    const char *mover = override->silent ? arena_format(arena, "%s silently", findings->system) : "soft placement";
     const char *message = arena_format(
-        arena, "%s moves `%s`%s from %s to %s%s: %s", override->silent ? "TensorFlow silently" : "soft placement",
-        placement->problem.items.at[override->item].name,
+        arena, "%s moves `%s`%s from %s to %s%s: %s", mover, placement->problem.items.at[override->item].name,
         tally->more ? arena_format(arena, " and %d more", tally->more) : "", override->wish->text,
         placement->problem.devices->all.at[override->device].short_name, override->copies, override->cause);
     PUSH(arena, warnings,
@@ -241,13 +241,13 @@ static void write_summary(Text *text, const Findings *findings) {
   if (on[0])
     text_add(text, ", %d with no device (%d error%s)", on[0], placement->solution.conflicts.count,
              plural(placement->solution.conflicts.count));
-  if (findings->foreign)
+  if (findings->system)
     text_add(text, "; %d request%s overridden\n", placement->solution.overrides.count,
              plural(placement->solution.overrides.count));
   else
     text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count,
              placement->solution.overrides.count);
-  if (!on[0] && findings->foreign)
+  if (!on[0] && findings->system)
     text_line(text, "copies: %d per step, %d per trip", copies[PER_STEP], copies[PER_TRIP]);
   else if (!on[0])
     text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel",
@@ -263,7 +263,7 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
   Rows rows = report_rows(arena, findings);
   Strings warnings = override_warnings(arena, findings);
   /* A foreign graph is large and not its user's own words, so its errors and its copies in loops come first. */
-  bool brief = findings->foreign && rows.count > MOST_WITHOUT_SUMMARY;
+  bool brief = findings->system && rows.count > MOST_WITHOUT_SUMMARY;
   for (int i = 0; i < rows.count && !(brief && findings->placement->solution.conflicts.count); i++) {
     write_row(&text, &rows.at[i]);
     text_add(&text, "\n");

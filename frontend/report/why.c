@@ -33,7 +33,7 @@ static void write_kernels(Text *text, const Placement *placement, int index) {
 
 static void write_placed(Text *text, const Findings *findings, int item) {
   const Placement *placement = findings->placement;
-  const Node *node = findings->foreign ? NULL : placement->nodes.at[item];
+  const Node *node = findings->system ? NULL : placement->nodes.at[item];
   const char *name = placement->problem.items.at[item].name;
   int device = placement->solution.devices[item], others = placement->solution.group_sizes[item] - 1;
   text_line(text, "  device:    %s",
@@ -87,7 +87,7 @@ static const char *foreign_story(Arena *arena, const Findings *findings, const c
 }
 
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name) {
-  if (findings->foreign) return foreign_story(arena, findings, name);
+  if (findings->system) return foreign_story(arena, findings, name);
   const Specialised *specialised = findings->specialised;
   Search search = {{.typed = name}, NULL};
   region_walk(source->top, consider, &search);

@@ -1,12 +1,13 @@
 /* Conflicts in TensorFlow's terms. A fix is offered only if placing the whole graph again, with that change, gives
  * every node of the conflict a device. */
 #include "frontend/tensorflow/flat.h"
+#include "placer/fixes.h"
 #include "placer/groups.h"
 
 #include <string.h>
 
 /* Each fix places the whole graph, so only the first conflicts get them. */
-enum { MOST_WITH_FIXES = 6, MOST_CLASS_FIXES = 3, LONGEST_OFFER = 70 };
+enum { MOST_WITH_FIXES = 6, LONGEST_OFFER = 70 };
 
 typedef struct {
   Conflict conflict;
@@ -20,11 +21,14 @@ typedef struct {
   const Variant *variant;
   const Problem *problem;
   const int *group_of;
+  const Folded *folded; /* whose fixes are being tried */
 } Teller;
 
 static const Item *item_of(const Teller *t, int node) { return &t->problem->items.at[node]; }
 
-static bool fixes_it(const Teller *t, const Folded *folded, Variant variant, int *moved) {
+/* Adds the requests of its nodes that are then overridden to `moved`. */
+static bool fixes_it(const Teller *t, Variant variant, int *moved) {
+  const Folded *folded = t->folded;
   Arena *arena = arena_child(t->arena);
   Placement placement = place_as_tensorflow(arena, t->flat, &variant, NEW_ARRAY(arena, int, t->flat->nodes.count));
   bool works = true;
@@ -34,32 +38,34 @@ static bool fixes_it(const Teller *t, const Folded *folded, Variant variant, int
   return works;
 }
 
-static void offer(const Teller *t, Folded *folded, FixKind kind, const char *text) {
-  PUSH(t->arena, folded->conflict.fixes, (Fix){kind, .text = text});
-}
+/* All the requests of the failing groups move together, so it is offered for the first alone. */
+static const char *try_other_device(const Teller *t, int item) {
+  if (item != t->folded->conflict.chain.at[0]) return NULL;
 
-static void offer_other_device(const Teller *t, Folded *folded) {
   bool *moved = NEW_ARRAY(t->arena, bool, t->flat->nodes.count);
-  int count = 0;
-  EACH(n, t->flat->nodes) count += moved[n] = folded->groups[t->group_of[n]] && item_of(t, n)->requested;
+  int others = -1;
+  EACH(n, t->flat->nodes) {
+    moved[n] = t->folded->groups[t->group_of[n]] && item_of(t, n)->requested;
+    others += moved[n];
+  }
+  if (others < 0) return NULL;
+
+  const char *rest = others ? arena_format(t->arena, " and the %d other node%s with a request in %s", others,
+                                           plural(others), t->folded->more ? "these groups" : "its group")
+                            : "";
   Variant variant = *t->variant;
   variant.moved = moved;
-  for (int kind = DEVICE_KINDS - 1; kind >= 0 && count; kind--) {
+  for (int kind = DEVICE_KINDS - 1; kind >= 0; kind--) {
     variant.kind = kind;
-    if (!fixes_it(t, folded, variant, &(int){0})) continue;
-    offer(t, folded, FIX_REQUEST,
-          arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")",
-                       item_of(t, folded->conflict.chain.at[0])->name,
-                       count > 1 ? arena_format(t->arena, " and the %d other node%s with a request in %s", count - 1,
-                                                plural(count - 1), folded->more ? "these groups" : "its group")
-                                 : "",
-                       kind == DEVICE_CPU ? "cpu" : "gpu"));
-    return;
+    if (fixes_it(t, variant, &(int){0}))
+      return arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")", item_of(t, item)->name, rest,
+                          kind == DEVICE_CPU ? "cpu" : "gpu");
   }
+  return NULL;
 }
 
 /* A graph for a cluster, or for a GPU, can be explained by pretending to have those devices. */
-static void offer_devices(const Teller *t, Folded *folded) {
+static const char *try_devices(const Teller *t) {
   Text list = {.arena = t->arena};
   Table seen = {0};
   EACH(n, t->flat->nodes) {
@@ -69,10 +75,11 @@ static void offer_devices(const Teller *t, Folded *folded) {
     name = device_name_merge(&local, &name);
     const char *text = device_name_short(t->arena, &name);
     if (name_get(&seen, text)) continue;
-    if (seen.count == MAX_DEVICES - 1) return;
+    if (seen.count == MAX_DEVICES - 1) return NULL;
     *name_slot(t->arena, &seen, text) = &seen;
     text_add(&list, "%s%s", list.length ? "," : "", text);
   }
+
   Variant variant = *t->variant;
   Devices devices = devices_pretend(t->arena, text_string(&list));
   variant.devices = &devices;
@@ -82,34 +89,41 @@ static void offer_devices(const Teller *t, Folded *folded) {
   EACH(i, placement.solution.conflicts) found &= placement.solution.conflicts.at[i].kind != NO_SUCH_DEVICE;
   int left = placement.solution.conflicts.count;
   arena_free(arena);
-  if (found)
-    offer(t, folded, FIX_REQUEST,
-          arena_format(t->arena, "explain it on the devices that it was built for%s: %s %s",
-                       left ? ", which shows other errors" : "",
-                       t->variant->as_flags ? "--devices" : "set the option `devices` to", list.chars));
+  if (!found) return NULL;
+
+  return arena_format(t->arena, "explain it on the devices that it was built for%s: %s %s",
+                      left ? ", which shows other errors" : "",
+                      t->variant->as_flags ? "--devices" : "set the option `devices` to", list.chars);
 }
 
-static void offer_fixes(const Teller *t, Folded *folded) {
-  const Conflict *conflict = &folded->conflict;
-  if (conflict->kind == NO_SUCH_DEVICE) offer_devices(t, folded);
-  offer_other_device(t, folded);
-  for (int i = 0, tried = 0; i < conflict->links.count && tried < MOST_CLASS_FIXES; i++) {
-    const Link *link = &t->problem->links.at[conflict->links.at[i]];
-    Variant variant = *t->variant;
-    variant.unclassed = link->member;
-    if (link->kind == LINK_CLASS && ++tried && fixes_it(t, folded, variant, &(int){0}))
-      offer(t, folded, FIX_UNCOLOCATE,
-            arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it",
-                         item_of(t, link->member)->name));
-  }
-  Variant soft = *t->variant;
+static const char *try_unclassing(const Teller *t, int item) {
+  Variant variant = *t->variant;
+  variant.unclassed = item;
+  if (!fixes_it(t, variant, &(int){0})) return NULL;
+  return arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it",
+                      item_of(t, item)->name);
+}
+
+static const char *try_soft(const Teller *t) {
+  Variant variant = *t->variant;
+  variant.soft = true;
   int moved = 0;
-  soft.soft = true;
-  if (!t->variant->soft && fixes_it(t, folded, soft, &moved))
-    offer(t, folded, FIX_SOFT,
-          arena_format(t->arena,
-                       "set allow_soft_placement, as TensorFlow 2 does by default; here %s: it overrides %d request%s",
-                       t->variant->as_flags ? "--soft" : "the option `soft`", moved, plural(moved)));
+  if (t->variant->soft || !fixes_it(t, variant, &moved)) return NULL;
+  return arena_format(t->arena,
+                      "set allow_soft_placement, as TensorFlow 2 does by default; here %s: it overrides %d request%s",
+                      t->variant->as_flags ? "--soft" : "the option `soft`", moved, plural(moved));
+}
+
+static const char *try_fix(void *teller, const Conflict *conflict, Fix *fix) {
+  (void)conflict;
+  switch (fix->kind) {
+  case FIX_DEVICES: return try_devices(teller);
+  case FIX_REQUEST: return try_other_device(teller, fix->item);
+  case FIX_UNCOLOCATE: return try_unclassing(teller, fix->item);
+  case FIX_SOFT: return try_soft(teller);
+  case FIX_DETACH: break; /* a body is not tied to its owner here */
+  }
+  return NULL;
 }
 
 static void remark(const Teller *t, Conflict *conflict, int node, const char *note) {
@@ -207,7 +221,7 @@ static void add_bad_names(const Teller *t, Solution *solution) {
 
 void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of,
                       const bool *live) {
-  Teller t = {flat->arena, flat, variant, &placement->problem, group_of};
+  Teller t = {flat->arena, flat, variant, &placement->problem, group_of, NULL};
   Solution *solution = &placement->solution;
   Table by_cause = {0};
   VEC(Folded *) all = {0};
@@ -236,7 +250,8 @@ void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *
   solution->conflicts.count = 0;
   EACH(i, all) {
     tell(&t, all.at[i], live, i < MOST_WITH_FIXES);
-    if (i < MOST_WITH_FIXES) offer_fixes(&t, all.at[i]);
+    t.folded = all.at[i];
+    if (i < MOST_WITH_FIXES) propose_fixes(t.arena, t.problem, &all.at[i]->conflict, try_fix, &t);
     PUSH(t.arena, solution->conflicts, all.at[i]->conflict);
   }
   add_bad_names(&t, solution);

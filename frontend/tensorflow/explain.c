@@ -58,8 +58,7 @@ static void note_host_work(const Explainer *e) {
                       count == 1 ? "s" : "", names.chars, count > MOST_NAMED ? " and others" : ""));
 }
 
-static int64_t bytes_of(const Flat *node, int output) {
-  static const char *const DTYPES[DTYPE_COUNT] = {"float", "double", "int32", "int64", "bool"};
+static int64_t bytes_of(Arena *arena, const Flat *node, int output) {
   const Tf__Value *shapes = tf_attribute(node->node->def, "_output_shapes"),
                   *shape = tf_attribute(node->node->def, "shape");
   const Tf__Value *value = tf_attribute(node->node->def, "value");
@@ -69,9 +68,8 @@ static int64_t bytes_of(const Flat *node, int output) {
                            : shape && tf_is(node->node, TF_PLACEHOLDER) ? shape->shape
                                                                         : NULL;
   Type type = {0};
-  while (type.dtype < BERTH_BOOL && strcmp(DTYPES[type.dtype], flat_port(node, true, output).dtype) != 0) type.dtype++;
-  bool sized = known && !strcmp(DTYPES[type.dtype], flat_port(node, true, output).dtype) && tf_shape(known, &type) &&
-               type_count(&type) != BERTH_ANY;
+  bool sized = known && tf_dtype_named(arena, flat_port(node, true, output).dtype, &type.dtype) &&
+               tf_shape(known, &type) && type_count(&type) != BERTH_ANY;
   return sized ? (int64_t)type_bytes(&type) : UNKNOWN_BYTES;
 }
 
@@ -82,7 +80,7 @@ static void add_copy(Explainer *e, TfEnd end, int to, bool each_trip, const char
   if (from == to || from == NO_DEVICE || to == NO_DEVICE || table_get(&e->copied, key, sizeof key)) return;
   *table_slot(e->arena, &e->copied, key, sizeof key) = e;
   PUSH(e->arena, e->findings->copies,
-       (CopyRow){source->name, source->node->where, from, to, bytes_of(source, end.output),
+       (CopyRow){source->name, source->node->where, from, to, bytes_of(e->arena, source, end.output),
                  each_trip ? PER_TRIP : PER_STEP, .cause = cause});
 }
 
@@ -151,19 +149,17 @@ static void note_limits(const Explainer *e) {
                       seen.count > MOST_NAMED ? " and other ops" : ""));
 }
 
-Findings tf_explain(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
-                    Outputs fetched) {
-  const TfModel *model = g->tensorflow;
-  FlatGraph flat = flatten(arena, model, settings->kernels ? tf_table(arena, settings->kernels) : model->table,
-                           settings->device ? arena_string(arena, settings->device) : NULL);
-  Variant variant = {devices, settings->soft_device || settings->soft_kernel, .as_flags = settings->as_flags,
-                     .unclassed = NO_ITEM};
+Findings tf_explain(Arena *arena, const berth_graph *g, const PlacingOptions *options, Outputs fetched) {
+  const TfModel *model = g->model;
+  FlatGraph flat = flatten(arena, model, options->kernels ? tf_table(arena, options->kernels) : model->table,
+                           options->device ? arena_string(arena, options->device) : NULL);
+  Variant variant = {options->devices, options->soft, .as_flags = options->as_flags, .unclassed = NO_ITEM};
   int *group_of = NEW_ARRAY(arena, int, flat.nodes.count);
   Placement *placement = NEW(arena, Placement);
   *placement = place_as_tensorflow(arena, &flat, &variant, group_of);
-  placement->problem.as_flags = settings->as_flags;
+  placement->problem.as_flags = options->as_flags;
   retell_conflicts(&flat, &variant, placement, group_of, fetched.count ? needed_by(&flat, fetched) : NULL);
-  Findings findings = {NEW(arena, Specialised), placement, .foreign = true};
+  Findings findings = {NEW(arena, Specialised), placement, .system = TENSORFLOW_FORMAT.system};
   Explainer e = {arena, &flat, placement, &findings, {0}};
   note_limits(&e);
   note_host_work(&e);

@@ -312,8 +312,7 @@ static Graph *translate_graph(Importer im, Request *request) {
 
 Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed) {
   jmp_buf restart;
-  const Importer im = {
-      arena, NULL, g->tensorflow, request, g, keyed, .unrolled = NEW(arena, Table), .restart = &restart};
+  const Importer im = {arena, NULL, g->model, request, g, keyed, .unrolled = NEW(arena, Table), .restart = &restart};
   setjmp(restart);
   return translate_graph(im, request);
 }

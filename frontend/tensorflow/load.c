@@ -29,12 +29,13 @@ static bool may_leave_cpu(Arena *arena, const TfNode *node) {
 void tf_declare(berth_graph *g, TfModel *model) {
   const TfBody *top = &model->top;
   bool *read = NEW_ARRAY(&g->arena, bool, top->nodes.count);
-  g->tensorflow = model;
+  g->format = &TENSORFLOW_FORMAT;
+  g->model = model;
   add_number(g->graph, BERTH_BOOL, 0);
   EACH(n, top->nodes) {
     const TfNode *node = &top->nodes.at[n];
     if (tf_is(node, TF_PLACEHOLDER)) declare_placeholder(g, node);
-    g->foreign_requests = g->foreign_requests || may_leave_cpu(&g->arena, node);
+    g->model_leaves_cpu = g->model_leaves_cpu || may_leave_cpu(&g->arena, node);
     EACH(i, node->inputs) read[node->inputs.at[i].node] = true;
     EACH(i, node->controls) read[node->controls.at[i]] = true;
   }
@@ -49,15 +50,16 @@ void tf_declare(berth_graph *g, TfModel *model) {
 }
 
 void tf_load(berth_graph *g, const char *path) {
-  if (g->graph->node_count)
-    fail(&g->trap, BERTH_ERROR_USAGE, NOWHERE, "a TensorFlow file must be all that its graph holds");
   const Tf__Graph *graph = tf_read_file(&g->arena, path);
   tf_declare(g, tf_model(&g->arena, path, graph, tf_table(&g->arena, NULL)));
 }
 
 Output tf_result(Arena *arena, const berth_graph *g, const char *name) {
-  const TfModel *model = g->tensorflow;
+  const TfModel *model = g->model;
   TfEnd end = tf_find(arena, model, name);
   const char *own = model->top.nodes.at[end.node].name;
   return (Output){strcmp(own, name) ? arena_string(arena, name) : own, g->graph->values.at[0]};
 }
+
+const GraphFormat TENSORFLOW_FORMAT = {"TensorFlow", is_tensorflow_path, is_tensorflow_table, tf_load,
+                                       tf_result,    tf_translate,       tf_explain};

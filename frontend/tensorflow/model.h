@@ -60,6 +60,7 @@ bool tf_flag(const Tf__Node *node, const char *name);
 /* "float", "int32", "resource" */
 const char *tf_dtype_name(Arena *arena, int dtype);
 bool tf_dtype(int dtype, Dtype *ours);
+bool tf_dtype_named(Arena *arena, const char *name, Dtype *ours);
 
 /* One input or output of a node. */
 typedef struct {

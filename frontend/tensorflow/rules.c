@@ -210,7 +210,7 @@ static void settle_requests(Replay *r) {
 
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
   int count = flat->nodes.count;
-  Placement placement = {.problem = {variant->devices, .in_order = true}};
+  Placement placement = {.problem = {variant->devices, .in_order_of = TENSORFLOW_FORMAT.system}};
   Replay r = {arena,
               flat,
               variant,

@@ -98,11 +98,24 @@ const char *tf_dtype_name(Arena *arena, int dtype) {
   return name;
 }
 
+static const int THEIR_DTYPES[DTYPE_COUNT] = {[BERTH_F32] = TF__DATA_TYPE__DT_FLOAT,
+                                              [BERTH_F64] = TF__DATA_TYPE__DT_DOUBLE,
+                                              [BERTH_I32] = TF__DATA_TYPE__DT_INT32,
+                                              [BERTH_I64] = TF__DATA_TYPE__DT_INT64,
+                                              [BERTH_BOOL] = TF__DATA_TYPE__DT_BOOL};
+
 bool tf_dtype(int dtype, Dtype *ours) {
-  static const int THEIRS[DTYPE_COUNT] = {TF__DATA_TYPE__DT_FLOAT, TF__DATA_TYPE__DT_DOUBLE, TF__DATA_TYPE__DT_INT32,
-                                          TF__DATA_TYPE__DT_INT64, TF__DATA_TYPE__DT_BOOL};
+  for (int i = 0; i < DTYPE_COUNT; i++) {
+    if (THEIR_DTYPES[i] != dtype) continue;
+    *ours = i;
+    return true;
+  }
+  return false;
+}
+
+bool tf_dtype_named(Arena *arena, const char *name, Dtype *ours) {
   for (int i = 0; i < DTYPE_COUNT; i++)
-    if (THEIRS[i] == dtype) return *ours = i, true;
+    if (!strcmp(name, tf_dtype_name(arena, THEIR_DTYPES[i]))) return tf_dtype(THEIR_DTYPES[i], ours);
   return false;
 }
 

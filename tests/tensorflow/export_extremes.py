@@ -67,7 +67,9 @@ def along_rows(a, b, dtype):
     results = {name: getattr(OPS, name)(input=rows, axis=1) for name in ["Sum", "Mean", "Prod", "Max", "Min"]}
     results |= {name: getattr(OPS, name)(input=rows, dimension=1) for name in ["ArgMax", "ArgMin"]}
     results |= {name: getattr(OPS, name)(x=rows, axis=1) for name in ["Cumsum", "Cumprod"]}
-    results |= {f"{name}_of_nothing": getattr(OPS, name)(input=rows[:2, :0], axis=1) for name in ["Sum", "Prod", "Max", "Min"]}
+    results |= {
+        f"{name}_of_nothing": getattr(OPS, name)(input=rows[:2, :0], axis=1) for name in ["Sum", "Prod", "Max", "Min"]
+    }
     results["BiasAdd"] = tf.nn.bias_add(rows, a[-2:])
     results["MatMul"] = tf.matmul(a[:, None], b[None, 8:9])
     if dtype in FLOATS:
@@ -81,7 +83,10 @@ def sequences(dtype):
         return [tf.constant(number, dtype) for number in numbers]
 
     if dtype in FLOATS:
-        return {"Range": tf.range(*of(1e8, 3e8, 7e6)), "LinSpace": OPS.LinSpace(start=of(-1e30)[0], stop=of(1e30)[0], num=4)}
+        return {
+            "Range": tf.range(*of(1e8, 3e8, 7e6)),
+            "LinSpace": OPS.LinSpace(start=of(-1e30)[0], stop=of(1e30)[0], num=4),
+        }
     high = np.iinfo(dtype).max
     return {"Range": tf.range(*of(high - 10, high, 3)), "Range_down": tf.range(*of(-high + 10, -high, -4))}
 

@@ -1,0 +1,105 @@
+/* A nest as loops. Each pass of a loop does `unroll` iterations or vectors, and what is left over follows it:
+ *
+ *   each i < 21, in vectors of 4, 2 at a time      for (i = 0; i < 16; i += 8) { two vectors }
+ *                                                  { i = 16; one vector }
+ *                                                  { i = 20; a vector with one lane in use }
+ */
+#include "executor/emit/emitter.h"
+
+#include <inttypes.h>
+
+static void emit_loops(Emitter *e, int level, Stores stores);
+
+static bool is_vector_loop(const Emitter *e, const Loop *loop) { return loop->index->slot == e->nest->vector_slot; }
+
+/* Does `count` iterations or vectors, from `start` on. */
+static void emit_pass(Emitter *e, int level, Stores stores, Expr *start, int count) {
+  const Loop *loop = &e->nest->loops.at[level];
+  Stores copies = {NEW_ARRAY(e->arena, Store, stores.count * count), stores.count * count, 0};
+  for (int copy = 0; copy < count; copy++) {
+    Substitution shift = {0};
+    Expr *offset = x_int(e->x, (int64_t)copy * loop_lanes(e->nest, loop));
+    substitution_add(&shift, loop->index, x_op(e->x, OP_ADD, start, offset));
+
+    /* Inner loops vary fastest among the copies, which keeps a tile's scalars alive for the shortest time. */
+    Stores shifted = stores_substituted(e->p, stores, &shift);
+    EACH(i, shifted) copies.at[i * count + copy] = shifted.at[i];
+  }
+  emit_loops(e, level + 1, copies);
+}
+
+static void begin_vectors(Emitter *e, const Loop *loop, Stores stores, int active) {
+  int slot = loop->index->slot;
+  e->vectors = (Vectors){slot, e->nest->width, active, widest_element(e->x, store_values(e->p, stores), slot)};
+}
+
+/* `count` iterations or vectors after the last whole pass, each with `active` lanes in use. */
+static void emit_leftover(Emitter *e, int level, Stores stores, int64_t start, int count, int active) {
+  const Loop *loop = &e->nest->loops.at[level];
+  if (!count || !active) return;
+
+  /* A loop in chunks does it in the last one. */
+  EmitScope scope = scope_begin(e);
+  if (loop->begin)
+    text_line(&e->out, "if (%s + %" PRId64 " >= %" PRId64 ") {", emit_value(e, loop->begin), loop->chunk,
+              x_extent(loop->index));
+  else
+    text_line(&e->out, "{");
+
+  if (is_vector_loop(e, loop)) {
+    int early = e->nest->overlaps && start && !loop->begin ? e->nest->width - active : 0;
+    text_line(&e->out, "const i64 %s = %" PRId64 ";", open_index(e, loop->index), start - early);
+    begin_vectors(e, loop, stores, active + early);
+    emit_pass(e, level, stores, loop->index, count);
+  } else {
+    emit_pass(e, level, stores, x_int(e->x, start), count);
+  }
+
+  text_line(&e->out, "}");
+  scope_end(e, scope);
+}
+
+/* The passes from `begin` up to `whole`, or to the end of the chunk. */
+static void emit_passes(Emitter *e, int level, Stores stores, const char *begin, int64_t whole) {
+  const Loop *loop = &e->nest->loops.at[level];
+  int lanes = loop_lanes(e->nest, loop);
+  const char *end = arena_format(e->arena, "%" PRId64, whole);
+  if (loop->begin) {
+    const char *chunk_end = arena_format(e->arena, "%s + %" PRId64, begin, loop->chunk);
+    end = arena_format(e->arena, "CHOOSE(%1$s < %2$s, %1$s, %2$s)", chunk_end, end);
+  }
+
+  EmitScope scope = scope_begin(e);
+  const char *index = open_index(e, loop->index);
+  text_line(&e->out, "for (i64 %1$s = %2$s; %1$s < %3$s; %1$s += %4$d) {", index, begin, end, loop->unroll * lanes);
+  if (is_vector_loop(e, loop)) begin_vectors(e, loop, stores, lanes);
+  emit_pass(e, level, stores, loop->index, loop->unroll);
+  text_line(&e->out, "}");
+  scope_end(e, scope);
+}
+
+static void emit_loops(Emitter *e, int level, Stores stores) {
+  if (level == e->nest->loops.count) {
+    emit_stores(e, stores);
+    return;
+  }
+
+  /* A single pass needs no loop. */
+  const Loop *loop = &e->nest->loops.at[level];
+  int lanes = loop_lanes(e->nest, loop);
+  int64_t extent = x_extent(loop->index), step = (int64_t)loop->unroll * lanes;
+  int64_t whole = extent == step && !loop->begin ? 0 : extent / step * step;
+  int rest = (int)(extent - whole);
+
+  const char *begin = loop->begin ? emit_value(e, loop->begin) : "0";
+  emit_invariants(e, store_roots(e->p, stores));
+  if (whole) emit_passes(e, level, stores, begin, whole);
+  emit_leftover(e, level, stores, whole, rest / lanes, lanes);
+  emit_leftover(e, level, stores, extent - rest % lanes, 1, rest % lanes);
+}
+
+void emit_nest(Emitter *e, const Nest *nest) {
+  e->nest = nest;
+  emit_loops(e, 0, nest->stores);
+  e->nest = NULL;
+}

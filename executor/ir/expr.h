@@ -1,0 +1,205 @@
+/* Scalar expressions of the loop IR. They are interned, so equal ones are the same pointer, and each knows the indices
+ * it depends on, which drives hoisting, vectorising and tiling.
+ *
+ * An index lives in a slot. A tensor is lowered to an expression for its element at the axis slots, where slot 0 is the
+ * last axis, so broadcasting needs no work and a view is a substitution. No reduction binds a slot that is bound or
+ * free in its body for another reason, so a substitution never has to rename. */
+#pragma once
+
+#include "ops/graph.h"
+
+typedef struct Buffer Buffer;
+
+/* Slots: the axes, then the lanes of inlined maps, then those of reductions and schedules. */
+enum { FIRST_LANE_SLOT = MAX_RANK, FIRST_SPARE_SLOT = 24, SLOT_COUNT = 64, NO_SLOT = -1 };
+typedef uint64_t Slots;
+#define AXIS_SLOTS (((Slots)1 << MAX_RANK) - 1)
+static inline Slots slot_bit(int slot) { return slot == NO_SLOT ? 0 : (Slots)1 << slot; }
+
+typedef enum {
+  X_CONST,    /* number */
+  X_INDEX,    /* slot, counting from 0 to below number */
+  X_LOAD,     /* buffer[args[0]] */
+  X_OP,       /* an elementwise op */
+  X_FUSED,    /* args[0] * args[1] + args[2], rounded once where the device can */
+  X_QUOTIENT, /* args[0] / number, where args[0] is not negative */
+  X_REDUCE,   /* op of args[1] over the index args[0] */
+  X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
+  X_AFTER,    /* args[1], once args[0] has been checked */
+  X_SUBSCRIPT, /* args[0] if it is from 0 to below number, as it usually is; only otherwise is args[1] computed */
+  X_RANDOM,    /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
+  X_FORMULA,   /* the expression of the user's op `number`, on the args */
+  X_VARIABLE   /* a variable of the generated code, such as an accumulator */
+} ExprKind;
+
+enum {
+  HAS_REDUCE = 1,
+  HAS_CHECK = 2,
+  HAS_SLOW_OP = 4,
+  HAS_QUOTIENT = 8,
+  HAS_ELEMENT = 16,      /* a load that is not of one fixed place */
+  HAS_APPROXIMATION = 32 /* a function whose last bits may differ between scalar and vector code */
+};
+
+/* How a reduction's loop runs, which the pass `totals` decides. All zeros is one scalar total, term by term. */
+typedef struct {
+  uint8_t width;        /* of its vectors, unless the code round it already has some */
+  uint8_t totals;       /* each pass adds one term, or vector, to each */
+  uint8_t unroll;       /* the passes that the compiler is asked to write out together */
+  bool avoids_branches; /* argmax and argmin choose by arithmetic */
+  int32_t block_passes; /* a float sum starts afresh after this many, and adds the blocks up; 0 if it does not */
+} ReductionPlan;
+
+typedef struct Expr {
+  /* What it is: */
+  ExprKind kind;
+  OpCode op;
+  Dtype dtype;
+  int slot;
+  union {
+    Scalar number;
+    ReductionPlan plan;
+  };
+  Buffer *buffer;
+  struct Expr *args[4];
+
+  /* What follows from that: */
+  int id, count;
+  unsigned has;
+  int depth, size; /* size counts a shared part each time, leaves out plain addresses, and saturates */
+  Slots free, bound;
+  int64_t low, high; /* of an integer */
+  uint64_t reads;    /* bit `id % 64` of each buffer that it loads */
+
+  /* Notes of the walk with this stamp: */
+  int stamp;
+  struct Expr *image;
+
+  /* While the code generator has it in a variable: */
+  const char *name;
+  int name_slot; /* the slot that the variable is a vector along */
+} Expr;
+
+typedef VEC(Expr *) Exprs;
+
+typedef struct {
+  Arena *arena;
+  Table interned;
+  int count, stamp;
+} ExprPool;
+
+Expr *x_const(ExprPool *pool, Dtype dtype, Scalar number);
+Expr *x_number(ExprPool *pool, Dtype dtype, double number);
+Expr *x_int(ExprPool *pool, int64_t number);
+/* An index with fewer than two values is the constant 0. */
+Expr *x_index(ExprPool *pool, int slot, int64_t extent);
+/* An index in a spare slot that is not among `used`. */
+Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent);
+Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address);
+/* `b` is NULL for an op with one operand. */
+Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b);
+/* total + term. If the term is a product of floats, the two become one multiply-add. Compilers are not allowed to fuse
+ * by themselves, since they might do so in one evaluation of a value and not in another. */
+Expr *x_add_fused(ExprPool *pool, Expr *total, Expr *term);
+/* One step of a reduction. */
+Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term);
+Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b);
+/* The value that a reduction starts from. */
+Expr *x_identity(ExprPool *pool, OpCode reduction, Dtype dtype);
+Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
+Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
+/* The same reduction with another index or term. It keeps its plan. */
+Expr *x_reduce_like(ExprPool *pool, const Expr *reduce, Expr *index, Expr *body);
+Expr *x_planned(ExprPool *pool, const Expr *reduce, ReductionPlan plan);
+Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane);
+Expr *x_after(ExprPool *pool, Expr *check, Expr *x);
+/* `safe` is the index once it has been wrapped and checked. */
+Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe);
+Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]);
+Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot);
+/* Interns the expression as it is. */
+Expr *x_intern(ExprPool *pool, Expr key);
+
+static inline bool x_is_const(const Expr *x) { return x->kind == X_CONST; }
+static inline int64_t x_extent(const Expr *index) { return index->kind == X_INDEX ? index->number.i : 1; }
+static inline bool x_fits_i32(const Expr *x) { return x->low >= INT32_MIN && x->high <= INT32_MAX; }
+static inline bool x_uses(const Expr *x, int slot) { return x->free & slot_bit(slot); }
+static inline bool x_is_arithmetic(const Expr *x) { return x->kind == X_OP || x->kind == X_FUSED; }
+static inline bool x_is_product(const Expr *x) {
+  return x->kind == X_OP && is_float(x->dtype) && (x->op == OP_MUL || x->op == OP_SQUARE);
+}
+static inline bool x_keeps_order(const Expr *reduce) { return !op_may_regroup(reduce->op, reduce->dtype); }
+static inline bool x_finds_index(const Expr *reduce) { return reduce->op == OP_ARGMAX || reduce->op == OP_ARGMIN; }
+
+/* -- Walks (expr_walk.c) -- */
+
+/* Rebuilds an expression from the top down. Where `replace` gives an expression, that is taken and not entered. */
+Expr *x_rewrite(ExprPool *pool, Expr *x, Expr *(*replace)(Expr *, void *), void *context);
+
+typedef struct {
+  Slots slots;
+  Expr *with[SLOT_COUNT];
+} Substitution;
+
+/* Does nothing if `index` is a constant. */
+void substitution_add(Substitution *s, const Expr *index, Expr *with);
+Expr *x_substitute(ExprPool *pool, Expr *x, const Substitution *s);
+Expr *x_substitute_one(ExprPool *pool, Expr *x, const Expr *index, Expr *with);
+
+/* Visits each distinct part of the roots once, from the top down, and enters it if `visit` says so. `visit` must not
+ * start another walk. */
+void x_walk(ExprPool *pool, Exprs roots, bool (*visit)(Expr *, void *), void *context);
+/* The distinct parts, each before its operands. `enter_reductions` also lists what is inside them. */
+Exprs x_parts(ExprPool *pool, Exprs roots, bool enter_reductions);
+/* A list that lasts until the end of the enclosing block. */
+#define EXPRS(...) ((Exprs){(Expr *[]){__VA_ARGS__}, (int)(sizeof((Expr *[]){__VA_ARGS__}) / sizeof(Expr *)), 0})
+#define ONE_EXPR(x) EXPRS(x)
+/* Whether it loads from the buffer, other than by the load `except`. */
+bool x_reads(ExprPool *pool, Expr *x, const Buffer *buffer, const Expr *except);
+
+/* -- Index arithmetic (linear.c) -- */
+
+enum { MOST_TERMS = 40 };
+
+/* constant + the sum of factor * term, with the largest factor first. */
+typedef struct {
+  int64_t constant;
+  int count;
+  struct {
+    Expr *term;
+    int64_t factor;
+  } terms[MOST_TERMS];
+} Linear;
+
+Linear linear_of(Expr *x);
+/* The one way of writing this sum, so that equal addresses are the same expression. */
+Expr *x_canonical(ExprPool *pool, Expr *x);
+/* a * factor + b */
+Expr *x_scale_add(ExprPool *pool, Expr *a, int64_t factor, Expr *b);
+static inline Expr *x_plus(ExprPool *pool, Expr *a, Expr *b) { return x_scale_add(pool, a, 1, b); }
+static inline Expr *x_times(ExprPool *pool, Expr *a, int64_t factor) {
+  return x_scale_add(pool, a, factor, x_int(pool, 0));
+}
+Expr *x_quotient(ExprPool *pool, Expr *x, int64_t divisor);
+Expr *x_remainder(ExprPool *pool, Expr *x, int64_t divisor);
+/* The row-major position of these indices. */
+Expr *x_position(ExprPool *pool, Exprs indices);
+/* The iterations of these indices together. It is a double, because it may be too many to run. */
+double x_count(Exprs indices);
+/* Makes each index a digit of `position`, the last one the lowest. */
+void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *position);
+/* Whether the address moves by a fixed step along the slot. */
+bool x_stride(Expr *address, int slot, int64_t *stride);
+bool x_is_contiguous(Expr *address, int slot);
+/* Whether it is a cast of an `i64` that moves by a fixed step along the slot and fits 32 bits, in which vector code can
+ * therefore count. */
+bool x_is_narrow_count(const Expr *x, int slot, int64_t *stride);
+
+/* -- Vectors (vectors.c) -- */
+
+/* The bytes of the widest element that varies along the slot, and at least 4. */
+int widest_element(ExprPool *pool, Exprs roots, int slot);
+/* Whether an X_OP is an integer `//` or `%` by a constant that vector code needs no division for. */
+bool divides_by_constant(const Expr *x);
+/* Whether an X_OP has no vector form. */
+bool op_is_lanewise(const Expr *x);

@@ -1,0 +1,398 @@
+/* The loop IR: buffers, and statements that fill them. Lowering gives a tree of loop nests and control flow:
+ *
+ *   for lane2 < 100, in any order {
+ *     local carry3: f32[8]
+ *     each a0 < 8: carry3[a0] = in0[8 * lane2 + a0]
+ *     ...
+ *
+ * The passes move the nests into kernels, and leave a tree of launches, copies and the control flow that the host
+ * drives. print.c writes any of it as text, and verify.c checks what this file promises. */
+#pragma once
+
+#include "executor/ir/expr.h"
+#include "executor/ir/target.h"
+#include "ops/custom.h"
+#include "ops/evaluate.h"
+
+typedef struct Stmt Stmt;
+typedef struct Kernel Kernel;
+typedef VEC(Stmt *) Block;
+typedef VEC(Buffer *) Buffers;
+typedef VEC(Kernel *) Kernels;
+
+/* -- Buffers and their scopes -- */
+
+typedef enum { BUFFER_TEMPORARY, BUFFER_CONSTANT, BUFFER_INPUT, BUFFER_VARIABLE, BUFFER_OUTPUT } BufferRole;
+
+/* A scalar is a buffer of one element. */
+struct Buffer {
+  int id;
+  BufferRole role;
+  Dtype dtype;
+  int64_t count;
+  int slot;            /* which input, variable or output */
+  int device;          /* where an input, constant or variable is before a run, and an output after it */
+  const void *data;    /* of a constant */
+  const char *purpose; /* a word that names it in generated code */
+  const Node *node;    /* that it holds a value of */
+  const char *carry;   /* the user's name for it, if it is a loop's carry */
+  bool has_range;      /* every integer that it ever holds is in this range: */
+  int64_t low, high;
+
+  /* Where its bytes are, which the passes decide: */
+  bool is_private; /* each thread has a copy of its own */
+  bool is_used;    /* some statement touches it */
+  Kernel *home;    /* the only kernel that touches it, if it is a temporary and there is just one */
+  int64_t offset;  /* in its home's scratch, or with no home in the plan's memory */
+};
+
+/* Statements, and the buffers that only they may touch. What those hold does not last from one run of the body to the
+ * next, so lanes that run at the same time each have their own. */
+typedef struct {
+  Block stmts;
+  Buffers locals;
+} Body;
+
+bool buffers_have(Buffers buffers, const Buffer *buffer);
+static inline int64_t buffer_bytes(const Buffer *buffer) { return buffer->count * dtype_size(buffer->dtype); }
+
+/* A small temporary of one kernel is a local variable, which the compiler is free to keep in registers. */
+static inline bool lives_in_registers(const Buffer *buffer) {
+  enum { FEW_ELEMENTS = 4 };
+  return buffer->home && (buffer->count <= FEW_ELEMENTS || buffer->is_private);
+}
+
+/* -- One record for each kind of statement -- */
+
+typedef struct {
+  Buffer *buffer;
+  Expr *address, *value;
+  bool adds;
+  bool atomic; /* other threads may add to the same place */
+  Expr *guard; /* if not NULL, it stores only where this holds */
+} Store;
+typedef VEC(Store) Stores;
+
+typedef struct {
+  Expr *index;
+  int unroll;    /* how many iterations, or vectors, each pass does */
+  Expr *begin;   /* if not NULL, the loop covers only the chunk that starts here */
+  int64_t chunk; /* a multiple of what a pass does */
+} Loop;
+typedef VEC(Loop) Loops;
+
+/* Which pass has arranged a nest's loops. The others leave them as they are. */
+typedef enum { NEST_PLAIN, NEST_FLAT, NEST_TILE, NEST_TURN, NEST_LANES } NestForm;
+
+/* The stores, for every value of the loops' indices. All the values of one iteration are computed before it stores. */
+typedef struct {
+  Loops loops;
+  Stores stores;
+  Slots ordered; /* indices that must run in order, because they may store to the same place */
+
+  NestForm form;
+  int vector_slot, width; /* the index that runs in SIMD lanes, and how many; NO_SLOT and 0 for none */
+  bool overlaps;          /* its last vector starts early, and so repeats some iterations */
+  int tile_slot;          /* the index of a reduction that runs down a tile's rows, or NO_SLOT */
+  int tile_rows;          /* how many terms of that each pass does */
+  bool is_edge;           /* it is the thin rim of a stencil, which is not worth a long schedule */
+  bool is_split;          /* its reductions are as short as they are going to be */
+} Nest;
+
+enum { UNKNOWN_TRIPS = -1 };
+
+/* Who runs the trips of a `for`. A shared one becomes a kernel, whose tasks they are. */
+typedef enum {
+  NOT_SHARED,
+  SHARED_BY_WORKERS, /* each trip goes to a CPU thread, or to a team of GPU threads */
+  SHARED_BY_THREADS  /* each trip goes to one GPU thread */
+} Sharing;
+
+/* The body, with `counter` from `begin` to below `end`. */
+typedef struct {
+  Buffer *counter;
+  Expr *begin, *end;
+  int step;
+  Body *body;
+  int64_t trips;    /* at most; UNKNOWN_TRIPS if only the run can tell */
+  bool independent; /* its trips may run in any order, or at the same time, apart from adding to: */
+  Buffers sums;
+  bool from_pass; /* it is no loop of the user's, so a fault does not stop it */
+
+  Sharing sharing;
+  bool over_tiles; /* each trip is a tile */
+  Buffer *thread;  /* the thread's number, if the schedule has fixed the size of the team that runs a trip */
+  bool unrolled;   /* the compiler is asked to unroll it */
+} For;
+
+/* A bool; or with a `width`, a mask for vectors that wide, which holds if any lane of it does. */
+typedef struct {
+  Buffer *buffer;
+  int width;
+} Condition;
+
+/* `test`; leave unless the condition holds; `body`; and again. */
+typedef struct {
+  Body *test, *body;
+  Condition condition;
+} While;
+
+typedef struct {
+  Condition condition;
+  Body *then, *otherwise;
+} If;
+
+/* Leaves the innermost loop unless a bool holds. */
+typedef struct {
+  Buffer *unless;
+} Leave;
+
+/* The node's line, with these values. */
+typedef struct {
+  Buffers values;
+  int site;
+} Print;
+
+/* The stable order of `length` keys. Both they and their order start at `first`. */
+typedef struct {
+  Buffer *keys, *order, *spare;
+  Expr *first;
+  int64_t length;
+} Sort;
+
+/* A user's function. */
+typedef struct {
+  Buffers operands;
+  Buffer *result;
+  Expr *lane; /* for the report of a fault */
+  int site;
+} UserCall;
+
+/* A look at whether the kernel should go on. */
+typedef enum {
+  POLL_FAULT,     /* leave if this lane or an earlier one has failed: on a CPU the kernel, and on a GPU the loop */
+  POLL_FOR_TEAM,  /* one thread of a team looks, and tells the others, who after a barrier... */
+  POLL_WITH_TEAM, /* ...all leave the loop if it said so */
+  POLL_EARLIER,   /* `healthy` is set if no earlier launch has failed */
+  POLL_CANCEL     /* `work` is taken from the worker's budget; when that runs out, leave if the run is cancelled */
+} PollKind;
+
+typedef struct {
+  PollKind kind;
+  Buffer *healthy;
+  double work;
+} Poll;
+
+/* Kernels that do not depend on each other. */
+typedef struct {
+  Kernels kernels;
+} Launch;
+
+/* Why a buffer is copied, in words that stand round the name of the node that needs it. */
+typedef struct {
+  const char *before, *after;
+} CopyCause;
+
+/* The buffer's bytes go from `source` to the statement's device. */
+typedef struct {
+  Buffer *buffer;
+  int source;
+  CopyCause cause;
+  bool in_loop, in_branch;
+} Copy;
+
+typedef enum {
+  STMT_NEST,
+  STMT_FOR,
+  STMT_WHILE,
+  STMT_IF,
+  STMT_LEAVE,
+  STMT_PRINT,
+  STMT_SORT,
+  STMT_CALL,
+  STMT_BARRIER, /* the threads of a GPU team wait for each other; it has no record */
+  STMT_POLL,
+  STMT_LAUNCH,
+  STMT_COPY
+} StmtKind;
+
+/* Why a loop or a branch is not one kernel. */
+typedef struct {
+  const char *reason;
+  const Node *blocker; /* that the reason names */
+} Driven;
+
+struct Stmt {
+  StmtKind kind;
+  const Node *node;
+  int device;
+  double work;          /* as estimated; 0 if nothing has recorded that */
+  bool alone;           /* in a GPU team, each thread runs it on its own, so it holds no barrier */
+  const Driven *driven; /* NULL unless it is control flow that the host runs */
+  union {
+    Nest nest;
+    For counted;
+    While repeat;
+    If branch;
+    Leave leave;
+    Print print;
+    Sort sort;
+    UserCall call;
+    Poll poll;
+    Launch launch;
+    Copy copy;
+  };
+};
+
+/* -- Kernels and programs -- */
+
+typedef enum { SCHEDULE_FLAT, SCHEDULE_TILE, SCHEDULE_TEAM } Schedule;
+
+static inline const char *schedule_name(Schedule schedule) {
+  return schedule == SCHEDULE_FLAT ? "flat" : schedule == SCHEDULE_TILE ? "tile" : "team";
+}
+
+/* Runs its body once for each task. */
+struct Kernel {
+  int number, device;
+  Schedule schedule;
+  Body *body;
+  Buffer *task; /* holds the task's number; NULL if there is one task */
+  int64_t tasks;
+  const Node *lanes_of; /* the map whose lanes the tasks are, so that a fault in one stops the later ones; or NULL */
+  double work;
+  bool can_fail;
+  Buffers buffers, written; /* all that it touches, and those that it writes */
+  int64_t scratch_bytes;    /* for each CPU thread or GPU team */
+  Nodes nodes;              /* that it computes, once find_fused_nodes has run */
+
+  /* On a GPU: */
+  bool alone;             /* a task is one thread, and not a team of them */
+  int threads;            /* in a group */
+  int64_t groups;         /* to launch. If they are fewer than the tasks need, each does several in turn. */
+  Buffer *thread;         /* holds a thread's number in its team */
+  bool scratch_is_shared; /* it is in shared memory, and not in the device's */
+  Buffers arguments;      /* the scalars that it is given by value */
+  int64_t positions;      /* the most elements that one check covers, by which faults are ranked */
+};
+
+/* Where a kernel can report a fault or print. */
+typedef struct {
+  const Node *node;
+  FaultKind kind;
+  int axis;
+} Site;
+
+/* How far the passes have come. Each stage keeps the promises of those before it, and adds its own. */
+typedef enum {
+  STAGE_LOWERED,
+  STAGE_KERNELS, /* the host's statements are launches, copies and driven control flow */
+  STAGE_MEMORY   /* every temporary has its place */
+} Stage;
+
+typedef struct {
+  Arena *arena;
+  ExprPool exprs;
+  const Graph *graph;
+  const Target *target;
+  Stage stage;
+  Body *body;
+  Buffers buffers; /* by id */
+  Buffers outputs; /* a variable's buffer stands for its value at the end of the run */
+  VEC(Site) sites;
+  const char *formulas[MOST_CUSTOM_OPS]; /* by user's op */
+
+  Kernels kernels;
+  bool can_fail;
+  int64_t memory_bytes, scratch_bytes; /* on each device, and for each CPU thread */
+} Program;
+
+static inline const Device *device_at(const Program *p, int device) { return &p->target->devices->all.at[device]; }
+static inline bool on_gpu(const Program *p, int device) { return device_at(p, device)->kind == DEVICE_GPU; }
+
+/* -- Making things (program.c) -- */
+
+Body *body_new(Program *p);
+/* A temporary that belongs to `scope`. */
+Buffer *buffer_new(Program *p, Body *scope, const char *purpose, Dtype dtype, int64_t count, const Node *node);
+/* A scalar that counts from 0 to below `trips`. */
+Buffer *counter_new(Program *p, Body *scope, const char *purpose, int64_t trips, const Node *node);
+/* Hands a body's buffers to another, when its statements move there. */
+void move_locals(Program *p, Body *from, Body *to);
+Expr *x_scalar(Program *p, Buffer *buffer);
+static inline Store store_of(Buffer *buffer, Expr *address, Expr *value) {
+  return (Store){.buffer = buffer, .address = address, .value = value};
+}
+
+/* Its record is all zeros, but for empty bodies. */
+Stmt *stmt_new(Program *p, StmtKind kind, const Node *node, int device);
+/* A nest over these indices, leaving out the constants among them. */
+Stmt *nest_new(Program *p, const Node *node, int device, Exprs indices, Store store);
+/* A nest with no loop, which sets a scalar. */
+Stmt *assignment_new(Program *p, const Node *node, int device, Buffer *scalar, Expr *value);
+/* A `for` from 0, with a new counter that belongs to `scope`. */
+Stmt *for_new(Program *p, Body *scope, const Node *node, int device, const char *purpose, int64_t trips);
+
+/* -- Nests (program.c) -- */
+
+Exprs store_values(Program *p, Stores stores);
+/* The values and addresses of the stores. */
+Exprs store_roots(Program *p, Stores stores);
+Store store_substituted(Program *p, Store store, const Substitution *s);
+Stores stores_substituted(Program *p, Stores stores, const Substitution *s);
+Exprs nest_indices(Program *p, const Nest *nest);
+/* The slots that the nest's loops and reductions use. */
+Slots nest_slots(const Nest *nest);
+double nest_iterations(const Nest *nest);
+/* The iterations that one vector of this loop does: the nest's width, or 1. */
+static inline int loop_lanes(const Nest *nest, const Loop *loop) {
+  return loop->index->slot == nest->vector_slot ? nest->width : 1;
+}
+
+/* -- Walks, which change nothing (walk.c) -- */
+
+typedef struct {
+  Body *at[2];
+  int count;
+} Bodies;
+
+/* Those of a loop or a branch, in order. */
+Bodies stmt_bodies(const Stmt *stmt);
+/* Those of a launch; none for any other statement. */
+Kernels stmt_kernels(const Stmt *stmt);
+static inline bool stmt_is_loop(const Stmt *stmt) { return stmt->kind == STMT_FOR || stmt->kind == STMT_WHILE; }
+/* At most; 1 if it is no loop, and UNKNOWN_TRIPS if only the run can tell. */
+int64_t stmt_trips(const Stmt *stmt);
+static inline bool has_independent_trips(const Stmt *stmt) {
+  return stmt->kind == STMT_FOR && stmt->counted.independent;
+}
+static inline bool is_shared_loop(const Stmt *stmt) { return stmt->kind == STMT_FOR && stmt->counted.sharing; }
+static inline bool is_from_pass(const Stmt *stmt) { return stmt->kind == STMT_FOR && stmt->counted.from_pass; }
+/* A loop that is long enough to look for a cancellation on its way. */
+bool is_long_loop(const Stmt *stmt);
+
+typedef void (*VisitFn)(Stmt *stmt, void *context);
+/* Calls `visit` for the statement and all inside it, those of the kernels that it launches too. */
+void stmt_walk(Stmt *stmt, VisitFn visit, void *context);
+void body_walk(const Body *body, VisitFn visit, void *context);
+/* The same statements, as a list. */
+Block stmts_within(Arena *arena, const Body *body);
+/* The buffers that belong to the body or to one inside it, oldest first. */
+Buffers locals_within(Arena *arena, const Body *body);
+
+typedef void (*TouchFn)(Buffer *buffer, bool writes, void *context);
+/* Reports the buffers that the statement itself touches. */
+void stmt_touches(Program *p, Stmt *stmt, TouchFn touch, void *context);
+/* The same for it and all inside it. */
+void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context);
+/* The traits of graph.h, for the statement and all inside it. */
+unsigned stmt_traits(Stmt *stmt);
+
+/* -- Text and checks (print.c, plan_text.c, verify.c) -- */
+
+/* Every statement, buffer and expression. */
+const char *program_text(Arena *arena, Program *p);
+/* A summary of a program that has kernels. */
+const char *plan_text(Arena *arena, Program *p);
+/* Fails, naming what ran last, if the program breaks a promise of this file. */
+void program_verify(Program *p, const char *after);

@@ -1,0 +1,61 @@
+/* All that the compiler knows of the machine, and of how hard it is to try. No pass asks the machine itself, so one
+ * target always gives one plan, and a test can describe a machine on which small programs count as large. */
+#pragma once
+
+#include "runtime/device.h"
+
+/* The sizes at which a schedule starts to pay. Work is counted in vector instructions, which take about a cycle each.
+ * A pair of values is by DeviceKind. */
+typedef struct {
+  /* Lowering */
+  double
+      lane_bytes[DEVICE_KINDS]; /* that an inlined map stores for all its lanes at once; past it, it runs in blocks */
+
+  /* Spreading work over a device */
+  double large_work[DEVICE_KINDS];  /* repays waking the pool, or a launch */
+  double driven_work[DEVICE_KINDS]; /* a statement this large makes the host drive the loop round it */
+  double shared_lane_work;          /* of all the lanes of a map, for CPU threads to share them */
+  double waking_work;               /* of a launch that wakes the pool */
+  int64_t fewest_tasks, most_tasks; /* that a nest is cut into */
+  double work_per_partial_byte;     /* that lanes must do for each byte of private sums */
+
+  /* Long reductions */
+  int64_t enough_results, shortest_part;              /* for CPU threads to share */
+  int64_t enough_threads, shortest_thread_part;       /* where each GPU thread gets a result */
+  int64_t enough_teams, shortest_team_part;           /* where each team does */
+  int64_t shortest_team_reduction;                    /* that is worth a team */
+  int64_t longest_serial_reduction, terms_per_thread; /* within a team */
+
+  /* Schedules for CPUs */
+  int64_t fewest_carry_elements, fewest_carry_trips; /* for a carry to get two halves */
+  int64_t fewest_groups, enough_groups; /* of lanes in SIMD; with fewer than enough, a group is not widened */
+  double most_group_cost;               /* of such groups, over that of the lanes one by one */
+  double row_bytes;                     /* of all the rows of some passes; fewer are in the cache anyway */
+  int64_t fewest_row_blocks, most_block_rows;
+  int64_t edges_across; /* an axis is at least this many times as long as its edge */
+  int64_t fewest_column_rows, column_row_bytes, column_bytes; /* of a matrix that is worth streaming */
+  int64_t streamed_rows;                                      /* in one part of it, whose totals have no blocks */
+  double most_tile_cost;                                      /* over that of the flat schedule */
+  int64_t few_panels; /* past this many, arithmetic that every panel would repeat is stored */
+
+  /* Schedules for GPUs */
+  int64_t narrowest_tile;
+  double most_thread_work;    /* of one nest in a lane that one thread runs */
+  int64_t most_private_bytes; /* of that lane's buffers */
+} Thresholds;
+
+typedef struct {
+  int vector_bytes, vector_registers; /* of the CPU */
+  const Devices *devices;             /* each has its dtypes, its limits and the quirks of its driver */
+  Thresholds thresholds;
+
+  bool inlines_maps;   /* a map with a straight-line body becomes an index */
+  bool drives_all;     /* the host drives every loop and branch */
+  const char *skipped; /* the names of optional passes to leave out, with commas between */
+} Target;
+
+/* The option `schedule`. Any but the first has thresholds small enough for a test, and favours one schedule. */
+typedef enum { PREFER_NONE, PREFER_FLAT, PREFER_TILE, PREFER_TEAM, PREFER_HOST } Preference;
+
+/* `skipped` may be NULL. */
+Target target_new(Arena *arena, const Devices *devices, int vector_bytes, Preference preference, const char *skipped);

@@ -1,0 +1,207 @@
+/* The ops that take a tensor apart or put one together: concat, stack, index, set and add_to. */
+#include "executor/lower/lowering.h"
+#include "ops/shape.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A concat this short is a choice between its parts, which unrolling resolves. A longer one is stored. */
+enum { LONGEST_CHOSEN_CONCAT = 4 };
+
+/* `x` if it is from 0 to `last`, and otherwise the nearer of those. */
+static Expr *clamped(Lowering *l, Expr *x, int64_t last) {
+  return x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MAXIMUM, x, x_int(l->x, 0)), x_int(l->x, last));
+}
+
+/* -- Joining -- */
+
+/* The operand of a stack has no axis where its position is chosen, and so a length of 1 there. */
+static int64_t part_length(const Lowering *l, const Value *part) {
+  return l->node->op == OP_STACK ? 1 : part->type.dims[l->node->attributes.axes[0]];
+}
+
+/* where(i < 2, a[i], where(i < 3, b[i - 2], ...)), built from the last part back. Every part is evaluated, so each
+ * index is kept inside its part. */
+static Expr *choose_part(Lowering *l, Expr *along) {
+  Slots lanes = operand_slots(l);
+  Expr *chosen = NULL;
+  int64_t end = x_extent(along);
+  for (int i = l->node->args.count - 1; i >= 0; i--) {
+    int64_t length = part_length(l, ARG(i)), start = end - length;
+    if (!length) continue;
+
+    Expr *part = broadcast_over(l, ARG(i), &ARG(i)->type, lanes);
+    Expr *inside = clamped(l, x_op(l->x, OP_SUB, along, x_int(l->x, start)), length - 1);
+    if (length > 1) part = x_substitute_one(l->x, part, along, inside);
+
+    chosen = chosen ? x_where(l->x, x_op(l->x, OP_LT, along, x_int(l->x, end)), part, chosen) : part;
+    end = start;
+  }
+  return chosen;
+}
+
+static Expr *store_parts(Lowering *l, Expr *along) {
+  Slots lanes = operand_slots(l), slots = lanes | AXIS_SLOTS;
+  Expr *address = x_position(l->x, indices_among(l, RESULT, slots));
+  Buffer *buffer = temporary(l, "joined", RESULT->dtype, address->high + 1);
+
+  int64_t start = 0;
+  FOR_EACH(Value, part, l->node->args) {
+    int64_t length = part_length(l, part);
+    if (!length) continue;
+
+    Expr *place = x_plus(l->x, x_index(l->x, along->slot, length), x_int(l->x, start));
+    Expr *part_address = x_canonical(l->x, x_substitute_one(l->x, address, along, place));
+    Store store = store_of(buffer, part_address, broadcast_over(l, part, &part->type, lanes));
+    append_stmt(l, nest_new(l->p, l->node, l->device, indices_among(l, &part->type, slots), store));
+    start += length;
+  }
+  return x_load(l->x, buffer, address);
+}
+
+Expr *lower_concat(Lowering *l) {
+  Expr *along = axis_index(l, RESULT, l->node->attributes.axes[0]);
+  bool is_cheap = x_extent(along) <= LONGEST_CHOSEN_CONCAT;
+  FOR_EACH(Value, part, l->node->args) is_cheap &= !(lowered(l, part)->expr->has & HAS_REDUCE);
+  return is_cheap || x_is_const(along) ? choose_part(l, along) : store_parts(l, along);
+}
+
+/* -- Subscripts -- */
+
+/* Where each element of the part lies in the whole. */
+typedef struct {
+  Expr *indices[MAX_RANK];
+  Expr *unread;   /* the checks on axes that the whole's expression does not depend on */
+  Slots gathered; /* the part's axes that come from an index tensor */
+} Coordinates;
+
+/* A negative index counts from the end. One out of range is reported, and then 0 is used. */
+static Expr *checked_index(Lowering *l, Expr *index, int axis) {
+  int64_t size = ARG(0)->type.dims[axis];
+  Expr *end = x_int(l->x, size), *zero = x_int(l->x, 0);
+  Expr *wrapped = x_where(l->x, x_op(l->x, OP_LT, index, zero), x_op(l->x, OP_ADD, index, end), index);
+  Expr *holds = x_op(l->x, OP_AND, x_op(l->x, OP_GE, index, x_int(l->x, -size)), x_op(l->x, OP_LT, index, end));
+
+  Expr *safe = x_where(l->x, checked(l, FAULT_INDEX, axis, holds, index), wrapped, zero);
+  return x_subscript(l->x, index, size, safe);
+}
+
+static Expr *picked_index(Lowering *l, const Access *access, int axis, Coordinates *c) {
+  const Value *subscript = access->axes[axis].index;
+  if (lowered(l, subscript)->expr->has & HAS_REDUCE) store_value(l, subscript);
+
+  Expr *axes[MAX_RANK] = {0};
+  for (int i = 0; i < subscript->type.rank; i++) {
+    axes[i] = axis_index(l, &access->part, access->axes[axis].part_axis + i);
+    c->gathered |= axes[i]->free;
+  }
+
+  Expr *index = element_at(l, operand(l, subscript), &subscript->type, axes);
+  return checked_index(l, x_cast(l->x, index, BERTH_I64), axis);
+}
+
+static Expr *sliced_index(Lowering *l, const Access *access, int axis) {
+  Expr *place = axis_index(l, &access->part, access->axes[axis].part_axis);
+  return x_scale_add(l->x, place, access->axes[axis].step, x_int(l->x, access->axes[axis].start));
+}
+
+/* `read` has the axes that the whole's expression depends on. */
+static Coordinates coordinates(Lowering *l, const Access *access, Slots read) {
+  const Type *whole = &ARG(0)->type;
+  Coordinates c = {.unread = x_int(l->x, 0)};
+  for (int axis = 0; axis < whole->rank; axis++) {
+    if (!access->axes[axis].index) {
+      c.indices[axis] = sliced_index(l, access, axis);
+      continue;
+    }
+
+    c.indices[axis] = picked_index(l, access, axis, &c);
+    if (!(read & axis_index(l, whole, axis)->free)) c.unread = x_after(l->x, c.unread, c.indices[axis]);
+  }
+  return c;
+}
+
+Expr *lower_gather(Lowering *l) {
+  const Type *type = &ARG(0)->type;
+  Access access = node_access(NULL, l->node);
+
+  /* An index tensor may pick one element any number of times. */
+  double picks = repeats_of(l, ARG(0), type, operand_slots(l));
+  for (int axis = 0; axis < type->rank; axis++)
+    if (access.axes[axis].index && access.axes[axis].index->type.rank) picks = INFINITY;
+
+  Expr *whole = repeated_operand(l, ARG(0), picks);
+  Coordinates c = coordinates(l, &access, whole->free);
+  return x_after(l->x, c.unread, element_at(l, whole, type, c.indices));
+}
+
+/* -- Changed copies -- */
+
+bool update_can_inline(const Node *node) {
+  Access access = node_access(NULL, node);
+  for (int axis = 0; axis < node->args.at[0]->type.rank; axis++) {
+    const Value *index = access.axes[axis].index;
+    bool is_simple = index ? !index->type.rank : llabs(access.axes[axis].step) == 1;
+    if (!is_simple) return false;
+  }
+  return !is_update(node) && type_count(&node->results.at[0]->type);
+}
+
+/* In an inlined map, each element asks whether it lies in the part. */
+static Expr *chosen_update(Lowering *l, const Access *access) {
+  Coordinates c = coordinates(l, access, 0);
+  Expr *inside = x_number(l->x, BERTH_BOOL, 1), *places[MAX_RANK] = {0};
+  for (int axis = 0; axis < RESULT->rank; axis++) {
+    Expr *at = axis_index(l, RESULT, axis), *wanted = c.indices[axis];
+
+    /* Along a slice, whose step is 1 or -1, the element is inside if it is the nearest of the part's. */
+    if (!access->axes[axis].index) {
+      int64_t start = access->axes[axis].start, step = access->axes[axis].step;
+      int part_axis = access->axes[axis].part_axis;
+      Expr *place = x_scale_add(l->x, at, step, x_int(l->x, -start * step));
+      places[part_axis] = clamped(l, place, access->part.dims[part_axis] - 1);
+      wanted = x_scale_add(l->x, places[part_axis], step, x_int(l->x, start));
+    }
+    if (at != wanted) inside = x_op(l->x, OP_AND, inside, x_op(l->x, OP_EQ, at, wanted));
+  }
+
+  Expr *value = element_at(l, broadcast_operand(l, ARG(1), RESULT), &access->part, places);
+  Expr *old = broadcast_operand(l, ARG(0), RESULT);
+  return x_where(l->x, inside, l->node->op == OP_SET ? value : x_op(l->x, OP_ADD, old, value), old);
+}
+
+static Expr *update_in_place(Lowering *l, const Access *access) {
+  bool is_empty = !type_count(RESULT);
+  Buffer *buffer = take_over(l, ARG(0), "changed");
+  Expr *value = broadcast_operand(l, ARG(1), &access->part);
+  Expr *whole = whole_load(l, buffer, RESULT);
+  Coordinates c = coordinates(l, access, is_empty ? 0 : whole->free);
+
+  /* Every index into an empty tensor is a fault. The nest still runs, to report it, and needs a place to store to. */
+  Store store = {buffer, x_int(l->x, 0), x_after(l->x, c.unread, value), .adds = l->node->op == OP_ADD_TO};
+  if (is_empty)
+    store.buffer = temporary(l, "nowhere", RESULT->dtype, 1);
+  else
+    store.address = x_canonical(l->x, element_at(l, whole->args[0], RESULT, c.indices));
+
+  /* Indices may repeat, along any axis that the address does not tell apart for sure. */
+  Stmt *stmt = nest_new(l->p, l->node, l->device, axis_indices(l, &access->part), store);
+  stmt->nest.ordered = is_empty ? nest_slots(&stmt->nest) : c.gathered;
+  append_stmt(l, stmt);
+  return whole;
+}
+
+Expr *lower_update(Lowering *l) {
+  const Node *node = l->node;
+  Access access = node_access(NULL, node);
+  if (!type_count(&access.part)) return operand(l, ARG(0));
+
+  /* A change to the whole is only a new expression, unless other lanes are changing the same buffer. */
+  const Buffer *held = whole_buffer(l, ARG(0));
+  bool is_shared = held && rights_to(l, held)->shared && is_linear(l, ARG(0));
+  if (!node->attributes.subscript_count && !is_shared) {
+    Expr *value = broadcast_operand(l, ARG(1), RESULT);
+    return node->op == OP_SET ? value : x_op(l->x, OP_ADD, operand(l, ARG(0)), value);
+  }
+  return l->lanes.count ? chosen_update(l, &access) : update_in_place(l, &access);
+}

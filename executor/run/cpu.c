@@ -1,0 +1,162 @@
+/* Launching CPU kernels on the pool, and what those call back. */
+#include "executor/emit/emit.h"
+#include "executor/run/runner.h"
+
+#include <dlfcn.h>
+
+/* A thread claims a share of a kernel's tasks that is small enough to even out lanes of different lengths. */
+enum { CLAIMS_PER_THREAD = 64, KEY_SHIFT = 48 };
+
+typedef struct Thread {
+  _Alignas(TENSOR_ALIGNMENT) Worker worker;
+  Runner *runner;
+  int number;
+  struct Span {
+    double begin, end;
+  } * spans; /* by kernel: when it worked on the launch being profiled; 0 if it did not */
+} Thread;
+
+static Runner *runner_of(Worker *worker) { return ((Thread *)worker)->runner; }
+
+static void on_fault(Worker *worker, i64 key, int site, i64 value, i64 position, i64 lane) {
+  note_failure(runner_of(worker), (Failure){key, site, position, value, lane});
+}
+
+/* Kernels that print run alone, so nothing else is using the trap or the line. */
+static void on_print(Worker *worker, int site, const void *const *values) {
+  Runner *r = runner_of(worker);
+  ARM(&r->print_trap);
+  if (CAUGHT()) {
+    atomic_store(&r->stop, -1);
+    return;
+  }
+  format_print(&r->line, r->p->sites.at[site].node, values);
+  r->data->log(r->data->log_user, BERTH_LOG_PRINT, r->line.chars);
+}
+
+static i64 on_busy(Worker *worker) {
+  if (!((Thread *)worker)->number) pool_wake(runner_of(worker)->options.pool);
+  return notice_cancel(runner_of(worker)) ? 0 : WORKER_BUDGET;
+}
+
+static int on_call(Worker *worker, i64 key, int site, i64 lane, void *const *values) {
+  const Node *node = runner_of(worker)->p->sites.at[site].node;
+  if (notice_cancel(runner_of(worker))) return 0;
+  Fault fault = custom_fault(custom_compute(node, (const void *const *)values, values[node->args.count]));
+  if (fault.kind) on_fault(worker, key, site, fault.value, 0, lane);
+  return !fault.kind;
+}
+
+static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare) {
+  stable_argsort(keys, dtype, count, order, spare);
+}
+
+void cpu_prepare(Runner *r) {
+  Program *p = r->p;
+  const RunnerOptions *options = &r->options;
+  int threads = pool_size(options->pool);
+  r->threads =
+      set_aside(p, BERTH_BOOL, threads * ((int64_t)sizeof(Thread) + p->scratch_bytes), largest_temporary(p))->data;
+  for (int i = 0; i < threads; i++) {
+    Worker worker = {r->memory,
+                     (char *)(r->threads + threads) + i * p->scratch_bytes,
+                     (const volatile i64 *)&r->stop,
+                     .busy = on_busy,
+                     .fault = on_fault,
+                     .print = on_print,
+                     .call = on_call,
+                     .sort = on_sort};
+    r->threads[i] = (Thread){worker, r, i, r->costs ? NEW_ARRAY(p->arena, struct Span, p->kernels.count) : NULL};
+  }
+
+  r->line.arena = arena_child(p->arena);
+  r->line.arena->trap = &r->print_trap;
+
+  r->grains = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    r->grains[kernel->number] = divide_up(kernel->tasks, (int64_t)CLAIMS_PER_THREAD * threads);
+}
+
+bool cpu_load(Runner *r) {
+  Program *p = r->p;
+  const RunnerOptions *options = &r->options;
+  bool any = false;
+  FOR_EACH(Kernel, kernel, p->kernels) any |= !on_gpu(p, kernel->device);
+  if (!any) return true;
+
+  void *library = compiler_load(p->arena, options->compiler, emit_cpu(p), options->compile_stats);
+  if (!library) return false;
+
+  r->cpu_kernels = dlsym(library, "berth_kernels");
+  if (!r->cpu_kernels)
+    fail(p->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "the C compiler `%s` gave a library with no kernels",
+         options->compiler->name);
+  return true;
+}
+
+static int64_t claims_of(const Runner *r, const Kernel *kernel) {
+  return divide_up(kernel->tasks, r->grains[kernel->number]);
+}
+
+static bool is_shared(const Launch *launch) { return launch->kernels.count > 1 || launch->kernels.at[0]->tasks > 1; }
+
+static void run_claim(void *runner, int thread, int64_t claim) {
+  Runner *r = runner;
+  if (notice_cancel(r)) return;
+
+  /* The claims of a launch are those of its kernels, one after another. */
+  int at = 0;
+  for (; claim >= claims_of(r, r->launch->kernels.at[at]); at++) claim -= claims_of(r, r->launch->kernels.at[at]);
+  const Kernel *kernel = r->launch->kernels.at[at];
+  int64_t grain = r->grains[kernel->number];
+  Worker *worker = &r->threads[thread].worker;
+  worker->first_key = (int64_t)MIN(at, INT16_MAX - 1) << KEY_SHIFT;
+
+  struct Span *span = r->costs && is_shared(r->launch) ? &r->threads[thread].spans[kernel->number] : NULL;
+  if (span && span->begin == 0) span->begin = seconds_now();
+  r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, kernel->tasks));
+  if (span) span->end = seconds_now();
+}
+
+void cpu_launch(Runner *r, const Launch *launch) {
+  int64_t claims = 0;
+  double work = 0;
+  FOR_EACH(Kernel, kernel, launch->kernels) {
+    claims += claims_of(r, kernel);
+    work += kernel->work;
+  }
+
+  r->launch = launch;
+  r->threads[0].worker.budget = WORKER_BUDGET;
+  r->stats->pool_wakes += pool_run(r->options.pool, run_claim, r, claims, work >= r->p->target->thresholds.waking_work);
+}
+
+/* Kernels that ran side by side divide the launch's time as they did the threads'. */
+void cpu_profile(Runner *r, const Launch *launch, double end) {
+  Profile *profile = r->options.profile;
+  double begin = r->clock, busy = 0;
+  r->clock = end;
+  if (!is_shared(launch)) {
+    const KernelCost *cost = &r->costs[launch->kernels.at[0]->number];
+    profile_call(cost, end - begin);
+    cost->row->device_seconds += end - begin;
+    profile_event(profile, cost->row, 0, begin, end - begin);
+    return;
+  }
+  int threads = pool_size(r->options.pool);
+  FOR_EACH(Kernel, kernel, launch->kernels)
+    for (int i = 0; i < threads; i++)
+      busy += r->threads[i].spans[kernel->number].end - r->threads[i].spans[kernel->number].begin;
+  FOR_EACH(Kernel, kernel, launch->kernels) {
+    const KernelCost *cost = &r->costs[kernel->number];
+    double own = 0;
+    for (int i = 0; i < threads; i++) {
+      struct Span *span = &r->threads[i].spans[kernel->number];
+      if (span->begin > 0) profile_event(profile, cost->row, i, span->begin, span->end - span->begin);
+      own += span->end - span->begin;
+      *span = (struct Span){0};
+    }
+    profile_call(cost, busy > 0 ? (end - begin) * own / busy : 0);
+    cost->row->device_seconds += own;
+  }
+}

@@ -1,0 +1,181 @@
+/* Launching GPU kernels, and reading back their faults. */
+#include "executor/emit/emit.h"
+#include "executor/ir/gpu_abi.h"
+#include "executor/run/runner.h"
+
+#include <string.h>
+
+typedef struct {
+  Gpu *gpu;
+  GpuMemory memory;
+} Held;
+
+static void give_back(void *object) { gpu_release(((Held *)object)->gpu, &((Held *)object)->memory); }
+
+GpuMemory *gpu_set_aside(Runner *r, int device, size_t bytes, Location where) {
+  Arena *arena = r->p->arena;
+  Held *held = arena_adopt(arena, arena_copy(arena, &(Held){r->gpus[device].gpu, {0}}, sizeof *held), give_back);
+  fail_if(arena->trap, gpu_allocate(held->gpu, bytes, where, &held->memory));
+  return &held->memory;
+}
+
+static berth_error *clear_faults(const GpuState *state) {
+  uint64_t words[FAULT_WORDS];
+  memset(words, 0xff, sizeof words);
+  return state->gpu->driver->upload(state->gpu, state->faults, 0, words, sizeof words);
+}
+
+static void load_kernels(Runner *r, int device, size_t *scratch_bytes) {
+  Program *p = r->p;
+  Strings names = {0};
+  FOR_EACH(Kernel, kernel, p->kernels) {
+    if (kernel->device != device) continue;
+    PUSH(p->arena, names, arena_format(p->arena, "kernel%d", kernel->number));
+    if (!kernel->scratch_is_shared)
+      *scratch_bytes = MAX(*scratch_bytes, (size_t)(kernel->groups * kernel->scratch_bytes));
+  }
+  if (!names.count) return;
+  Gpu *gpu = r->gpus[device].gpu;
+  void **loaded = NEW_ARRAY(p->arena, void *, names.count);
+  gpu->driver->load(gpu, p->arena, emit_gpu(p, only_device(device)), names, loaded, r->options.compile_stats);
+  FOR_EACH(Kernel, kernel, p->kernels)
+    if (kernel->device == device) r->gpu_kernels[kernel->number] = *loaded++;
+}
+
+static void prepare_gpu(Runner *r, int device) {
+  Program *p = r->p;
+  GpuState *state = &r->gpus[device];
+  state->gpu = p->target->devices->all.at[device].gpu;
+  fail_if(p->arena->trap, gpu_start(state->gpu));
+  size_t scratch_bytes = 0;
+  load_kernels(r, device, &scratch_bytes);
+  state->memory = *gpu_set_aside(r, device, (size_t)p->memory_bytes, largest_temporary(p));
+  if (scratch_bytes) state->scratch = *gpu_set_aside(r, device, scratch_bytes, largest_temporary(p));
+  if (!p->can_fail) return;
+  state->faults = *gpu_set_aside(r, device, FAULT_WORDS * sizeof(uint64_t), NOWHERE);
+  fail_if(p->arena->trap, clear_faults(state));
+}
+
+void gpus_prepare(Runner *r) {
+  Program *p = r->p;
+  DeviceSet used = 0;
+  FOR_EACH(Kernel, kernel, p->kernels) used |= only_device(kernel->device);
+  FOR_EACH(Buffer, buffer, p->buffers) used |= only_device(buffer->device);
+  used &= ~only_device(HOST);
+  if (!used) return;
+  r->gpus = NEW_ARRAY(p->arena, GpuState, p->target->devices->all.count);
+  r->gpu_kernels = NEW_ARRAY(p->arena, void *, p->kernels.count);
+  for (; used; used &= used - 1) prepare_gpu(r, __builtin_ctzll(used));
+}
+
+void gpus_begin(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->target->devices->all.count; device++)
+    if (r->gpus[device].gpu) fail_if(&r->trap, gpu_start(r->gpus[device].gpu));
+}
+
+static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *arguments) {
+  const GpuState *state = &r->gpus[kernel->device];
+  int count = 0;
+  arguments[count++] = (GpuArgument){.memory = state->memory};
+  if (!kernel->scratch_is_shared) arguments[count++] = (GpuArgument){.memory = state->scratch};
+  if (r->p->can_fail) {
+    arguments[count++] = (GpuArgument){.memory = state->faults};
+    arguments[count++] = (GpuArgument){.value = &state->launches, .size = sizeof state->launches};
+  }
+  FOR_EACH(Buffer, buffer, kernel->buffers) {
+    size_t bytes = (size_t)buffer_bytes(buffer);
+    bool is_passed = buffers_have(kernel->arguments, buffer) || buffer->role != BUFFER_TEMPORARY;
+    if (is_passed && count == state->gpu->limits.arguments)
+      fail(&r->trap, BERTH_ERROR_GRAPH, buffer->node->where,
+           "one kernel would take more than the %d arguments that %s allows: join some inputs or outputs into one "
+           "tensor",
+           count, state->gpu->description);
+    if (buffers_have(kernel->arguments, buffer))
+      arguments[count++] = (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
+    else if (buffer->role != BUFFER_TEMPORARY)
+      arguments[count++] = (GpuArgument){
+          .memory = residence_memory(&r->trap, r->residences[buffer->id], kernel->device, bytes, buffer->node->where)};
+  }
+  return count;
+}
+
+void gpu_launch(Runner *r, const Kernel *kernel) {
+  GpuState *state = &r->gpus[kernel->device];
+  Gpu *gpu = state->gpu;
+  GpuArgument arguments[MOST_GPU_ARGUMENTS];
+  int count = gather_arguments(r, kernel, arguments);
+  if (state->timed_count == GPU_TIMERS) gpus_wait(r);
+  if (!state->marked) fail_if(&r->trap, gpu->driver->mark(gpu));
+  if (!state->marked && r->costs) state->marked_at = r->clock = seconds_now();
+  state->marked = true;
+  state->unchecked |= kernel->can_fail;
+  state->launches++;
+  fail_if(&r->trap, gpu->driver->launch(gpu, r->gpu_kernels[kernel->number], kernel->groups, kernel->threads, arguments,
+                                        count, r->costs ? state->timed_count : NO_TIMER));
+  if (!r->costs) return;
+  state->timed[state->timed_count++] = kernel;
+  double now = seconds_now();
+  profile_call(&r->costs[kernel->number], now - r->clock);
+  r->clock = now;
+}
+
+/* A copy between two GPUs goes through the buffer's place on the host. */
+void gpu_copy_temporary(Runner *r, const Buffer *buffer, int source, int destination) {
+  const GpuState *from = &r->gpus[source], *to = &r->gpus[destination];
+  size_t offset = (size_t)buffer->offset, bytes = (size_t)buffer_bytes(buffer);
+  if (from->gpu)
+    fail_if(&r->trap, from->gpu->driver->download(from->gpu, from->memory, offset, r->memory[buffer->id], bytes));
+  if (to->gpu) fail_if(&r->trap, to->gpu->driver->upload(to->gpu, to->memory, offset, r->memory[buffer->id], bytes));
+  r->stats->copies++;
+  r->stats->copied_bytes += (int64_t)bytes;
+}
+
+static int64_t bytes_of(const uint64_t *words, int count) {
+  uint64_t number = 0;
+  for (int i = 0; i < count; i++) number |= (words[i] & 255) << 8 * i;
+  return (int64_t)number;
+}
+
+void gpus_check(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->target->devices->all.count; device++) {
+    GpuState *state = &r->gpus[device];
+    uint64_t words[FAULT_WORDS];
+    if (!state->unchecked) continue;
+    fail_if(&r->trap, state->gpu->driver->download(state->gpu, state->faults, 0, words, sizeof words));
+    if (words[0] != UINT64_MAX) {
+      note_failure(r, (Failure){0, bytes_of(words + 17, 4), 0, bytes_of(words + 1, 8), bytes_of(words + 9, 8)});
+      fail_if(&r->trap, clear_faults(state));
+    }
+    state->unchecked = false;
+  }
+}
+
+static void read_timers(Runner *r, int device, int count) {
+  const GpuState *state = &r->gpus[device];
+  for (int i = 0; i < count; i++) {
+    double begin, end;
+    ProfileRow *row = r->costs[state->timed[i]->number].row;
+    fail_if(&r->trap, state->gpu->driver->read_timer(state->gpu, i, &begin, &end));
+    row->device_seconds += end - begin;
+    profile_event(r->options.profile, row, GPU_TRACKS + device, state->marked_at + begin, end - begin);
+  }
+}
+
+void gpus_wait(Runner *r) {
+  for (int device = 0; r->gpus && device < r->p->target->devices->all.count; device++) {
+    GpuState *state = &r->gpus[device];
+    double seconds = 0;
+    if (!state->marked) continue;
+    int timers = state->timed_count;
+    state->marked = false;
+    state->timed_count = 0;
+    fail_if(&r->trap, state->gpu->driver->finish(state->gpu, &seconds));
+    r->stats->gpu_seconds += seconds;
+    read_timers(r, device, timers);
+  }
+}
+
+void gpus_finish(Runner *r) {
+  gpus_wait(r);
+  gpus_check(r);
+}

@@ -1,0 +1,29 @@
+/* Running a scheduled program: binding tensors to buffers, launching kernels, copying, and driving host loops. */
+#pragma once
+
+#include "executor/run/profile.h"
+#include "executor/run/residence.h"
+#include "ops/interpret.h"
+#include "runtime/cpu.h"
+#include "runtime/pool.h"
+
+typedef struct {
+  Residence *inputs, *variables; /* the session's */
+  Pool *pool;
+  const Compiler *compiler;
+  bool rollback; /* a run that fails leaves the variables as they were */
+  CompileStats *compile_stats;
+  Profile *profile; /* or NULL */
+} RunnerOptions;
+
+typedef struct Runner Runner;
+
+/* Compiles the program, and sets aside the memory that a run needs, until the program's arena is freed.
+ * Returns NULL if it has kernels for the CPU that neither a compiler nor the cache can give. */
+Runner *runner_new(Program *p, const RunnerOptions *options);
+/* After the first run, it allocates only for results and variables that the caller still holds. */
+berth_error *runner_run(Runner *runner, const RunData *data, RunStats *stats);
+/* A warning for each kernel that a GPU's watchdog may kill. */
+Strings watchdog_warnings(Program *p);
+/* Where a result of the last run is. */
+Residence *runner_result(const Runner *runner, int output);

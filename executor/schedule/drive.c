@@ -1,0 +1,71 @@
+/* The pass `drive`. A loop or a branch is best as one kernel, which needs no launch for each trip. The host drives it
+ * instead if part of it is on another device, or if one trip has enough work for the whole device.
+ *
+ *   for trip < 50 {                          driven: for trip < 50 {
+ *     each a0 < 1000000: ...         =>        each a0 < 1000000: ...      # will be a kernel with many tasks
+ *   }                                        }
+ */
+#include "executor/schedule/pass.h"
+
+enum { ENOUGH_GPU_LANES = 32 };
+
+typedef struct {
+  const Scheduler *s;
+  const Stmt *outer;
+  const Stmt *foreign; /* a statement inside it that is on another device */
+  const Stmt *large;   /* one that could use the whole device */
+} Survey;
+
+static bool could_spread(const Stmt *stmt) {
+  if (stmt->kind == STMT_NEST) return !stmt->nest.ordered;
+  return has_independent_trips(stmt) && stmt->counted.trips > 1;
+}
+
+static void survey(Stmt *stmt, void *context) {
+  Survey *v = context;
+  if (stmt == v->outer) return;
+
+  /* Of the nodes on another device, one that is not only a value being handed over is the best to name. */
+  bool has_good_name = v->foreign && v->foreign->node != v->outer->node;
+  if (stmt->device != v->outer->device && !has_good_name) v->foreign = stmt;
+
+  double enough = v->s->thresholds->driven_work[device_at(v->s->p, stmt->device)->kind];
+  if (!v->large && could_spread(stmt) && stmt_work(v->s, stmt) >= enough) v->large = stmt;
+}
+
+static bool has_enough_lanes(const Scheduler *s, const Stmt *stmt) {
+  return has_independent_trips(stmt) &&
+         stmt->counted.trips >= (on_gpu(s->p, stmt->device) ? ENOUGH_GPU_LANES : ENOUGH_LANES);
+}
+
+static Driven because(const Scheduler *s, const Stmt *blocker, const char *what) {
+  return (Driven){arena_format(s->arena, "`%s` %s", blocker->node->name, what), blocker->node};
+}
+
+/* Has no reason if the statement can be one kernel. */
+static Driven reason_to_drive(const Scheduler *s, Stmt *stmt) {
+  Survey v = {s, .outer = stmt};
+  stmt_walk(stmt, survey, &v);
+
+  if (v.foreign && v.foreign->kind == STMT_COPY) return because(s, v.foreign, "wants an argument in host memory");
+  if (v.foreign) return because(s, v.foreign, "runs on another device");
+  if (s->target->drives_all) return (Driven){"the schedule is forced", v.large ? v.large->node : stmt->node};
+
+  /* Many lanes fill the device by themselves, and each then keeps its large statement in its own cache. */
+  if (v.large && !has_enough_lanes(s, stmt)) return because(s, v.large, "fills the device");
+  return (Driven){0};
+}
+
+static bool drive(Scheduler *s, Stmt *stmt, Block *out) {
+  (void)out;
+  if (!s->at.on_host || !stmt_bodies(stmt).count) return false;
+
+  Driven driven = reason_to_drive(s, stmt);
+  if (!driven.reason) return declined(s, stmt, "it can be one kernel");
+
+  stmt->driven = arena_copy(s->arena, &driven, sizeof driven);
+  applied(s, stmt, "%s", driven.reason);
+  return false;
+}
+
+void choose_driven(Scheduler *s) { rewrite(s, drive); }

@@ -1,0 +1,28 @@
+/* What the two halves of the pass `lanes` share: lanes_survey.c looks, and lanes.c builds. */
+#pragma once
+
+#include "executor/schedule/pass.h"
+
+/* A buffer of which each lane has its own. */
+typedef struct {
+  Buffer *buffer;
+  int first, last; /* the statements that touch it, counted in order */
+  bool varies;     /* lanes may hold different values in it */
+  Buffer *wide;    /* that stands for it in a group, if it does */
+} Local;
+
+typedef struct {
+  const Scheduler *s;
+  const For *lanes;
+  VEC(Local) locals; /* oldest first */
+  int widest;        /* element of those that vary */
+  bool has_loops;
+  bool lanes_part;      /* at some loop or branch */
+  const char *obstacle; /* to running them in SIMD, or NULL */
+} LaneSurvey;
+
+LaneSurvey survey_lanes(const Scheduler *s, const For *lanes);
+/* NULL if the lanes share the buffer. */
+Local *local_of(const LaneSurvey *survey, const Buffer *buffer);
+/* Whether lanes may go different ways at this loop or branch. */
+bool lanes_part_at(const LaneSurvey *survey, const Stmt *control);

@@ -1,0 +1,159 @@
+/* Whether a map's lanes can run in SIMD, and which of their buffers differ from lane to lane. */
+#include "executor/schedule/lanes.h"
+
+#include <stdlib.h>
+
+#include <stdlib.h>
+
+enum {
+  MOST_SUMS = 16,     /* that a lane adds to at once; longer ones are vectors of their own */
+  LONG_INNER_MAP = 32 /* is a better place for the vectors */
+};
+
+static int by_buffer(const void *buffer, const void *local) {
+  return ((const Buffer *)buffer)->id - ((const Local *)local)->buffer->id;
+}
+
+Local *local_of(const LaneSurvey *survey, const Buffer *buffer) {
+  if (!survey->locals.count) return NULL;
+  return bsearch(buffer, survey->locals.at, (size_t)survey->locals.count, sizeof(Local), by_buffer);
+}
+
+static void refuse(LaneSurvey *survey, const char *obstacle) {
+  if (!survey->obstacle) survey->obstacle = obstacle;
+}
+
+/* -- What the lanes touch -- */
+
+typedef struct {
+  LaneSurvey *survey;
+  int now;
+  Buffers shared_reads, shared_writes;
+} Touching;
+
+static void note_touch(Buffer *buffer, bool writes, void *touching) {
+  Touching *t = touching;
+  Local *local = local_of(t->survey, buffer);
+  if (local) {
+    if (!local->first) local->first = t->now;
+    local->last = t->now;
+    return;
+  }
+
+  Buffers *shared = writes ? &t->shared_writes : &t->shared_reads;
+  if (!buffers_have(*shared, buffer)) PUSH(t->survey->s->arena, *shared, buffer);
+}
+
+static void survey_statements(LaneSurvey *survey) {
+  Touching t = {.survey = survey};
+  Block stmts = stmts_within(survey->s->arena, survey->lanes->body);
+  FOR_EACH(Stmt, stmt, stmts) {
+    t.now++;
+    stmt_touches(survey->s->p, stmt, note_touch, &t);
+    survey->has_loops |= stmt_is_loop(stmt);
+
+    if (stmt->kind != STMT_NEST && !stmt_bodies(stmt).count) refuse(survey, "they sort, or call a user's function");
+    if (has_independent_trips(stmt) && stmt->counted.trips >= LONG_INNER_MAP) refuse(survey, "each holds a long map");
+  }
+
+  /* The last group overlaps the one before, and a lane that ran twice would change its own element twice. */
+  FOR_EACH(Buffer, buffer, t.shared_writes)
+    if (buffers_have(t.shared_reads, buffer) && !buffers_have(survey->lanes->sums, buffer))
+      refuse(survey, "they change elements in place");
+}
+
+static bool is_far_apart(const LaneSurvey *survey, Expr *address) {
+  Linear sum = linear_of(address);
+  for (int i = 0; i < sum.count; i++)
+    if (sum.terms[i].term->buffer == survey->lanes->counter) return llabs(sum.terms[i].factor) > FAR_STRIDE;
+  return false;
+}
+
+/* One lane alone keeps its row in the nearest cache, and the C compiler keeps what it can of that in registers. A group
+ * would collect each vector from as many rows as it has lanes, again on every trip. */
+static void survey_gathers(Stmt *loop, void *context) {
+  LaneSurvey *survey = context;
+  const Scheduler *s = survey->s;
+  if (loop->kind != STMT_FOR) return;
+
+  Block stmts = stmts_within(s->arena, loop->counted.body);
+  FOR_EACH(Stmt, stmt, stmts) {
+    if (stmt->kind != STMT_NEST) continue;
+
+    Exprs parts = x_parts(s->x, store_values(s->p, stmt->nest.stores), true);
+    FOR_EACH(Expr, part, parts) {
+      if (part->kind != X_LOAD || !is_far_apart(survey, part->args[0])) continue;
+      if (!x_reads(s->x, part->args[0], loop->counted.counter, NULL))
+        refuse(survey, "each trip would gather the same elements from rows that are far apart");
+    }
+  }
+}
+
+/* -- What varies -- */
+
+static bool reads_varying(const LaneSurvey *survey, Expr *x, bool lane_counts) {
+  Exprs parts = x_parts(survey->s->x, ONE_EXPR(x), true);
+  FOR_EACH(Expr, part, parts) {
+    if (!part->buffer) continue;
+
+    const Local *local = local_of(survey, part->buffer);
+    if (local ? local->varies : lane_counts && part->buffer == survey->lanes->counter) return true;
+  }
+  return false;
+}
+
+bool lanes_part_at(const LaneSurvey *survey, const Stmt *control) {
+  if (control->kind == STMT_FOR) return reads_varying(survey, control->counted.end, true);
+
+  Condition condition = control->kind == STMT_IF ? control->branch.condition : control->repeat.condition;
+  return local_of(survey, condition.buffer)->varies;
+}
+
+static void survey_shared_store(LaneSurvey *survey, const Nest *nest, bool masked) {
+  const Store *store = &nest->stores.at[0];
+  if (!store->adds && masked) refuse(survey, "only some of them store a result");
+  if (store->adds && reads_varying(survey, store->address, false)) refuse(survey, "they add at computed places");
+  if (store->adds && nest_iterations(nest) > MOST_SUMS) refuse(survey, "they add to many elements");
+}
+
+/* Returns whether it has found one more buffer that varies. Under a mask, any store makes its buffer vary. */
+static bool survey_store(LaneSurvey *survey, const Nest *nest, bool masked) {
+  const Store *store = &nest->stores.at[0];
+  Local *local = local_of(survey, store->buffer);
+  if (!local) survey_shared_store(survey, nest, masked);
+  if (!local || local->varies) return false;
+
+  local->varies = masked || reads_varying(survey, store->value, true) || reads_varying(survey, store->address, true);
+  if (local->varies) survey->widest = MAX(survey->widest, arithmetic_size(store->buffer->dtype));
+  return local->varies;
+}
+
+static bool find_varying(LaneSurvey *survey, const Body *body, bool masked) {
+  bool found = false;
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    if (stmt->kind == STMT_NEST) {
+      found |= survey_store(survey, &stmt->nest, masked);
+      continue;
+    }
+
+    bool parts = lanes_part_at(survey, stmt);
+    survey->lanes_part |= parts;
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) found |= find_varying(survey, bodies.at[i], masked || parts);
+  }
+  return found;
+}
+
+LaneSurvey survey_lanes(const Scheduler *s, const For *lanes) {
+  LaneSurvey survey = {s, lanes, .widest = dtype_size(BERTH_I32)};
+  Buffers locals = locals_within(s->arena, lanes->body);
+  FOR_EACH(Buffer, buffer, locals) PUSH(s->arena, survey.locals, (Local){.buffer = buffer});
+
+  survey_statements(&survey);
+  body_walk(lanes->body, survey_gathers, &survey);
+
+  /* A loop carries what varies back to its top, so this goes on until nothing more is found. */
+  bool again = survey.has_loops;
+  while (again && !survey.obstacle) again = find_varying(&survey, lanes->body, false);
+  return survey;
+}

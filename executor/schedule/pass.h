@@ -1,0 +1,198 @@
+/* What the passes share. A pass changes the program; a function whose name asks a question never does. */
+#pragma once
+
+#include "executor/schedule/schedule.h"
+
+/* Work is counted in vector instructions, which take about a cycle each. */
+enum {
+  TASK_WORK = 16000, /* enough to hide the cost of claiming a task */
+  ENOUGH_LANES = 8,  /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
+  FAR_STRIDE = 64,   /* elements; past it, each lane of a vector has a cache line of its own */
+  GUESSED_TRIPS = 16 /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
+};
+
+/* Where the statement that a rule is looking at stands. */
+typedef struct {
+  Body *body;     /* that holds it, and will own any new buffer that has no narrower scope */
+  Kernel *kernel; /* NULL before there are kernels, and outside them */
+  bool on_host;   /* only host-driven control flow is round it, so it may become a kernel with many tasks */
+  bool alone;     /* one GPU thread runs it on its own */
+} Position;
+
+typedef struct {
+  Program *p;
+  ExprPool *x;
+  Arena *arena;
+  const Target *target;
+  const Thresholds *thresholds;
+  ScheduleOptions options;
+  Position at;
+  int notes; /* that the running pass has logged */
+} Scheduler;
+
+/* -- Running a rule (rewrite.c) -- */
+
+/* A rule either appends what replaces the statement to `out` and returns true, or returns false and leaves it. It may
+ * still have annotated it. */
+typedef bool (*Rule)(Scheduler *s, Stmt *stmt, Block *out);
+/* Offers the rule every statement, from the outside in. It does not meet what it has made. */
+void rewrite(Scheduler *s, Rule rule);
+
+/* Logs what was done to a statement, and returns true. */
+bool applied(Scheduler *s, const Stmt *stmt, const char *format, ...) PRINTF(3, 4);
+/* Logs why a statement that has the pass's shape was left alone, and returns false. */
+bool declined(Scheduler *s, const Stmt *stmt, const char *format, ...) PRINTF(3, 4);
+
+/* A temporary of the body that the rule is in. */
+Buffer *local_new(Scheduler *s, const Stmt *user, const char *purpose, Dtype dtype, int64_t count);
+/* A nest with the node and the device of another statement. */
+Stmt *nest_like(Scheduler *s, const Stmt *like, Exprs indices, Store store);
+/* Appends a nest that stores `value` for all these indices in a new temporary, and returns the load of it. */
+Expr *stored_first(Scheduler *s, const Stmt *user, const char *purpose, Exprs indices, Expr *value, Block *out);
+
+static inline bool is_cpu_nest(const Scheduler *s, const Stmt *stmt) {
+  return stmt->kind == STMT_NEST && !on_gpu(s->p, stmt->device);
+}
+/* One that no schedule has arranged yet. */
+static inline bool is_plain_cpu_nest(const Scheduler *s, const Stmt *stmt) {
+  return is_cpu_nest(s, stmt) && stmt->nest.form == NEST_PLAIN;
+}
+/* One that could become a kernel of its own. */
+static inline bool is_launched_gpu_nest(const Scheduler *s, const Stmt *stmt) {
+  return stmt->kind == STMT_NEST && on_gpu(s->p, stmt->device) && s->at.on_host;
+}
+
+/* Whether a whole team of GPU threads runs the statement together. */
+static inline bool is_teams(const Scheduler *s, const Stmt *stmt) {
+  return s->at.kernel && on_gpu(s->p, stmt->device) && !s->at.alone && !stmt->alone;
+}
+
+/* -- The passes, in the order of passes.c -- */
+
+void alternate_carries(Scheduler *s);
+void estimate_work(Scheduler *s);
+void choose_driven(Scheduler *s);
+void group_lanes(Scheduler *s);
+void fuse_rows(Scheduler *s);
+void scatter_as_lanes(Scheduler *s);
+void add_atomically(Scheduler *s);
+void sum_in_chunks(Scheduler *s);
+void share_lanes(Scheduler *s);
+void store_pairs(Scheduler *s);
+void split_reductions(Scheduler *s);
+void split_edges(Scheduler *s);
+void tile_for_cpu(Scheduler *s);
+void tile_for_gpu(Scheduler *s);
+void stream_columns(Scheduler *s);
+void collapse_nests(Scheduler *s);
+void turn_in_registers(Scheduler *s);
+void vectorise(Scheduler *s);
+void cut_into_tasks(Scheduler *s);
+void spread_over_threads(Scheduler *s);
+void form_kernels(Scheduler *s);
+void find_homes(Scheduler *s);
+void size_teams(Scheduler *s);
+void deal_lanes(Scheduler *s);
+void share_reductions(Scheduler *s);
+void deal_nests(Scheduler *s);
+void insert_copies(Scheduler *s);
+void plan_memory(Scheduler *s);
+void place_barriers(Scheduler *s);
+void place_polls(Scheduler *s);
+void flatten_branches(Scheduler *s);
+void plan_totals(Scheduler *s);
+
+/* -- Costs (cost.c) -- */
+
+/* The lanes of a vector along `index`. */
+int vector_width(ExprPool *x, Exprs roots, const Expr *index, int vector_bytes);
+/* The width for the loop of these reductions, which share their index; 1 if scalars are faster. */
+int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
+/* The work of a nest in vectors along the index, which may be NULL. */
+double work_along(const Scheduler *s, const Stmt *nest, const Expr *index, int width);
+/* The work of a nest at its best, and the index to vectorise for that, which may be NULL. */
+double nest_work(const Scheduler *s, const Stmt *nest, Expr **best);
+/* What the statement has recorded, or else a fresh estimate. */
+double stmt_work(const Scheduler *s, const Stmt *stmt);
+/* Records the estimate in the statement and all inside it, wherever there is none yet. */
+void record_work(const Scheduler *s, Stmt *stmt);
+/* Whether it is worth spreading over the whole device. */
+bool is_large(const Scheduler *s, const Stmt *stmt);
+
+/* -- Nests (nest.c) -- */
+
+/* The outermost reductions in the nest's values. */
+Exprs nest_reductions(const Scheduler *s, const Nest *nest);
+/* The indices of the nest's loops, but for these two, which may be NULL. */
+Exprs loops_except(const Scheduler *s, const Nest *nest, const Expr *a, const Expr *b);
+/* The indices of the nest's loops that an expression depends on. */
+Exprs loops_used_by(const Scheduler *s, const Nest *nest, const Expr *x);
+/* Whether an iteration may be done twice, and in any order. */
+bool can_repeat(const Scheduler *s, const Nest *nest);
+/* Whether some load in `x` moves one element at a time along the index. */
+bool reads_along(const Scheduler *s, Expr *x, const Expr *index);
+/* The reduction of `length` of the terms, from `start` on. */
+Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, int64_t length);
+/* The size of the fewest equal pieces, of about `most`, that cover the extent. It is a multiple of `step`. */
+int64_t piece_size(int64_t extent, int64_t most, int64_t step);
+/* Where a piece starts, if pieces of this size cover the extent. The last overlaps the one before it. */
+Expr *piece_start(const Scheduler *s, Expr *piece, int64_t size, int64_t extent);
+/* An index in a slot that is not among those used, and then is. */
+Expr *next_index(const Scheduler *s, Slots *used, int64_t extent);
+
+/* Replaces a reduction in the nest's values. Its estimate no longer holds, and is dropped. */
+void replace_reduction(Scheduler *s, Stmt *nest, Expr *reduce, Expr *with);
+/* Joins neighbouring loops that run through memory as one, and returns whether any did. */
+bool collapse_loops(Scheduler *s, Nest *nest);
+/* Removes the loops that may run in any order from the nest, and returns their indices. */
+Exprs take_unordered_loops(Scheduler *s, Nest *nest);
+/* An empty `for` of independent trips, with the nest's work, whose counter stands for these indices in `digits`. */
+Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, Substitution *digits);
+/* Appends such a loop, or only its body if there is one task. With `shared`, workers share the tasks. */
+void add_tasks(Scheduler *s, Stmt *tasks, bool shared, Block *out);
+
+/* -- Facts that two passes need -- */
+
+/* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL (columns.c). */
+Expr *column_index(const Scheduler *s, const Stmt *nest, Expr *reduce);
+/* Whether each result of a GPU's nest is better off with a team than with a thread (spread.c). */
+bool reduces_along_rows(const Scheduler *s, const Nest *nest);
+/* Whether the pass `pairs` would take a reduction out of this nest (gpu_tile.c). */
+bool has_pairs_to_store(const Scheduler *s, const Stmt *nest);
+/* The most chunks whose own copies of some sums cost little, beside the work of the lanes (sums.c). */
+int64_t chunk_count(const Scheduler *s, int device, Buffers sums, int64_t lanes, double work);
+
+/* Whether a loop's trips could be a kernel's tasks, and are worth it. The next three are in share.c. */
+bool is_worth_sharing(const Scheduler *s, Stmt *stmt);
+/* Why one GPU thread cannot run a trip of this loop, or NULL if it can. */
+const char *why_not_one_thread(const Scheduler *s, const For *lanes);
+/* Gives every thread its own copy of each buffer of the loop's body. */
+void make_private(Scheduler *s, const For *lanes);
+/* Makes a loop's trips the tasks of a kernel. Each does trips of `lanes`, which may be the loop itself. */
+void share_out(Scheduler *s, Stmt *loop, const For *lanes);
+
+/* How many statements touch each buffer (homes.c). */
+typedef struct {
+  int *by_buffer;
+  int count; /* of the buffers that there were */
+} Uses;
+Uses count_uses(const Scheduler *s);
+/* Whether it is a temporary that only this many statements touched when they were counted. */
+bool is_used_only_by(Uses uses, const Buffer *buffer, int statements);
+/* A scalar of each of the kernel's threads, for a pass that runs once memory is planned. */
+Buffer *kernel_scalar(Scheduler *s, Kernel *kernel, const char *purpose, Dtype dtype);
+
+/* -- Order (order.c) -- */
+
+/* What ordering needs to know of a statement. */
+typedef struct {
+  Stmt *stmt;
+  bool heavy;   /* it is worth a kernel of its own */
+  bool fence;   /* nothing may pass it */
+  int depth;    /* the heavy statements on the longest path to it */
+  int position; /* in the program */
+} Step;
+typedef VEC(Step) Steps;
+
+/* Sorts by depth, light before heavy, so that the heavy statements of one depth can run side by side. */
+void order_steps(Scheduler *s, Steps steps);

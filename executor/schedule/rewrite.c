@@ -1,0 +1,84 @@
+/* Offering a rule every statement, and logging what it says. */
+#include "executor/ir/text.h"
+#include "executor/schedule/pass.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void rewrite_body(Scheduler *s, Rule rule, Position at);
+
+static void rewrite_inside(Scheduler *s, Rule rule, const Stmt *stmt, Position at) {
+  Bodies bodies = stmt_bodies(stmt);
+  EACH(i, bodies)
+    rewrite_body(s, rule, (Position){bodies.at[i], at.kernel, at.on_host && stmt->driven, at.alone || stmt->alone});
+
+  Kernels kernels = stmt_kernels(stmt);
+  FOR_EACH(Kernel, kernel, kernels) rewrite_body(s, rule, (Position){kernel->body, kernel, .alone = kernel->alone});
+}
+
+/* Most rules leave most bodies alone, so a new list is made only from the first change on. */
+static void rewrite_body(Scheduler *s, Rule rule, Position at) {
+  Block old = at.body->stmts, out = {0};
+  bool changed = false;
+  EACH(i, old) {
+    Block replacement = {0};
+    s->at = at;
+    if (!rule(s, old.at[i], &replacement)) {
+      rewrite_inside(s, rule, old.at[i], at);
+      if (changed) PUSH(s->arena, out, old.at[i]);
+      continue;
+    }
+
+    for (int before = 0; before < i && !changed; before++) PUSH(s->arena, out, old.at[before]);
+    changed = true;
+    FOR_EACH(Stmt, stmt, replacement) PUSH(s->arena, out, stmt);
+  }
+  if (changed) at.body->stmts = out;
+}
+
+void rewrite(Scheduler *s, Rule rule) { rewrite_body(s, rule, (Position){s->p->body, .on_host = true}); }
+
+static void note(Scheduler *s, const Stmt *stmt, const char *verdict, const char *format, va_list args) PRINTF(4, 0);
+
+static void note(Scheduler *s, const Stmt *stmt, const char *verdict, const char *format, va_list args) {
+  if (!s->options.log) return;
+
+  char *words = NULL;
+  if (vasprintf(&words, format, args) < 0) words = NULL;
+  arena_adopt(s->arena, words, free);
+
+  const char *subject = stmt && stmt->node ? node_label(s->arena, stmt->node) : "the program";
+  text_line(s->options.log, "  %s %s: %s", verdict, subject, words);
+  s->notes++;
+}
+
+bool applied(Scheduler *s, const Stmt *stmt, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  note(s, stmt, "applied to", format, args);
+  va_end(args);
+  return true;
+}
+
+bool declined(Scheduler *s, const Stmt *stmt, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  note(s, stmt, "not applied to", format, args);
+  va_end(args);
+  return false;
+}
+
+Buffer *local_new(Scheduler *s, const Stmt *user, const char *purpose, Dtype dtype, int64_t count) {
+  return buffer_new(s->p, s->at.body, purpose, dtype, count, user->node);
+}
+
+Stmt *nest_like(Scheduler *s, const Stmt *like, Exprs indices, Store store) {
+  return nest_new(s->p, like->node, like->device, indices, store);
+}
+
+Expr *stored_first(Scheduler *s, const Stmt *user, const char *purpose, Exprs indices, Expr *value, Block *out) {
+  Expr *address = x_position(s->x, indices);
+  Buffer *buffer = local_new(s, user, purpose, value->dtype, address->high + 1);
+  PUSH(s->arena, *out, nest_like(s, user, indices, store_of(buffer, address, value)));
+  return x_load(s->x, buffer, address);
+}

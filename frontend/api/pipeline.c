@@ -1,0 +1,77 @@
+#include "frontend/api/pipeline.h"
+
+#include "executor/lower/lower.h"
+#include "executor/schedule/schedule.h"
+
+enum { MOST_SCHEDULED_NODES = 2000 };
+
+static void translate(Pipeline *p) {
+  const GraphFormat *format = p->builder->format;
+  p->graph = format ? format->translate(p->arena, p->builder, &p->request, p->keyed) : p->builder->graph;
+}
+
+static void prune(Pipeline *p) {
+  p->specialised = specialise(p->arena, p->graph, &p->request);
+  if (p->settings->verify) graph_verify(p->specialised.graph);
+  p->findings = (Findings){.specialised = &p->specialised, .placement = &p->placement};
+}
+
+static bool is_placed(const Pipeline *p) { return p->request.purpose != FOR_SETUP; }
+
+static void place_nodes(Pipeline *p) {
+  if (!is_placed(p)) return;
+
+  const Settings *settings = p->settings;
+  unsigned soft = (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U);
+  const char *device = settings->device ? arena_string(p->arena, settings->device) : NULL;
+  PlacementRules rules = {p->devices, p->kernels, device, soft, settings->as_flags};
+  p->placement = place_graph(p->arena, &p->specialised, &rules);
+
+  EACH(i, p->builder->bad_names) {
+    const BadName *bad = &p->builder->bad_names.at[i];
+    add_bad_name(p->arena, &p->placement.solution, bad->text, bad->problem, bad->where);
+  }
+}
+
+static void lower_to_loops(Pipeline *p) {
+  const Settings *settings = p->settings;
+  Arena *arena = p->program_arena ? p->program_arena : p->arena;
+  Target *target = NEW(arena, Target);
+  *target = target_new(arena, p->devices, (int)settings->vector_bytes, settings->schedule, settings->skip);
+
+  p->program = lower(arena, p->specialised.graph, is_placed(p) ? &p->placement : NULL, target, settings->max_trips);
+  if (settings->verify) program_verify(p->program, "lowering");
+}
+
+bool pipeline_is_outline(const Pipeline *p) {
+  return p->may_outline && p->placement.nodes.count > MOST_SCHEDULED_NODES;
+}
+
+static void run_passes(Pipeline *p) {
+  schedule(p->program, (ScheduleOptions){pipeline_is_outline(p), p->settings->verify, p->log});
+}
+
+bool pipeline_advance(Pipeline *p, Progress goal) {
+  static void (*const STEPS[])(Pipeline *) = {[TRANSLATED] = translate,
+                                              [PRUNED] = prune,
+                                              [PLACED] = place_nodes,
+                                              [LOWERED] = lower_to_loops,
+                                              [SCHEDULED] = run_passes};
+
+  while (p->progress < goal && !p->placement.solution.conflicts.count) {
+    p->progress++;
+    STEPS[p->progress](p);
+  }
+  return !p->placement.solution.conflicts.count;
+}
+
+void pipeline_survey(Pipeline *p) {
+  if (pipeline_advance(p, SCHEDULED)) survey_plan(p->arena, p->program, &p->findings);
+}
+
+Findings explain_as_its_system(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
+                               Outputs fetched) {
+  PlacingOptions options = {devices, settings->device, settings->kernels,
+                            settings->soft_device || settings->soft_kernel, settings->as_flags};
+  return g->format->explain(arena, g, &options, fetched);
+}

@@ -1,0 +1,131 @@
+/* What the functions that build a graph share. */
+#pragma once
+
+#include "frontend/builder/context.h"
+
+#include <pthread.h>
+
+/* A variable that an open body updates. */
+typedef struct {
+  int variable;
+  Value *outer;     /* its state before the node */
+  Value *finals[2]; /* its state at the end of each body; NULL where that is `outer` */
+} Updated;
+
+/* A begin that waits for its end. */
+typedef struct {
+  const char *what; /* "map", "on" and so on */
+  Location where;
+  Node *node; /* NULL for `on` and `colocate` */
+  VEC(Updated) updated;
+} OpenBlock;
+
+/* A device name that does not parse. It is reported with the other placement errors. */
+typedef struct {
+  const char *text, *problem;
+  Location where;
+} BadName;
+
+struct berth_graph {
+  atomic_int references;
+  pthread_mutex_t freezing;
+  bool frozen;
+  uint32_t tag; /* tells its handles from those of other graphs */
+  Trap trap;    /* its error is the one that sticks */
+  Arena arena;
+  Graph *graph;
+  berth_context *context; /* or NULL */
+
+  /* If it was imported. `graph` then only stands for the model's inputs and outputs. */
+  const struct GraphFormat *format;
+  const void *model;
+  bool model_leaves_cpu; /* some node may ask for another device */
+
+  VEC(OpenBlock) blocks;
+  Table named;      /* the values with a top-level name */
+  Strings names;    /* the keys of `named` */
+  Table dimensions; /* the sizes with a name */
+  Table sources;    /* by file name */
+  Table outputs;    /* the names that are outputs */
+  Table typed;      /* the constants made from literals, by literal and dtype */
+  Table optimised;  /* the stems of the names of optimisers' slots */
+  Strings warnings;
+  VEC(BadName) bad_names;
+};
+
+bool can_build(berth_graph *g);
+
+/* Starts a builder function: it returns the given value if the graph has an error, or gets one. */
+#define BUILDING(g, ...)                                                                                               \
+  if (!can_build(g)) return __VA_ARGS__;                                                                               \
+  ARM(&(g)->trap);                                                                                                     \
+  if (CAUGHT()) return __VA_ARGS__
+
+#define NO_VALUE ((berth_value){0})
+
+berth_value handle_of(const berth_graph *g, const Value *value);
+/* The value of a handle, or NULL. */
+Value *peek_value(const berth_graph *g, berth_value handle);
+/* The value of a handle, which must be in scope. */
+Value *value_of(berth_graph *g, berth_value handle);
+/* The same, but a variable is read. */
+Value *operand_of(berth_graph *g, berth_value handle);
+/* Fails unless a name or other string was given. Returns a copy. */
+const char *required_text(berth_graph *g, const char *text, const char *what);
+void require_array(const berth_graph *g, int count, const void *array);
+
+/* Lets errors quote the lines of a file. NULL if the graph has an error. */
+const Source *builder_add_source(berth_graph *g, const char *name, const char *text);
+/* The same file, as one call of a function in it sees it. NULL if the graph has an error. */
+const Source *builder_add_call(berth_graph *g, const Source *file, const char *function, Location call);
+void builder_warn(berth_graph *g, const char *text);
+
+OpenBlock *block_begin(berth_graph *g, const char *what, Node *node);
+/* The innermost open block, which must be of this kind. */
+OpenBlock *block_expect(berth_graph *g, const char *what);
+/* After an error the handles that a call gives back hold no value. They may share their array with its operands. */
+void clear_on_error(const berth_graph *g, int count, berth_value *handles);
+/* Sets the op of a node from its name, and checks the number of its operands. Then sets its axes. */
+void name_op(Arena *arena, const CustomOps *customs, const char *name, int count, Node *node);
+void set_axes(Arena *arena, Node *node, int count, const int64_t *axes);
+/* Offers the name of every op that berth_op takes. */
+void offer_op_names(Guess *guess, const CustomOps *customs);
+/* `fallback` may be NULL. */
+Value *add_input(berth_graph *g, const char *name, const Type *type, Value *fallback);
+/* Gives the variable's first state. */
+Value *add_variable(berth_graph *g, const char *name, Value *first);
+/* The newest state of the variable that a handle stands for. */
+Value *state_of(berth_graph *g, berth_value variable);
+/* Records the newest state of a variable. */
+void set_state(berth_graph *g, Value *state);
+
+/* Checks that the graph is whole and freezes it, once. Returns its error, which stays the graph's. */
+const berth_error *builder_freeze(berth_graph *g);
+/* The input or variable with this name, or -1. */
+int find_slot(const berth_graph *g, const char *name, OpCode op);
+/* What an output or a fetch of this value gives: for a variable, its last state. */
+Value *final_value(const berth_graph *g, Value *value);
+
+#define ADAM_BETA1 0.9
+#define ADAM_BETA2 0.999
+#define ADAM_EPSILON 1e-8
+
+/* -- Literals -- */
+
+Value *literal_new(berth_graph *g, const Type *type, const void *data);
+/* Gives a literal the dtype. Other values come back as they are. */
+Value *literal_meets(berth_graph *g, Value *value, Dtype dtype);
+/* Gives a literal the dtype that it takes when it meets none: i64 or f32. */
+Value *literal_settles(berth_graph *g, Value *value);
+/* Gives the literals among these values the dtype of the others. With only literals, the dtypes that their reader takes
+ * decide. */
+void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values);
+/* The result of an operator or list whose operands are all literals, or NULL. */
+Value *literals_fold(berth_graph *g, Node *node);
+
+/* -- Carries that start from a literal (carries.c) -- */
+
+/* Gives the value this other dtype, if it comes only from literals and such carries of open loops. */
+bool carry_takes(berth_graph *g, Value *value, Dtype dtype);
+/* Does that wherever it makes these operands agree, for a reader that takes `dtypes`. */
+void carries_meet(berth_graph *g, unsigned dtypes, int count, Value **values);

@@ -1,0 +1,36 @@
+/* The one interface to graphs that other systems have saved. A format reads its file into a model of its own, and the
+ * builder's graph then only stands for that model's inputs and outputs. Nodes are translated once shapes are known. */
+#pragma once
+
+#include "frontend/builder/builder.h"
+#include "frontend/report/report.h"
+
+/* The options that bear on a placement. */
+typedef struct {
+  const Devices *devices;
+  const char *device, *kernels; /* the default request and the path of a kernel table; or NULL */
+  bool soft;
+  bool as_flags; /* messages name an option as the command takes it */
+} PlacingOptions;
+
+typedef struct GraphFormat {
+  const char *system; /* the name of the one that writes it */
+  bool (*has_path)(const char *path);
+  /* Whether the file is a table of that system's kernels, and not of Berth's. */
+  bool (*has_table)(Arena *arena, const char *path);
+
+  /* Gives an empty graph its model, an input for each of the model's, and an output for each result. */
+  void (*load)(berth_graph *g, const char *path);
+  /* The output that stands for any value of the model. Its name lasts as long as `arena`. */
+  Output (*result)(Arena *arena, const berth_graph *g, const char *name);
+  /* Translates what the request needs, at its shapes, and gives it the new graph's outputs. Marks in `keyed` the inputs
+   * whose values it has used. */
+  Graph *(*translate)(Arena *arena, const berth_graph *g, Request *request, bool *keyed);
+  /* Places the model as that system would. `fetched` may be empty. NULL if it has no placer of its own: the translated
+   * graph is then explained. */
+  Findings (*explain)(Arena *arena, const berth_graph *g, const PlacingOptions *options, Outputs fetched);
+} GraphFormat;
+
+/* NULL for a file of Berth's own. The list is in frontend/formats.c. */
+const GraphFormat *format_of_path(const char *path);
+const GraphFormat *format_of_table(Arena *arena, const char *path);

@@ -1,0 +1,74 @@
+// What a host's C++ compiler needs before it can build a CUDA text. It has only what Berth's kernels use, so any other
+// feature fails to compile. It includes no standard header, which keeps compiling quick.
+#include "../kernel.h"
+
+static ThreadView view;
+#define threadIdx view.thread
+#define blockIdx view.block
+#define __syncthreads() view.barrier(__LINE__)
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+
+// Blocks run one at a time, so one copy serves them all. The linker names the two ends of a section.
+#define __shared__ static __attribute__((section("shared_memory")))
+extern "C" __attribute__((weak, visibility("hidden"))) char __start_shared_memory[], __stop_shared_memory[];
+
+// Only a barrier switches threads, so any step is atomic.
+template <class T> static T atomicAdd(T *place, T x) {
+  T old = *place;
+  *place = old + x;
+  return old;
+}
+
+template <class T> static T atomicCAS(T *place, T expected, T x) {
+  T old = *place;
+  if (old == expected) *place = x;
+  return old;
+}
+
+static float __int_as_float(int bits) {
+  float x;
+  __builtin_memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+// CUDA overloads the maths functions for both kinds of float.
+#define MATHS(name) \
+  template <class... Rest> static float name(float a, Rest... rest) { return __builtin_##name##f(a, rest...); } \
+  template <class... Rest> static double name(double a, Rest... rest) { return __builtin_##name(a, rest...); }
+MATHS(acos) MATHS(acosh) MATHS(asin) MATHS(asinh) MATHS(atan) MATHS(atanh) MATHS(cbrt) MATHS(ceil)
+MATHS(cos) MATHS(cosh) MATHS(erf) MATHS(erfc) MATHS(exp) MATHS(exp2) MATHS(expm1) MATHS(fabs)
+MATHS(floor) MATHS(lgamma) MATHS(log) MATHS(log10) MATHS(log1p) MATHS(log2) MATHS(rint) MATHS(round)
+MATHS(sin) MATHS(sinh) MATHS(sqrt) MATHS(tan) MATHS(tanh) MATHS(tgamma) MATHS(trunc) MATHS(atan2)
+MATHS(copysign) MATHS(fdim) MATHS(fmax) MATHS(fmin) MATHS(fmod) MATHS(hypot) MATHS(pow) MATHS(fma)
+
+// -- What the driver learns of each kernel --
+
+template <class T> struct IsPointer {
+  static const bool value = false;
+};
+template <class T> struct IsPointer<T *> {
+  static const bool value = true;
+};
+
+template <class... Parameters> static void call(void (*kernel)(Parameters...), void **values) {
+  // Arguments in braces are evaluated from left to right, and a function's need not be.
+  struct InOrder {
+    InOrder(void (*kernel)(Parameters...), Parameters... arguments) { kernel(arguments...); }
+  };
+  InOrder{kernel, *(Parameters *)*values++...};
+}
+
+template <class... Parameters> static EmulatedKernel describe(void (*)(Parameters...), int threads, void (*run)(void **)) {
+  return {threads, sizeof...(Parameters), {sizeof(Parameters)...}, {IsPointer<Parameters>::value...},
+          run, &view, __start_shared_memory, __stop_shared_memory};
+}
+
+// nvrtc.c adds one of these to the text for each kernel.
+#define EXPORT(kernel, threads) \
+  extern "C" { \
+  EmulatedKernel kernel##_emulated = describe(kernel, threads, [](void **values) { call(kernel, values); }); \
+  }

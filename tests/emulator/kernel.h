@@ -1,0 +1,43 @@
+/* What the parts of the emulator share, and a module that was built for the host too (compiler/device.inc). */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { MOST_PARAMETERS = 512, MOST_THREADS = 1024 };
+
+/* Memory that nothing has written holds this in every byte: a huge negative number in every dtype but bool. */
+enum { POISON = 0xFA };
+
+/* What a running thread knows of itself. */
+typedef struct {
+  struct {
+    unsigned x;
+  } thread, block;
+  void (*barrier)(int line);
+} ThreadView;
+
+/* A module has one of these for each kernel, called `NAME_emulated`. */
+typedef struct {
+  int threads; /* its launch bounds */
+  int parameter_count;
+  unsigned char parameter_sizes[MOST_PARAMETERS];
+  bool is_pointer[MOST_PARAMETERS];
+
+  void (*run)(void **parameters); /* NULL in a cubin */
+  ThreadView *view;
+  char *shared_begin, *shared_end;
+} EmulatedKernel;
+
+/* Says which rule was broken, and aborts. */
+__attribute__((noreturn)) void broken_rule(const char *where, const char *rule);
+#define REQUIRE(holds) ((holds) ? (void)0 : broken_rule(__func__, #holds))
+
+/* Runs every thread of every block, and returns when they have ended (threads.c). */
+void run_grid(const EmulatedKernel *kernel, unsigned blocks, void **parameters);
+
+typedef struct Module Module;
+/* The image is a cubin for this architecture, or a shared object (modules.c). */
+Module *module_open(const void *image, unsigned architecture);
+void module_close(Module *module);
+EmulatedKernel module_kernel(const Module *module, const char *name);

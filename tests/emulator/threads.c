@@ -1,0 +1,96 @@
+/* Runs a grid. Each thread is a fiber, which runs until it ends or waits at a barrier. Blocks run one at a time.
+ *
+ * The order of the threads is turned round again and again, so a missing barrier gives a wrong result whichever thread
+ * ought to have come first. */
+#include "tests/emulator/kernel.h"
+
+#include <setjmp.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+enum { STACK_BYTES = 1 << 20, ENDED = -1 };
+
+typedef struct {
+  jmp_buf place;
+  bool has_begun;
+  int waits_at; /* the line of a barrier, or ENDED */
+} Fiber;
+
+/* Only the thread that has a context current can launch, so there is one grid at a time. */
+static struct {
+  Fiber fibers[MOST_THREADS];
+  Fiber *running;
+  jmp_buf scheduler;
+  const EmulatedKernel *kernel;
+  void **parameters;
+  unsigned turns;
+} grid;
+
+/* swapcontext makes a system call, and these jumps do not. */
+static void wait_at(int line) {
+  grid.running->waits_at = line;
+  if (!_setjmp(grid.running->place)) _longjmp(grid.scheduler, 1);
+}
+
+/* A fiber lasts for ever, and runs one thread after another. */
+static void run_threads(void) {
+  for (;;) {
+    grid.kernel->run(grid.parameters);
+    wait_at(ENDED);
+  }
+}
+
+static void begin_fiber(Fiber *fiber) {
+  char *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(stack != MAP_FAILED && !mprotect(stack, (size_t)getpagesize(), PROT_NONE));
+
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+  context.uc_link = NULL;
+  makecontext(&context, run_threads, 0);
+
+  fiber->has_begun = true;
+  setcontext(&context);
+}
+
+/* Returns once the thread waits or has ended. */
+static void resume(Fiber *fiber) {
+  grid.running = fiber;
+  if (_setjmp(grid.scheduler)) return;
+
+  if (grid.running->has_begun) _longjmp(grid.running->place, 1);
+  begin_fiber(grid.running);
+}
+
+/* Runs each thread up to its next barrier, and returns whether they have all ended. */
+static bool run_stretch(const EmulatedKernel *kernel) {
+  /* The parity of the count's bits has no period, so it cannot keep step with a loop of the kernel's. */
+  bool backwards = __builtin_parity(grid.turns++);
+  for (int i = 0; i < kernel->threads; i++) {
+    int thread = backwards ? kernel->threads - 1 - i : i;
+    kernel->view->thread.x = (unsigned)thread;
+    resume(&grid.fibers[thread]);
+  }
+
+  for (int thread = 1; thread < kernel->threads; thread++)
+    if (grid.fibers[thread].waits_at != grid.fibers[0].waits_at)
+      broken_rule("a kernel", "all the threads of a block reach the same barrier");
+  return grid.fibers[0].waits_at == ENDED;
+}
+
+void run_grid(const EmulatedKernel *kernel, unsigned blocks, void **parameters) {
+  grid.kernel = kernel;
+  grid.parameters = parameters;
+  kernel->view->barrier = wait_at;
+
+  for (unsigned block = 0; block < blocks; block++) {
+    kernel->view->block.x = block;
+    if (kernel->shared_begin) memset(kernel->shared_begin, POISON, (size_t)(kernel->shared_end - kernel->shared_begin));
+
+    bool has_ended = false;
+    while (!has_ended) has_ended = run_stretch(kernel);
+  }
+}
