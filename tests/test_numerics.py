@@ -53,7 +53,8 @@ class Numerics(InScratchFolder):
         )
 
     def test_a_product_overflows_only_where_the_plain_loop_does(self):
-        start = "input x: f32[n] = f32(range(40000))\ninput swings: f32[k] = where(range(4096) % 2 == 0, 2.0 ** 60, 2.0 ** -60)\n"
+        start = "input x: f32[n] = f32(range(40000))\n"
+        start += "input swings: f32[k] = where(range(4096) % 2 == 0, 2.0 ** 60, 2.0 ** -60)\n"
         answers = {
             "prod(x)": 0,
             "prod(swings)": 1,

@@ -108,7 +108,7 @@ START_TEST(every_kind_of_statement_is_printed) {
   trial_open(&trial, PROGRAM, "devices=gpu=1");
   expect_words(trial_show(&trial, "lowered"), "input in|: f32[2560]  # `x` (line 1)|\non GPU:0: for lane|, in any "
                                               "order {\n  local |\n  repeat {|\n    if |order of 64|print");
-  expect_words(trial_show(&trial, "scheduled"), "\nlaunch {\n  kernel 0, team|barrier|copy |in scratch|in registers");
+  expect_words(trial_show(&trial, "scheduled"), "launch {\n  kernel 0, team|barrier|copy |in scratch|in registers");
   trial_close(&trial);
 }
 END_TEST

@@ -25,6 +25,7 @@ typedef struct {
   bool is_pointer[MOST_PARAMETERS];
 
   void (*run)(void **parameters); /* NULL in a cubin */
+  bool has_barriers;
   ThreadView *view;
   char *shared_begin, *shared_end;
 } EmulatedKernel;

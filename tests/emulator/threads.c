@@ -1,7 +1,8 @@
 /* Runs a grid. Each thread is a fiber, which runs until it ends or waits at a barrier. Blocks run one at a time.
  *
  * The order of the threads is turned round again and again, so a missing barrier gives a wrong result whichever thread
- * ought to have come first. */
+ * ought to have come first. That is only for a kernel with barriers. In any other, a lane may loop until it sees that
+ * an earlier one has failed, and nothing here would interrupt it. */
 #include "tests/emulator/kernel.h"
 
 #include <setjmp.h>
@@ -68,7 +69,7 @@ static void resume(Fiber *fiber) {
 /* Runs each thread up to its next barrier, and returns whether they have all ended. */
 static bool run_stretch(const EmulatedKernel *kernel) {
   /* The parity of the count's bits has no period, so it cannot keep step with a loop of the kernel's. */
-  bool backwards = __builtin_parity(grid.turns++);
+  bool backwards = kernel->has_barriers && __builtin_parity(grid.turns++);
   for (int i = 0; i < kernel->threads; i++) {
     int thread = backwards ? kernel->threads - 1 - i : i;
     kernel->view->thread.x = (unsigned)thread;

@@ -62,13 +62,15 @@ template <class... Parameters> static void call(void (*kernel)(Parameters...), v
   InOrder{kernel, *(Parameters *)*values++...};
 }
 
-template <class... Parameters> static EmulatedKernel describe(void (*)(Parameters...), int threads, void (*run)(void **)) {
+template <class... Parameters>
+static EmulatedKernel describe(void (*)(Parameters...), int threads, bool has_barriers,
+                               void (*run)(void **)) {
   return {threads, sizeof...(Parameters), {sizeof(Parameters)...}, {IsPointer<Parameters>::value...},
-          run, &view, __start_shared_memory, __stop_shared_memory};
+          run, has_barriers, &view, __start_shared_memory, __stop_shared_memory};
 }
 
 // nvrtc.c adds one of these to the text for each kernel.
-#define EXPORT(kernel, threads) \
+#define EXPORT(kernel, threads, has_barriers) \
   extern "C" { \
-  EmulatedKernel kernel##_emulated = describe(kernel, threads, [](void **values) { call(kernel, values); }); \
+  EmulatedKernel kernel##_emulated = describe(kernel, threads, has_barriers, [](void **values) { call(kernel, values); }); \
   }

@@ -71,7 +71,10 @@ static void write_exports(FILE *out, const char *source) {
     char *name;
     long threads = strtol(at + strlen(HEADING), &name, 10);
     name += strlen(") ");
-    fprintf(out, "EXPORT(%.*s, %ld)\n", (int)strcspn(name, "("), name, threads);
+
+    const char *barrier = strstr(name, "BARRIER();"), *next = strstr(name, HEADING);
+    bool has_barriers = barrier && (!next || barrier < next);
+    fprintf(out, "EXPORT(%.*s, %ld, %d)\n", (int)strcspn(name, "("), name, threads, has_barriers);
   }
 }
 
