@@ -15,6 +15,7 @@ sources += files(
   'ir/plan_text.c',
   'ir/print.c',
   'ir/program.c',
+  'ir/simplify.c',
   'ir/target.c',
   'ir/vectors.c',
   'ir/verify.c',

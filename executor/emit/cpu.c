@@ -49,6 +49,7 @@ static const char PRELUDE[] =
 static void declare_buffers(Emitter *e, const Kernel *kernel) {
   FOR_EACH(Buffer, buffer, kernel->buffers) e->by_value[buffer->id] = buffer->count == 1;
   FOR_EACH(Buffer, buffer, kernel->written) e->by_value[buffer->id] &= buffer->home || kernel->tasks == 1;
+
   FOR_EACH(Buffer, buffer, kernel->buffers) {
     const char *type = type_name(e, buffer->dtype, false), *name = buffer_name(e, buffer);
     if (lives_in_registers(buffer))

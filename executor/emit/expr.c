@@ -79,6 +79,7 @@ static const char *address_text(Emitter *e, Expr *address, int64_t shift) {
     text_add(&text, "%s%s%s", i ? " + " : "", is_narrow(e, &sum) ? "(i32)" : "", name);
     if (sum.terms[i].factor != 1) text_add(&text, " * %s", literal(e, BERTH_I64, (Scalar){.i = sum.terms[i].factor}));
   }
+
   Scalar constant = {.i = (int64_t)((uint64_t)sum.constant + (uint64_t)shift)};
   if (constant.i || !sum.count) text_add(&text, "%s%s", sum.count ? " + " : "", literal(e, BERTH_I64, constant));
   return text.chars;
@@ -110,21 +111,28 @@ static const char *lane_by_lane(Emitter *e, Expr *x) {
   return name;
 }
 
+/* Lanes that are not in use are 0. */
+static const char *strided_vector(Emitter *e, const Expr *load, int64_t stride) {
+  Text text = {.arena = e->arena};
+  text_add(&text, "(%s){", type_name(e, load->dtype, true));
+  for (int lane = 0; lane < e->vectors.active; lane++)
+    text_add(&text, "%s%s", lane ? ", " : "", element(e, load->buffer, load->args[0], lane * stride));
+  text_add(&text, "}");
+  return text.chars;
+}
+
 static const char *vector_load(Emitter *e, Expr *x) {
   int64_t stride;
   if (!x_stride(x->args[0], e->vectors.slot, &stride)) return lane_by_lane(e, x);
+
   const char *type = type_name(e, x->dtype, true);
-  Text text = {.arena = e->arena};
-  if (stride == 1 && e->vectors.active == e->vectors.width) {
-    text_add(&text, x->dtype == BERTH_BOOL ? "__builtin_convertvector(%s, %s)" : "%s%.0s",
-             whole_vector(e, x->buffer, x->args[0], 0), type);
-  } else {
-    text_add(&text, "(%s){", type);
-    for (int lane = 0; lane < e->vectors.active; lane++)
-      text_add(&text, "%s%s", lane ? ", " : "", element(e, x->buffer, x->args[0], lane * stride));
-    text_add(&text, "}");
-  }
-  return declare(e, x, arena_format(e->arena, "%s%s", x->dtype == BERTH_BOOL ? "-" : "", text.chars));
+  bool is_whole = stride == 1 && e->vectors.active == e->vectors.width;
+  const char *text = is_whole ? whole_vector(e, x->buffer, x->args[0], 0) : strided_vector(e, x, stride);
+  if (x->dtype != BERTH_BOOL) return declare(e, x, text);
+
+  /* True is a byte of 1 in memory, and a lane of -1 in a mask. */
+  if (is_whole) text = arena_format(e->arena, "__builtin_convertvector(%s, %s)", text, type);
+  return declare(e, x, arena_format(e->arena, "-%s", text));
 }
 
 /* A vector of an integer that moves by this stride. */
@@ -166,6 +174,7 @@ static const char *scalar_text(Emitter *e, Expr *x) {
   if (x->kind == X_QUOTIENT)
     return arena_format(e->arena, "(%s)(%s) / %" PRId64, x->args[0]->high <= INT32_MAX ? "u32" : "u64",
                         address_text(e, x->args[0], 0), x->number.i);
+
   const char *args[LENGTH(x->args)] = {0};
   for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
   if (x->kind == X_AFTER) return args[1];
@@ -181,6 +190,7 @@ static const char *vector_value(Emitter *e, Expr *x) {
     return declare(e, x,
                    arena_format(e->arena, "__builtin_convertvector(%s, %s)", counts, type_name(e, x->dtype, true)));
   }
+
   switch (x->kind) {
   case X_INDEX: return declare(e, x, counting(e, x, BERTH_I64, 1));
   case X_LOAD: return vector_load(e, x);
@@ -201,6 +211,8 @@ const char *emit_value(Emitter *e, Expr *x) {
   if (x->kind == X_INDEX && !is_vector(e, x)) return e->indices[x->slot];
   if (x->kind == X_REDUCE && !x->name) emit_reductions(e, ONE_EXPR(x));
   if (!x->name) return is_vector(e, x) ? vector_value(e, x) : declare(e, x, scalar_text(e, x));
+
+  /* In a loop over the lanes, a vector's variable gives one of them. */
   if (x->name_slot == NO_SLOT || x->name_slot == e->vectors.slot) return x->name;
   return arena_format(e->arena, x->dtype == BERTH_BOOL ? "(%s[l%d] & 1)" : "%s[l%d]", x->name, x->name_slot);
 }
@@ -270,6 +282,7 @@ static void vector_store(Emitter *e, const Store *store, const char *value) {
     text_line(&e->out, "%s %s %s;", whole_vector(e, store->buffer, store->address, 0), assign, value);
     return;
   }
+
   const char *index;
   int slot = e->vectors.slot;
   EmitScope scope = lanes_begin(e, &index);
@@ -281,6 +294,8 @@ static void vector_store(Emitter *e, const Store *store, const char *value) {
 static void single_store(Emitter *e, const Store *store, const char *value) {
   const char *place = element(e, store->buffer, store->address, 0);
   const char *guard = store->guard ? arena_format(e->arena, "if (%s) ", emit_value(e, store->guard)) : "";
+
+  /* GPU compilers cannot be told that signed overflow wraps, so integers are added as unsigned. */
   if (store->atomic)
     text_line(&e->out, "%sADD_%s(&%s, %s);", guard, berth_dtype_name(store->buffer->dtype), place, value);
   else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
@@ -295,6 +310,7 @@ void emit_stores(Emitter *e, Stores stores) {
   bool vector = e->vectors.slot != NO_SLOT;
   emit_together(e, store_values(e->p, stores));
   emit_strided_loads(e, store_values(e->p, stores));
+
   EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
   EACH(i, stores) (vector ? vector_store : single_store)(e, &stores.at[i], values[i]);
 }

@@ -33,21 +33,26 @@ static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
   return vector ? vector_of(e, name, dtype_size(dtype)) : name;
 }
 
-const char *literal(Emitter *e, Dtype dtype, Scalar number) {
+static const char *integer_literal(Emitter *e, Dtype dtype, int64_t number) {
+  const char *suffix = dtype == BERTH_I64 && (number > INT32_MAX || number <= INT32_MIN) ? "L" : "";
+  if (number >= 0) return arena_format(e->arena, "%" PRId64 "%s", number, suffix);
+
+  /* C reads a minus and then a number, and the lowest integer's would be too large. */
+  if (number == DTYPES[dtype].arithmetic.low) return arena_format(e->arena, "(%" PRId64 "%s - 1)", number + 1, suffix);
+  return arena_format(e->arena, "(%" PRId64 "%s)", number, suffix);
+}
+
+static const char *float_literal(Emitter *e, Dtype dtype, double number) {
+  if (isnan(number)) return arena_format(e->arena, "((%s)NAN)", berth_dtype_name(dtype));
+  if (isinf(number)) return arena_format(e->arena, "((%s)%sINFINITY)", berth_dtype_name(dtype), number < 0 ? "-" : "");
+
   char digits[NUMBER_CHARS];
-  if (!is_float(dtype)) {
-    const char *suffix = dtype == BERTH_I64 && (number.i > INT32_MAX || number.i <= INT32_MIN) ? "L" : "";
-    if (number.i == DTYPES[dtype].arithmetic.low && number.i < 0)
-      return arena_format(e->arena, "(%" PRId64 "%s - 1)", number.i + 1, suffix);
-    return arena_format(e->arena, number.i < 0 ? "(%" PRId64 "%s)" : "%" PRId64 "%s", number.i, suffix);
-  }
-  if (!isfinite(number.f))
-    return arena_format(e->arena, "((%s)%s)", berth_dtype_name(dtype),
-                        isnan(number.f) ? "NAN"
-                        : number.f < 0  ? "-INFINITY"
-                                        : "INFINITY");
-  return arena_format(e->arena, signbit(number.f) ? "(%s%s)" : "%s%s",
-                      format_float(digits, number.f, dtype == BERTH_F32), dtype == BERTH_F32 ? "f" : "");
+  format_float(digits, number, dtype == BERTH_F32);
+  return arena_format(e->arena, signbit(number) ? "(%s%s)" : "%s%s", digits, dtype == BERTH_F32 ? "f" : "");
+}
+
+const char *literal(Emitter *e, Dtype dtype, Scalar number) {
+  return is_float(dtype) ? float_literal(e, dtype, number.f) : integer_literal(e, dtype, number.i);
 }
 
 static const char *converted(Emitter *e, const char *vector, Dtype to) {
@@ -66,24 +71,31 @@ const char *mask_from(Emitter *e, const char *mask, Dtype dtype) {
   return has_mask_size(e, dtype) ? mask : converted(e, mask, BERTH_BOOL);
 }
 
+/* What the character after a `$` stands for. */
+static const char *marked_text(Emitter *e, char mark, Dtype dtype, const char *const *args, bool vector) {
+  switch (mark) {
+  case 'z': return arena_format(e->arena, vector ? "(%s){0}" : "(%s)0", type_name(e, dtype, vector));
+  case 't': return type_name(e, dtype, vector);
+  case 'u': return unsigned_name(e, dtype, vector);
+  case '?': return vector ? "BLEND" : "CHOOSE";
+  default: return args[mark - '0'];
+  }
+}
+
 const char *fill_in(Emitter *e, const char *text, Dtype dtype, const char *const *args, bool vector) {
   Text out = {.arena = e->arena};
   while (*text) {
     int plain = (int)strcspn(text, "$@");
     text_add(&out, "%.*s", plain, text);
     text += plain;
+
     if (*text == '@') {
-      int length = (int)strcspn(++text, "(");
-      text_add(&out, "%s", maths_function(e, arena_format(e->arena, "%.*s", length, text), dtype, vector));
-      text += length;
-    } else if (*text) {
-      char mark = text[1];
+      const char *function = arena_format(e->arena, "%.*s", (int)strcspn(text + 1, "("), text + 1);
+      text_add(&out, "%s", maths_function(e, function, dtype, vector));
+      text += 1 + strlen(function);
+    } else if (*text == '$') {
+      text_add(&out, "%s", marked_text(e, text[1], dtype, args, vector));
       text += 2;
-      if (mark == 'z') text_add(&out, vector ? "(%s){0}" : "(%s)0", type_name(e, dtype, vector));
-      if (mark == 't') text_add(&out, "%s", type_name(e, dtype, vector));
-      if (mark == 'u') text_add(&out, "%s", unsigned_name(e, dtype, vector));
-      if (mark == '?') text_add(&out, "%s", vector ? "BLEND" : "CHOOSE");
-      if (mark >= '0' && mark <= '2') text_add(&out, "%s", args[mark - '0']);
     }
   }
   return out.chars;
@@ -131,6 +143,7 @@ static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool ve
     define_lanewise(e, name, saturating_function(e, from, to, false), target, source, 1);
     return name;
   }
+
   const char *limit = literal(e, from, (Scalar){.f = -(double)DTYPES[to].arithmetic.low});
   text_line(&e->prelude,
             "INLINE %s %s(%s a) { return UNLIKELY(!(%s(a) < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }", target,
@@ -162,15 +175,21 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
   if (x->kind == X_FUSED) return fill_in(e, "@fused($0, $1, $2)", x->dtype, args, vector);
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
   if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
+
   Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
   const char *source = is_float(dtype) ? OPS[x->op].floats : OPS[x->op].integers;
   if (x->op == OP_WHERE && vector)
     return fill_in(e, source, dtype, (const char *[]){mask_for(e, args[0], dtype), args[1], args[2]}, true);
+
+  /* A text with statements becomes a function. */
   if (strstr(source, "return"))
     return arena_format(e->arena, "%s(%s%s%s)", op_function(e, x->op, source, dtype, vector, op_is_lanewise(x)),
                         args[0], x->count > 1 ? ", " : "", x->count > 1 ? args[1] : "");
-  if (e->gpu && op_is(x->op, WRAPS) && is_integer(dtype) && x->low == op_identity(OP_MAX, dtype).i)
-    return wrapping_text(e, x, args);
+
+  /* A result that is known to be in a smaller range cannot wrap. */
+  bool may_wrap = op_is(x->op, WRAPS) && is_integer(dtype) && x->low == DTYPES[dtype].arithmetic.low;
+  if (e->gpu && may_wrap) return wrapping_text(e, x, args);
+
   const char *text = fill_in(e, source, dtype, args, vector);
   return vector && op_is(x->op, GIVES_BOOL) ? mask_from(e, text, dtype) : text;
 }

@@ -13,75 +13,100 @@ static const char *shuffled(Emitter *e, Dtype dtype, const char *a, const char *
   return name;
 }
 
-/* Each round swaps the off-diagonal halves of blocks, which are half the size of those in the round before. */
-static void transpose(Emitter *e, Dtype dtype, const char **rows) {
-  int width = e->vectors.width, lanes[MOST_LANES] = {0};
-  for (int half = width / 2; half; half /= 2)
-    for (int row = 0; row < width; row++) {
-      const char *pair[] = {rows[row], rows[row | half]};
-      for (int second = 0; second < 2 && !(row & half); second++) {
-        for (int lane = 0; lane < width; lane++)
-          lanes[lane] = (lane & half ? width + lane - half : lane) + second * half;
-        rows[row + second * half] = shuffled(e, dtype, pair[0], pair[1], lanes);
-      }
-    }
+/* Swaps the second half of each block of `upper` with the first half of that of `lower`. */
+static void swap_halves(Emitter *e, Dtype dtype, const char **upper, const char **lower, int half) {
+  int width = e->vectors.width, firsts[MOST_LANES] = {0}, seconds[MOST_LANES] = {0};
+  for (int lane = 0; lane < width; lane++) {
+    firsts[lane] = lane & half ? width + lane - half : lane;
+    seconds[lane] = firsts[lane] + half;
+  }
+
+  const char *a = *upper, *b = *lower;
+  *upper = shuffled(e, dtype, a, b, firsts);
+  *lower = shuffled(e, dtype, a, b, seconds);
 }
 
-/* One field of records that lie one after another. In records of three, no two of its elements are in the same lane of
- * their vectors, so they are blended where they are, which is cheap, and moved only once. */
+/* Each round turns blocks that are half the size of those in the round before. */
+static void transpose(Emitter *e, Dtype dtype, const char **rows) {
+  for (int half = e->vectors.width / 2; half; half /= 2)
+    for (int row = 0; row < e->vectors.width; row++)
+      if (!(row & half)) swap_halves(e, dtype, &rows[row], &rows[row + half], half);
+}
+
+/* One field of records that lie one after another. Each step takes its elements from one more vector. */
 static const char *field_of(Emitter *e, Dtype dtype, const char *const *rows, int fields, int field) {
-  int width = e->vectors.width, lanes[MOST_LANES] = {0};
+  /* In records of three, no two of its elements are in the same lane of their vectors. So they are blended where they
+   * are, which is cheap, and moved only once. */
   bool blends = fields % 2;
+  int width = e->vectors.width, lanes[MOST_LANES] = {0};
+
   const char *found = rows[0];
   for (int row = 1; row < fields; row++) {
     for (int lane = 0; lane < width; lane++) lanes[lane] = lane;
-    for (int lane = 0, at = field; lane < width; lane++, at += fields) {
+    for (int lane = 0; lane < width; lane++) {
+      int at = field + lane * fields;
       if (at / width == row) lanes[blends ? at % width : lane] = width + at % width;
       if (at < width && row == 1 && !blends) lanes[lane] = at;
     }
     found = shuffled(e, dtype, found, rows[row], lanes);
   }
+  if (!blends) return found;
+
   for (int lane = 0; lane < width; lane++) lanes[lane] = (field + lane * fields) % width;
-  return blends ? shuffled(e, dtype, found, found, lanes) : found;
+  return shuffled(e, dtype, found, found, lanes);
 }
 
-static bool find_strided(Expr *x, void *strided) {
-  Search *s = strided;
-  int64_t stride;
+static bool find_strided(Expr *x, void *search) {
+  Search *s = search;
   if (x->name || !is_vector(s->e, x)) return false;
+
+  int64_t stride;
   if (x->kind == X_LOAD && x->dtype != BERTH_BOOL && x_stride(x->args[0], s->e->vectors.slot, &stride) && stride != 1)
     PUSH(s->e->arena, s->found, x);
   return x_is_arithmetic(x);
 }
 
-static Expr *neighbour(Exprs loads, const Expr *first, Expr *address) {
+static Expr *load_at(Exprs loads, const Buffer *buffer, const Expr *address) {
   FOR_EACH(Expr, load, loads)
-    if (load->buffer == first->buffer && load->args[0] == address && !load->name) return load;
+    if (load->buffer == buffer && load->args[0] == address && !load->name) return load;
   return NULL;
+}
+
+/* Finds the loads of `count` elements in a row, from that of `first` on. */
+static bool find_neighbours(Emitter *e, Exprs loads, const Expr *first, int count, Expr **group) {
+  for (int i = 0; i < count; i++) {
+    group[i] = load_at(loads, first->buffer, x_plus(e->x, first->args[0], x_int(e->x, i)));
+    if (!group[i]) return false;
+  }
+  return true;
+}
+
+/* The group is all the fields of short records, or else the columns of a square. */
+static void emit_group_from(Emitter *e, Exprs loads, const Expr *first) {
+  int64_t stride;
+  x_stride(first->args[0], e->vectors.slot, &stride);
+  bool are_records = stride > 1 && stride <= LONGEST_RECORD && stride != e->vectors.width;
+  int count = are_records ? (int)stride : e->vectors.width;
+
+  Expr *group[MOST_LANES];
+  if (!find_neighbours(e, loads, first, count, group)) return;
+
+  const char *rows[MOST_LANES] = {0};
+  for (int i = 0; i < count; i++) {
+    const char *row = whole_vector(e, first->buffer, first->args[0], i * (are_records ? e->vectors.width : stride));
+    rows[i] = fresh_variable(e, "row");
+    text_line(&e->out, "const %s %s = %s;", type_name(e, first->dtype, true), rows[i], row);
+  }
+
+  if (!are_records) transpose(e, first->dtype, rows);
+  for (int i = 0; i < count; i++)
+    give_name(e, group[i], are_records ? field_of(e, first->dtype, rows, count, i) : rows[i]);
 }
 
 void emit_strided_loads(Emitter *e, Exprs roots) {
   if (e->vectors.slot == NO_SLOT || e->vectors.active < e->vectors.width) return;
+
   Search strided = {e, {0}};
   x_walk(e->x, roots, find_strided, &strided);
-  FOR_EACH(Expr, first, strided.found) {
-    int64_t stride;
-    x_stride(first->args[0], e->vectors.slot, &stride);
-    bool records = stride > 1 && stride <= LONGEST_RECORD && stride != e->vectors.width;
-    int count = records ? (int)stride : e->vectors.width, found = 0;
-    Expr *group[MOST_LANES];
-    while (found < count &&
-           (group[found] = neighbour(strided.found, first, x_scale_add(e->x, first->args[0], 1, x_int(e->x, found)))))
-      found++;
-    if (found < count) continue;
-    const char *rows[MOST_LANES] = {0};
-    for (int i = 0; i < count; i++) {
-      const char *row = whole_vector(e, first->buffer, first->args[0], i * (records ? e->vectors.width : stride));
-      text_line(&e->out, "const %s %s = %s;", type_name(e, first->dtype, true), rows[i] = fresh_variable(e, "row"),
-                row);
-    }
-    if (!records) transpose(e, first->dtype, rows);
-    for (int i = 0; i < count; i++)
-      give_name(e, group[i], records ? field_of(e, first->dtype, rows, count, i) : rows[i]);
-  }
+  FOR_EACH(Expr, first, strided.found) emit_group_from(e, strided.found, first);
 }

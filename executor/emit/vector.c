@@ -100,8 +100,11 @@ static const char *defined_function(Emitter *e, const char *function, Dtype dtyp
   const char *library = arena_format(e->arena, "%s%s", function, dtype == BERTH_F32 ? "f" : "");
   const char *scalar = arena_format(e->arena, "__builtin_%s", library);
   if (!body && !vector) return e->gpu ? function : scalar; /* both GPU languages overload them */
+
   const char *type = type_name(e, dtype, vector), *name = arena_format(e->arena, "%s_%s", function, type);
   if (!first_mention(e, name)) return name;
+
+  /* Berth's own if it has one, or else that of the C library for vectors, or else the scalar one on each lane. */
   int operands = operand_count(function);
   const char *symbol =
       body ? NULL
@@ -166,6 +169,7 @@ const char *random_vector(Emitter *e, int word, const char *const *args) {
   const char *part = define_philox(e, lanes), *wide = type_name(e, BERTH_I64, true),
              *words = type_name(e, BERTH_I32, true);
   const char *floats = type_name(e, BERTH_F32, true), *name = arena_format(e->arena, "random_%s", floats);
+
   if (first_mention(e, name))
     text_add(&e->prelude,
              "INLINE %1$s %2$s(%3$s a, %3$s b, %3$s c, %3$s d, int word) {\n"
@@ -190,6 +194,7 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width) {
     text_add(&e->prelude, "INLINE int %s(%s a) {\n%s\n}\n", name, type,
              with_x86_floats(e, mask->dtype, "movmsk", floats, portable));
   e->vectors = outer;
+
   Text all = {.arena = e->arena};
   for (int first = 0; first < mask->count; first += width)
     text_add(&all, "%s*(%s *)&%s[%d]", first ? " | " : "", type, buffer_name(e, mask), first);

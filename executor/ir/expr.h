@@ -161,14 +161,16 @@ bool x_reads(ExprPool *pool, Expr *x, const Buffer *buffer, const Expr *except);
 
 enum { MOST_TERMS = 40 };
 
+typedef struct {
+  Expr *term;
+  int64_t factor;
+} LinearTerm;
+
 /* constant + the sum of factor * term, with the largest factor first. */
 typedef struct {
   int64_t constant;
   int count;
-  struct {
-    Expr *term;
-    int64_t factor;
-  } terms[MOST_TERMS];
+  LinearTerm terms[MOST_TERMS];
 } Linear;
 
 Linear linear_of(Expr *x);

@@ -29,15 +29,21 @@ static Expr *rebuild(ExprPool *pool, const Expr *x, Expr *const *args) {
 /* A walk that starts inside another overwrites some of its stamps, which costs that one only repeated work. */
 static Expr *rewrite(const Rewrite *r, Expr *x) {
   if (x->stamp == r->stamp) return x->image;
+
   Expr *image = r->replace(x, r->context);
   if (!image) {
     Expr *args[LENGTH(x->args)] = {0};
     bool changed = false;
-    for (int i = 0; i < x->count; i++) changed |= (args[i] = rewrite(r, x->args[i])) != x->args[i];
+    for (int i = 0; i < x->count; i++) {
+      args[i] = rewrite(r, x->args[i]);
+      changed |= args[i] != x->args[i];
+    }
     image = changed ? rebuild(r->pool, x, args) : x;
   }
+
   x->stamp = r->stamp;
-  return x->image = image;
+  x->image = image;
+  return image;
 }
 
 Expr *x_rewrite(ExprPool *pool, Expr *x, Expr *(*replace)(Expr *, void *), void *context) {
@@ -52,7 +58,8 @@ void substitution_add(Substitution *s, const Expr *index, Expr *with) {
 
 static Expr *substitute(Expr *x, void *substitution) {
   const Substitution *s = substitution;
-  return !(x->free & s->slots) ? x : x->kind == X_INDEX ? s->with[x->slot] : NULL;
+  if (!(x->free & s->slots)) return x;
+  return x->kind == X_INDEX ? s->with[x->slot] : NULL;
 }
 
 Expr *x_substitute(ExprPool *pool, Expr *x, const Substitution *s) { return x_rewrite(pool, x, substitute, (void *)s); }

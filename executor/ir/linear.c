@@ -9,43 +9,56 @@ static int64_t wrapping(int64_t a, int64_t factor, int64_t b) {
   return (int64_t)((uint64_t)a * (uint64_t)factor + (uint64_t)b);
 }
 
+/* Returns false if there are too many different terms. */
+static bool add_whole_term(Linear *sum, Expr *x, int64_t factor) {
+  int i = 0;
+  while (i < sum->count && sum->terms[i].term != x) i++;
+  if (i == MOST_TERMS) return false;
+
+  if (i == sum->count) sum->terms[sum->count++] = (LinearTerm){x, 0};
+  sum->terms[i].factor = wrapping(factor, 1, sum->terms[i].factor);
+  return true;
+}
+
+/* Adds factor * x, taken apart as far as it is linear. */
 static bool add_term(Linear *sum, Expr *x, int64_t factor) {
   if (x_is_const(x)) {
     sum->constant = wrapping(x->number.i, factor, sum->constant);
     return true;
   }
-  if (x->kind == X_OP && x->size <= LARGEST_SUM) {
-    if (x->op == OP_ADD || x->op == OP_SUB)
-      return add_term(sum, x->args[0], factor) &&
-             add_term(sum, x->args[1], wrapping(factor, x->op == OP_ADD ? 1 : -1, 0));
-    if (x->op == OP_NEG) return add_term(sum, x->args[0], wrapping(factor, -1, 0));
-    for (int side = 0; side < 2 && x->op == OP_MUL; side++)
-      if (x_is_const(x->args[side])) return add_term(sum, x->args[!side], wrapping(factor, x->args[side]->number.i, 0));
-  }
-  int i = 0;
-  while (i < sum->count && sum->terms[i].term != x) i++;
-  if (i == MOST_TERMS) return false;
-  if (i == sum->count) sum->terms[sum->count++] = (__typeof__(sum->terms[0])){x, 0};
-  sum->terms[i].factor = wrapping(factor, 1, sum->terms[i].factor);
-  return true;
+  if (x->kind != X_OP || x->size > LARGEST_SUM) return add_whole_term(sum, x, factor);
+
+  Expr *a = x->args[0], *b = x->args[1];
+  int64_t negated = wrapping(factor, -1, 0);
+  if (x->op == OP_ADD) return add_term(sum, a, factor) && add_term(sum, b, factor);
+  if (x->op == OP_SUB) return add_term(sum, a, factor) && add_term(sum, b, negated);
+  if (x->op == OP_NEG) return add_term(sum, a, negated);
+  if (x->op == OP_MUL && x_is_const(a)) return add_term(sum, b, wrapping(factor, a->number.i, 0));
+  if (x->op == OP_MUL && x_is_const(b)) return add_term(sum, a, wrapping(factor, b->number.i, 0));
+  return add_whole_term(sum, x, factor);
 }
 
+static bool comes_after(LinearTerm a, LinearTerm b) {
+  return a.factor != b.factor ? a.factor < b.factor : a.term->id > b.term->id;
+}
+
+static void insert_in_order(Linear *sum, LinearTerm term) {
+  int at = sum->count++;
+  for (; at && comes_after(sum->terms[at - 1], term); at--) sum->terms[at] = sum->terms[at - 1];
+  sum->terms[at] = term;
+}
+
+/* It is called very often, so it does not clear the terms that it leaves unused. */
 Linear linear_of(Expr *x) {
-  Linear loose, sum;
+  Linear loose;
   loose.constant = loose.count = 0;
   if (!add_term(&loose, x, 1)) return (Linear){0, 1, {{x, 1}}};
+
+  Linear sum;
   sum.constant = loose.constant;
   sum.count = 0;
-  for (int i = 0; i < loose.count; i++) {
-    if (!loose.terms[i].factor) continue;
-    int at = sum.count++;
-    for (; at &&
-           (sum.terms[at - 1].factor != loose.terms[i].factor ? sum.terms[at - 1].factor < loose.terms[i].factor
-                                                              : sum.terms[at - 1].term->id > loose.terms[i].term->id);
-         at--)
-      sum.terms[at] = sum.terms[at - 1];
-    sum.terms[at] = loose.terms[i];
-  }
+  for (int i = 0; i < loose.count; i++)
+    if (loose.terms[i].factor) insert_in_order(&sum, loose.terms[i]);
   return sum;
 }
 
@@ -69,35 +82,47 @@ Expr *x_scale_add(ExprPool *pool, Expr *a, int64_t factor, Expr *b) {
   return x_canonical(pool, scale_add(pool, a, factor, b));
 }
 
-Expr *x_quotient(ExprPool *pool, Expr *x, int64_t divisor) {
-  if (divisor == 1) return x;
-  if (x_is_const(x)) return x_int(pool, x->number.i / divisor);
-  /* (whole * divisor + rest) / divisor is whole + rest / divisor, if nothing wraps and the rest is not negative. */
+/* x = whole * divisor + rest */
+typedef struct {
+  Expr *whole, *rest;
+} Division;
+
+/* Takes the multiples of the divisor out of x, if nothing wraps and the rest is not negative. */
+static Division divide_terms(ExprPool *pool, Expr *x, int64_t divisor) {
   Linear sum = linear_of(x);
-  Expr *whole = x_int(pool, 0), *rest = x_int(pool, sum.constant);
+  Division d = {x_int(pool, 0), x_int(pool, sum.constant)};
   for (int i = 0; i < sum.count; i++) {
     int64_t factor = sum.terms[i].factor;
     if (factor % divisor)
-      rest = scale_add(pool, sum.terms[i].term, factor, rest);
+      d.rest = scale_add(pool, sum.terms[i].term, factor, d.rest);
     else
-      whole = scale_add(pool, sum.terms[i].term, factor / divisor, whole);
+      d.whole = scale_add(pool, sum.terms[i].term, factor / divisor, d.whole);
   }
-  if (rest->low < 0 || rest->high > MAX_ELEMENTS || whole->low < -MAX_ELEMENTS || whole->high > MAX_ELEMENTS ||
-      divisor > MAX_ELEMENTS) {
-    whole = x_int(pool, 0);
-    rest = x;
-  }
-  if (rest->low >= 0 && rest->low / divisor == rest->high / divisor && !(rest->has & HAS_CHECK))
-    return x_scale_add(pool, x_int(pool, rest->low / divisor), 1, whole);
+
+  bool rest_fits = d.rest->low >= 0 && d.rest->high <= MAX_ELEMENTS;
+  bool whole_fits = d.whole->low >= -MAX_ELEMENTS && d.whole->high <= MAX_ELEMENTS;
+  return rest_fits && whole_fits && divisor <= MAX_ELEMENTS ? d : (Division){x_int(pool, 0), x};
+}
+
+static Expr *divide_rest(ExprPool *pool, Expr *rest, int64_t divisor) {
+  bool range_decides = rest->low >= 0 && rest->low / divisor == rest->high / divisor;
+  if (range_decides && !(rest->has & HAS_CHECK)) return x_int(pool, rest->low / divisor);
+
+  /* x / a / b is x / (a * b). */
   int64_t product;
   if (rest->kind == X_QUOTIENT && !__builtin_mul_overflow(rest->number.i, divisor, &product)) {
     divisor = product;
     rest = rest->args[0];
   }
-  return x_scale_add(
-      pool,
-      x_intern(pool, (Expr){X_QUOTIENT, .dtype = BERTH_I64, .number.i = divisor, .args = {x_canonical(pool, rest)}}), 1,
-      whole);
+  return x_intern(pool, (Expr){X_QUOTIENT, .dtype = BERTH_I64, .number.i = divisor, .args = {x_canonical(pool, rest)}});
+}
+
+Expr *x_quotient(ExprPool *pool, Expr *x, int64_t divisor) {
+  if (divisor == 1) return x;
+  if (x_is_const(x)) return x_int(pool, x->number.i / divisor);
+
+  Division d = divide_terms(pool, x, divisor);
+  return x_plus(pool, divide_rest(pool, d.rest, divisor), d.whole);
 }
 
 Expr *x_remainder(ExprPool *pool, Expr *x, int64_t divisor) {
@@ -117,9 +142,11 @@ double x_count(Exprs indices) {
 }
 
 void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *position) {
-  int64_t below = 1;
+  /* The highest digit needs no remainder. */
   int first = 0;
   while (first < indices.count && x_is_const(indices.at[first])) first++;
+
+  int64_t below = 1;
   for (int i = indices.count - 1; i >= first; i--) {
     int64_t extent = x_extent(indices.at[i]);
     Expr *digit = x_quotient(pool, position, below);

@@ -55,6 +55,8 @@ void cpu_prepare(Runner *r) {
   Program *p = r->p;
   const RunnerOptions *options = &r->options;
   int threads = pool_size(options->pool);
+
+  /* One block holds every thread's record, and then every thread's scratch. */
   r->threads =
       set_aside(p, BERTH_BOOL, threads * ((int64_t)sizeof(Thread) + p->scratch_bytes), largest_temporary(p))->data;
   for (int i = 0; i < threads; i++) {
@@ -131,32 +133,44 @@ void cpu_launch(Runner *r, const Launch *launch) {
   r->stats->pool_wakes += pool_run(r->options.pool, run_claim, r, claims, work >= r->p->target->thresholds.waking_work);
 }
 
-/* Kernels that ran side by side divide the launch's time as they did the threads'. */
+/* The seconds that all the threads together spent on the kernel. */
+static double busy_seconds(const Runner *r, const Kernel *kernel) {
+  double seconds = 0;
+  for (int i = 0; i < pool_size(r->options.pool); i++) {
+    const struct Span *span = &r->threads[i].spans[kernel->number];
+    seconds += span->end - span->begin;
+  }
+  return seconds;
+}
+
+static void trace_and_clear_spans(Runner *r, const Kernel *kernel) {
+  for (int i = 0; i < pool_size(r->options.pool); i++) {
+    struct Span *span = &r->threads[i].spans[kernel->number];
+    if (span->begin > 0)
+      profile_event(r->options.profile, r->costs[kernel->number].row, i, span->begin, span->end - span->begin);
+    *span = (struct Span){0};
+  }
+}
+
 void cpu_profile(Runner *r, const Launch *launch, double end) {
-  Profile *profile = r->options.profile;
-  double begin = r->clock, busy = 0;
+  double begin = r->clock, seconds = end - begin;
   r->clock = end;
   if (!is_shared(launch)) {
     const KernelCost *cost = &r->costs[launch->kernels.at[0]->number];
-    profile_call(cost, end - begin);
-    cost->row->device_seconds += end - begin;
-    profile_event(profile, cost->row, 0, begin, end - begin);
+    profile_call(cost, seconds);
+    cost->row->device_seconds += seconds;
+    profile_event(r->options.profile, cost->row, 0, begin, seconds);
     return;
   }
-  int threads = pool_size(r->options.pool);
-  FOR_EACH(Kernel, kernel, launch->kernels)
-    for (int i = 0; i < threads; i++)
-      busy += r->threads[i].spans[kernel->number].end - r->threads[i].spans[kernel->number].begin;
+
+  /* Kernels that ran side by side divide the launch's time as they did the threads'. */
+  double all = 0;
+  FOR_EACH(Kernel, kernel, launch->kernels) all += busy_seconds(r, kernel);
   FOR_EACH(Kernel, kernel, launch->kernels) {
     const KernelCost *cost = &r->costs[kernel->number];
-    double own = 0;
-    for (int i = 0; i < threads; i++) {
-      struct Span *span = &r->threads[i].spans[kernel->number];
-      if (span->begin > 0) profile_event(profile, cost->row, i, span->begin, span->end - span->begin);
-      own += span->end - span->begin;
-      *span = (struct Span){0};
-    }
-    profile_call(cost, busy > 0 ? (end - begin) * own / busy : 0);
+    double own = busy_seconds(r, kernel);
+    profile_call(cost, all > 0 ? seconds * own / all : 0);
     cost->row->device_seconds += own;
+    trace_and_clear_spans(r, kernel);
   }
 }

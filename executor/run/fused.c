@@ -25,6 +25,7 @@ static void include_stored(Stmt *stmt, void *finder) {
 
 static void include_makers(Finder *f, Values used) {
   FOR_EACH(Value, value, used) {
+    /* An element of a map comes from what the map runs over. */
     const Value *source = value;
     while (!source->node && source->position >= source->owner->node->attributes.carries)
       source = source->owner->node->args.at[source->position];
@@ -34,12 +35,15 @@ static void include_makers(Finder *f, Values used) {
 
 void find_fused_nodes(Program *p) {
   Finder f = {p, NULL, NEW_ARRAY(p->arena, bool, p->graph->node_count), NEW_ARRAY(p->arena, int, p->graph->node_count)};
+
+  /* Every stored node must be known before any kernel looks for the others. */
   FOR_EACH(Kernel, kernel, p->kernels) {
     f.kernel = kernel;
     kernel->nodes.count = 0;
     if (kernel->lanes_of) include_stored(&(Stmt){.node = kernel->lanes_of}, &f);
     body_walk(kernel->body, include_stored, &f);
   }
+
   FOR_EACH(Kernel, kernel, p->kernels) {
     f.kernel = kernel;
     FOR_EACH(Node, node, kernel->nodes) f.seen[node->id] = kernel->number + 1;

@@ -35,6 +35,7 @@ static void load_kernels(Runner *r, int device, size_t *scratch_bytes) {
       *scratch_bytes = MAX(*scratch_bytes, (size_t)(kernel->groups * kernel->scratch_bytes));
   }
   if (!names.count) return;
+
   Gpu *gpu = r->gpus[device].gpu;
   void **loaded = NEW_ARRAY(p->arena, void *, names.count);
   gpu->driver->load(gpu, p->arena, emit_gpu(p, only_device(device)), names, loaded, r->options.compile_stats);
@@ -47,11 +48,13 @@ static void prepare_gpu(Runner *r, int device) {
   GpuState *state = &r->gpus[device];
   state->gpu = p->target->devices->all.at[device].gpu;
   fail_if(p->arena->trap, gpu_start(state->gpu));
+
   size_t scratch_bytes = 0;
   load_kernels(r, device, &scratch_bytes);
   state->memory = *gpu_set_aside(r, device, (size_t)p->memory_bytes, largest_temporary(p));
   if (scratch_bytes) state->scratch = *gpu_set_aside(r, device, scratch_bytes, largest_temporary(p));
   if (!p->can_fail) return;
+
   state->faults = *gpu_set_aside(r, device, FAULT_WORDS * sizeof(uint64_t), NOWHERE);
   fail_if(p->arena->trap, clear_faults(state));
 }
@@ -63,6 +66,7 @@ void gpus_prepare(Runner *r) {
   FOR_EACH(Buffer, buffer, p->buffers) used |= only_device(buffer->device);
   used &= ~only_device(HOST);
   if (!used) return;
+
   r->gpus = NEW_ARRAY(p->arena, GpuState, p->target->devices->all.count);
   r->gpu_kernels = NEW_ARRAY(p->arena, void *, p->kernels.count);
   for (; used; used &= used - 1) prepare_gpu(r, __builtin_ctzll(used));
@@ -73,6 +77,15 @@ void gpus_begin(Runner *r) {
     if (r->gpus[device].gpu) fail_if(&r->trap, gpu_start(r->gpus[device].gpu));
 }
 
+static GpuArgument argument_for(Runner *r, const Kernel *kernel, const Buffer *buffer) {
+  size_t bytes = (size_t)buffer_bytes(buffer);
+  if (buffers_have(kernel->arguments, buffer)) return (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
+
+  Residence *residence = r->residences[buffer->id];
+  return (GpuArgument){.memory = residence_memory(&r->trap, residence, kernel->device, bytes, buffer->node->where)};
+}
+
+/* In the order of the kernel's heading (emit/gpu.c). Returns how many there are. */
 static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *arguments) {
   const GpuState *state = &r->gpus[kernel->device];
   int count = 0;
@@ -82,41 +95,51 @@ static int gather_arguments(Runner *r, const Kernel *kernel, GpuArgument *argume
     arguments[count++] = (GpuArgument){.memory = state->faults};
     arguments[count++] = (GpuArgument){.value = &state->launches, .size = sizeof state->launches};
   }
+
   FOR_EACH(Buffer, buffer, kernel->buffers) {
-    size_t bytes = (size_t)buffer_bytes(buffer);
-    bool is_passed = buffers_have(kernel->arguments, buffer) || buffer->role != BUFFER_TEMPORARY;
-    if (is_passed && count == state->gpu->limits.arguments)
+    if (buffer->role == BUFFER_TEMPORARY && !buffers_have(kernel->arguments, buffer)) continue;
+
+    if (count == state->gpu->limits.arguments)
       fail(&r->trap, BERTH_ERROR_GRAPH, buffer->node->where,
            "one kernel would take more than the %d arguments that %s allows: join some inputs or outputs into one "
            "tensor",
            count, state->gpu->description);
-    if (buffers_have(kernel->arguments, buffer))
-      arguments[count++] = (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
-    else if (buffer->role != BUFFER_TEMPORARY)
-      arguments[count++] = (GpuArgument){
-          .memory = residence_memory(&r->trap, r->residences[buffer->id], kernel->device, bytes, buffer->node->where)};
+    arguments[count++] = argument_for(r, kernel, buffer);
   }
   return count;
 }
 
-void gpu_launch(Runner *r, const Kernel *kernel) {
-  GpuState *state = &r->gpus[kernel->device];
-  Gpu *gpu = state->gpu;
-  GpuArgument arguments[MOST_GPU_ARGUMENTS];
-  int count = gather_arguments(r, kernel, arguments);
-  if (state->timed_count == GPU_TIMERS) gpus_wait(r);
-  if (!state->marked) fail_if(&r->trap, gpu->driver->mark(gpu));
-  if (!state->marked && r->costs) state->marked_at = r->clock = seconds_now();
+/* The first launch since the last wait starts the GPU's clock. */
+static void mark_start(Runner *r, GpuState *state) {
+  if (state->marked) return;
+
+  fail_if(&r->trap, state->gpu->driver->mark(state->gpu));
+  if (r->costs) state->marked_at = r->clock = seconds_now();
   state->marked = true;
-  state->unchecked |= kernel->can_fail;
-  state->launches++;
-  fail_if(&r->trap, gpu->driver->launch(gpu, r->gpu_kernels[kernel->number], kernel->groups, kernel->threads, arguments,
-                                        count, r->costs ? state->timed_count : NO_TIMER));
-  if (!r->costs) return;
+}
+
+/* Only the host's time for the call is known yet. The kernel's own is read at the next wait. */
+static void profile_launch(Runner *r, GpuState *state, const Kernel *kernel) {
   state->timed[state->timed_count++] = kernel;
   double now = seconds_now();
   profile_call(&r->costs[kernel->number], now - r->clock);
   r->clock = now;
+}
+
+void gpu_launch(Runner *r, const Kernel *kernel) {
+  GpuState *state = &r->gpus[kernel->device];
+  GpuArgument arguments[MOST_GPU_ARGUMENTS];
+  int count = gather_arguments(r, kernel, arguments);
+
+  if (state->timed_count == GPU_TIMERS) gpus_wait(r);
+  mark_start(r, state);
+  state->unchecked |= kernel->can_fail;
+  state->launches++;
+
+  int timer = r->costs ? state->timed_count : NO_TIMER;
+  fail_if(&r->trap, state->gpu->driver->launch(state->gpu, r->gpu_kernels[kernel->number], kernel->groups,
+                                               kernel->threads, arguments, count, timer));
+  if (r->costs) profile_launch(r, state, kernel);
 }
 
 /* A copy between two GPUs goes through the buffer's place on the host. */
@@ -136,14 +159,20 @@ static int64_t bytes_of(const uint64_t *words, int count) {
   return (int64_t)number;
 }
 
+/* gpu_abi.h explains the record. */
+static Failure failure_in(const uint64_t *words) {
+  return (Failure){.value = bytes_of(words + 1, 8), .lane = bytes_of(words + 9, 8), .site = bytes_of(words + 17, 4)};
+}
+
 void gpus_check(Runner *r) {
   for (int device = 0; r->gpus && device < r->p->target->devices->all.count; device++) {
     GpuState *state = &r->gpus[device];
     uint64_t words[FAULT_WORDS];
     if (!state->unchecked) continue;
+
     fail_if(&r->trap, state->gpu->driver->download(state->gpu, state->faults, 0, words, sizeof words));
     if (words[0] != UINT64_MAX) {
-      note_failure(r, (Failure){0, bytes_of(words + 17, 4), 0, bytes_of(words + 1, 8), bytes_of(words + 9, 8)});
+      note_failure(r, failure_in(words));
       fail_if(&r->trap, clear_faults(state));
     }
     state->unchecked = false;
@@ -166,6 +195,7 @@ void gpus_wait(Runner *r) {
     GpuState *state = &r->gpus[device];
     double seconds = 0;
     if (!state->marked) continue;
+
     int timers = state->timed_count;
     state->marked = false;
     state->timed_count = 0;

@@ -16,12 +16,14 @@ Profile *profile_new(Arena *arena, int64_t most_events) {
 
 static int by_value(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
+/* "3, 5-8". The last range takes in all that are left. */
 static const char *lines_of(Arena *arena, Nodes nodes) {
   Ints lines = {0};
   Text text = {.arena = arena};
   FOR_EACH(Node, node, nodes)
     if (node->where.line) PUSH(arena, lines, node->where.line);
   if (lines.count) qsort(lines.at, (size_t)lines.count, sizeof(int), by_value);
+
   for (int i = 0, ranges = 0; i < lines.count; i++, ranges++) {
     int first = lines.at[i];
     while (i + 1 < lines.count && (lines.at[i + 1] <= lines.at[i] + 1 || ranges == MOST_LINE_RANGES - 1)) i++;
@@ -77,24 +79,32 @@ static bool has_known_trips(const Node *node) {
   return true;
 }
 
-/* `launches` is how often the kernel is thought to run in a step, and `driver` the loop that the host drives round it.
- */
-static void cost_kernel(const Costing *c, const Kernel *kernel, double launches, const Stmt *driver) {
+/* Plans for other shapes have the same kernels, and add to the same rows. */
+static ProfileRow *row_for(const Costing *c, const Kernel *kernel, const Stmt *driver) {
   Profile *profile = c->profile;
   const char *key = kernel_key(c->p->arena, kernel);
   ProfileRow *row = name_get(&profile->by_key, key);
-  if (!row) {
-    row = row_new(profile, main_node(kernel), kernel_label(profile->arena, kernel), kernel->nodes, kernel->device);
-    if (driver)
-      row->driver = arena_format(profile->arena, "the host drives `%s`, because %s", node_name(driver->node),
-                                 driver->driven->reason);
-    *name_slot(profile->arena, &profile->by_key, key) = row;
-  }
-  bool gpu = on_gpu(c->p, kernel->device), known = true;
-  row->tasks = kernel->tasks;
-  row->groups = gpu ? kernel->groups : kernel->tasks;
+  if (row) return row;
+
+  row = row_new(profile, main_node(kernel), kernel_label(profile->arena, kernel), kernel->nodes, kernel->device);
+  if (driver)
+    row->driver = arena_format(profile->arena, "the host drives `%s`, because %s", node_name(driver->node),
+                               driver->driven->reason);
+  *name_slot(profile->arena, &profile->by_key, key) = row;
+  return row;
+}
+
+/* `launches` is how often the kernel is thought to run in a step, and `driver` the loop that the host drives round it.
+ */
+static void cost_kernel(const Costing *c, const Kernel *kernel, double launches, const Stmt *driver) {
+  bool gpu = on_gpu(c->p, kernel->device);
   KernelCost *cost = &c->costs[kernel->number];
-  cost->row = row;
+  cost->row = row_for(c, kernel, driver);
+  cost->row->tasks = kernel->tasks;
+  cost->row->groups = gpu ? kernel->groups : kernel->tasks;
+
+  /* Kernels that share a node divide its estimate by their work. */
+  bool known = true;
   FOR_EACH(Node, node, kernel->nodes) {
     double share = (1 + kernel->work) / c->sharing[node->id] / launches;
     cost->estimated_seconds += 1e-9 * share * (double)node_nanoseconds(node, gpu ? DEVICE_GPU : DEVICE_CPU);
@@ -126,9 +136,10 @@ static void note_peak(Profile *profile, Program *p, int device, int threads) {
   FOR_EACH(Kernel, kernel, p->kernels) {
     if (kernel->device != device) continue;
     FOR_EACH(Buffer, buffer, kernel->buffers) touched[buffer->id] = true;
-    int64_t copies = device == HOST ? threads : kernel->scratch_is_shared ? 0 : kernel->groups;
-    bytes = MAX(bytes, copies * kernel->scratch_bytes);
+    int64_t copies = device == HOST ? threads : kernel->groups;
+    if (!kernel->scratch_is_shared) bytes = MAX(bytes, copies * kernel->scratch_bytes);
   }
+
   const Buffer *largest = NULL;
   FOR_EACH(Buffer, buffer, p->buffers) {
     bool temporary = buffer->role == BUFFER_TEMPORARY;
@@ -137,6 +148,7 @@ static void note_peak(Profile *profile, Program *p, int device, int threads) {
     bytes += temporary ? 0 : buffer_bytes(buffer);
     if (buffer->node && (!largest || buffer_bytes(buffer) > buffer_bytes(largest))) largest = buffer;
   }
+
   bytes += intermediate ? p->memory_bytes : 0;
   if (largest && bytes > profile->peaks[device].bytes)
     profile->peaks[device] =

@@ -23,6 +23,7 @@ Residence *residences_new(Arena *arena, const Devices *devices, int count) {
 
 GpuMemory residence_memory(Trap *trap, Residence *residence, int device, size_t bytes, Location where) {
   if (residence->lender && residence->lent_on == device) return tensor_memory(residence->lender);
+
   Gpu *gpu = residence->devices->all.at[device].gpu;
   GpuMemory *memory = &residence->memory[device];
   if (memory->bytes < bytes) gpu_release(gpu, memory);
@@ -33,14 +34,18 @@ GpuMemory residence_memory(Trap *trap, Residence *residence, int device, size_t 
 void residence_bring(Trap *trap, Residence *residence, int device, void *host, size_t bytes, Location where,
                      RunStats *stats) {
   if (residence->current >> device & 1 || !bytes) return;
+
+  /* From one GPU to another, it goes by way of the host. */
   int source = __builtin_ctzll(residence->current);
   Gpu *from = residence->devices->all.at[source].gpu, *to = residence->devices->all.at[device].gpu;
-  if (from) fail_if(trap, gpu_start(from));
-  if (from)
+  if (from) {
+    fail_if(trap, gpu_start(from));
     fail_if(trap,
             from->driver->download(from, residence_memory(trap, residence, source, bytes, where), 0, host, bytes));
+  }
   if (to)
     fail_if(trap, to->driver->upload(to, residence_memory(trap, residence, device, bytes, where), 0, host, bytes));
+
   residence->current |= only_device(device);
   stats->copies++;
   stats->copied_bytes += (int64_t)bytes;

@@ -42,22 +42,31 @@ Location largest_temporary(const Program *p) {
   return largest && largest->node ? largest->node->where : NOWHERE;
 }
 
+/* `block` holds the temporaries. Inputs, variables and outputs get their bytes anew on each run. */
+static void place_buffer(Runner *r, Buffer *buffer, char *block) {
+  Program *p = r->p;
+  Residence **residence = &r->residences[buffer->id];
+  switch (buffer->role) {
+  case BUFFER_TEMPORARY: r->memory[buffer->id] = buffer->home ? NULL : block + buffer->offset; break;
+  case BUFFER_CONSTANT:
+    r->memory[buffer->id] = (void *)buffer->data;
+    if (buffer->is_used) *residence = residences_new(p->arena, p->target->devices, 1);
+    break;
+  case BUFFER_OUTPUT: *residence = residences_new(p->arena, p->target->devices, 1); break;
+  case BUFFER_INPUT:
+  case BUFFER_VARIABLE:
+    *residence = &(buffer->role == BUFFER_INPUT ? r->options.inputs : r->options.variables)[buffer->slot];
+    PUSH(p->arena, r->external, buffer);
+    break;
+  }
+}
+
 static void allocate(Runner *r) {
   Program *p = r->p;
-  char *bytes = set_aside(p, BERTH_BOOL, p->memory_bytes, largest_temporary(p))->data;
+  char *block = set_aside(p, BERTH_BOOL, p->memory_bytes, largest_temporary(p))->data;
   r->memory = NEW_ARRAY(p->arena, void *, p->buffers.count);
   r->residences = NEW_ARRAY(p->arena, Residence *, p->buffers.count);
-  FOR_EACH(Buffer, buffer, p->buffers) {
-    bool external = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_VARIABLE;
-    if (buffer->role == BUFFER_TEMPORARY && !buffer->home) r->memory[buffer->id] = bytes + buffer->offset;
-    if (buffer->role == BUFFER_CONSTANT) r->memory[buffer->id] = (void *)buffer->data;
-    if (buffer->role == BUFFER_OUTPUT || (buffer->role == BUFFER_CONSTANT && buffer->is_used))
-      r->residences[buffer->id] = residences_new(p->arena, p->target->devices, 1);
-    if (external)
-      r->residences[buffer->id] =
-          &(buffer->role == BUFFER_INPUT ? r->options.inputs : r->options.variables)[buffer->slot];
-    if (external) PUSH(p->arena, r->external, buffer);
-  }
+  FOR_EACH(Buffer, buffer, p->buffers) place_buffer(r, buffer, block);
 }
 
 typedef struct {
@@ -74,29 +83,36 @@ static void note_write(Buffer *buffer, bool writes, void *exposure) {
 
 static void note_long_loop(Stmt *stmt, void *found) { *(bool *)found |= is_long_loop(stmt); }
 
+static bool can_stop_in(Stmt *stmt) {
+  bool can_stop = stmt_traits(stmt) & (CAN_FAIL | PRINTS);
+  stmt_walk(stmt, note_long_loop, &can_stop);
+  return can_stop;
+}
+
+static void add_backup(Runner *r, Buffer *variable) {
+  Backup backup = {.variable = variable};
+  if (variable->device == HOST)
+    backup.copy = set_aside(r->p, variable->dtype, variable->count, variable->node->where);
+  else
+    backup.on_gpu = gpu_set_aside(r, variable->device, (size_t)buffer_bytes(variable), variable->node->where);
+  PUSH(r->p->arena, r->backups, backup);
+}
+
 /* Only a variable that is written before or during something that can fail, or be cancelled, needs a copy to go back
  * to. */
 static void plan_backups(Runner *r) {
   Program *p = r->p;
-  Exposure exposure = {r, {0}};
-  int seen = 0;
   r->written = NEW_ARRAY(p->arena, bool, p->buffers.count);
-  FOR_EACH(Stmt, stmt, p->body->stmts) {
+
+  Exposure exposure = {r, {0}};
+  EACH(i, p->body->stmts) {
+    Stmt *stmt = p->body->stmts.at[i];
     stmt_touches_within(p, stmt, note_write, &exposure);
-    bool can_stop = stmt_traits(stmt) & (CAN_FAIL | PRINTS);
-    stmt_walk(stmt, note_long_loop, &can_stop);
-    seen++;
-    if (!r->options.rollback || can_stop || !exposure.pending.count) r->undoable = seen;
-    if (!r->options.rollback || !can_stop) continue;
-    FOR_EACH(Buffer, variable, exposure.pending) {
-      Backup backup = {.variable = variable};
-      if (variable->device == HOST)
-        backup.copy = set_aside(p, variable->dtype, variable->count, variable->node->where);
-      else
-        backup.on_gpu = gpu_set_aside(r, variable->device, (size_t)buffer_bytes(variable), variable->node->where);
-      PUSH(p->arena, r->backups, backup);
+    if (r->options.rollback && can_stop_in(stmt)) {
+      FOR_EACH(Buffer, variable, exposure.pending) add_backup(r, variable);
+      exposure.pending.count = 0;
     }
-    exposure.pending.count = 0;
+    if (!r->options.rollback || !exposure.pending.count) r->undoable = i + 1;
   }
 }
 
@@ -123,6 +139,7 @@ static void transfer(Runner *r, const Buffer *buffer, int from, int to) {
   Residence *residence = r->residences[buffer->id];
   if (residence && (residence->current >> to & 1 || !buffer->count)) return;
   if (residence) from = __builtin_ctzll(residence->current);
+
   if (r->costs) gpus_wait(r);
   double start = r->costs ? seconds_now() : 0;
   if (residence)
@@ -130,9 +147,10 @@ static void transfer(Runner *r, const Buffer *buffer, int from, int to) {
                     r->stats);
   else
     gpu_copy_temporary(r, buffer, from, to);
-  if (r->costs)
-    profile_copy(r->options.profile, buffer->node, from, to, buffer_bytes(buffer), start, r->clock = seconds_now(),
-                 false);
+  if (!r->costs) return;
+
+  r->clock = seconds_now();
+  profile_copy(r->options.profile, buffer->node, from, to, buffer_bytes(buffer), start, r->clock, false);
 }
 
 /* What the plan does not change is copied only if the device lacks it from an earlier run. */
@@ -273,18 +291,28 @@ static void run(Runner *r) {
   if (stopped(r)) fail_as_stopped(r);
 }
 
-static berth_error *conclude(Runner *r, berth_error *error) {
-  for (int i = 0; error && r->backed_up && i < r->backups.count; i++)
-    berth_error_free(copy_backup(r, &r->backups.at[i], true));
-  FOR_EACH(Buffer, buffer, r->external)
-    if (r->backed_up && r->written[buffer->id]) r->residences[buffer->id]->current = only_device(buffer->device);
-  for (int i = 0; !error && i < r->p->outputs.count; i++) {
+static void restore_variables(Runner *r) {
+  /* The run's own error is the one to report. */
+  EACH(i, r->backups) berth_error_free(copy_backup(r, &r->backups.at[i], true));
+}
+
+static void publish_outputs(Runner *r) {
+  EACH(i, r->p->outputs) {
     const Buffer *buffer = r->p->outputs.at[i];
     if (buffer->role == BUFFER_VARIABLE)
       r->data->outputs[i] = berth_tensor_retain(r->data->variables[buffer->slot]);
     else
       r->residences[buffer->id]->current = only_device(buffer->device);
   }
+}
+
+static berth_error *conclude(Runner *r, berth_error *error) {
+  if (!r->backed_up) return error;
+
+  if (error) restore_variables(r);
+  FOR_EACH(Buffer, buffer, r->external)
+    if (r->written[buffer->id]) r->residences[buffer->id]->current = only_device(buffer->device);
+  if (!error) publish_outputs(r);
   return error;
 }
 

@@ -1,0 +1,214 @@
+/* Making operations, with the simplifications that keep every result and every fault as they were. A part that holds a
+ * check is never dropped, even if its value does not matter. */
+#include "executor/ir/expr.h"
+
+#include <math.h>
+
+enum { LONGEST_UNROLLED_REDUCTION = 4 };
+
+static bool is_number(const Expr *x, int number) {
+  return x_is_const(x) && (is_float(x->dtype) ? x->number.f == number : x->number.i == number);
+}
+
+static bool is_op(const Expr *x, OpCode op) { return x->kind == X_OP && x->op == op; }
+
+/* Each `simplify_` function gives NULL if it knows nothing simpler. */
+
+/* -- Bools -- */
+
+/* `a and true` is `a`, and `a and false` is false. For `or` it is the other way round. */
+static Expr *simplify_with_constant(OpCode op, Expr *a, Expr *constant) {
+  if (is_number(constant, op == OP_AND)) return a;
+  return a->has & HAS_CHECK ? NULL : constant;
+}
+
+static Expr *simplify_bools(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  if (op == OP_MAXIMUM) return x_op(pool, OP_OR, a, b);
+  if (op == OP_MINIMUM) return x_op(pool, OP_AND, a, b);
+
+  /* Vector code holds true as -1, so bools are ordered as integers. */
+  if (op >= OP_LT && op <= OP_GE) return x_op(pool, op, x_cast(pool, a, BERTH_I32), x_cast(pool, b, BERTH_I32));
+
+  if (op != OP_AND && op != OP_OR) return NULL;
+  if (x_is_const(b)) return simplify_with_constant(op, a, b);
+  return x_is_const(a) ? simplify_with_constant(op, b, a) : NULL;
+}
+
+/* -- Integers -- */
+
+typedef enum { NEVER, ALWAYS, DEPENDS } Verdict;
+
+static Verdict verdict(bool always, bool never) {
+  if (always) return ALWAYS;
+  return never ? NEVER : DEPENDS;
+}
+
+static Verdict compare_ranges(OpCode op, const Expr *a, const Expr *b) {
+  bool are_apart = a->high < b->low || b->high < a->low;
+  switch (op) {
+  case OP_LT: return verdict(a->high < b->low, a->low >= b->high);
+  case OP_LE: return verdict(a->high <= b->low, a->low > b->high);
+  case OP_GT: return compare_ranges(OP_LT, b, a);
+  case OP_GE: return compare_ranges(OP_LE, b, a);
+  case OP_NE: return verdict(are_apart, false);
+  default: return verdict(false, are_apart);
+  }
+}
+
+static Expr *simplify_comparison(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  unsigned has = a->has | b->has;
+  if (has & HAS_CHECK) return NULL;
+
+  Verdict known = compare_ranges(op, a, b);
+  if (known != DEPENDS) return x_number(pool, BERTH_BOOL, known == ALWAYS);
+
+  /* A vector holds twice as many narrow indices. */
+  bool is_of_indices = a->dtype == BERTH_I64 && a->free | b->free && !(has & HAS_ELEMENT);
+  if (!is_of_indices || !x_fits_i32(a) || !x_fits_i32(b)) return NULL;
+  return x_op(pool, op, x_cast(pool, a, BERTH_I32), x_cast(pool, b, BERTH_I32));
+}
+
+static Expr *simplify_extreme(OpCode op, Expr *a, Expr *b) {
+  if ((a->has | b->has) & HAS_CHECK) return NULL;
+  if (a->high <= b->low) return op == OP_MINIMUM ? a : b;
+  if (b->high <= a->low) return op == OP_MINIMUM ? b : a;
+  return NULL;
+}
+
+static Expr *simplify_integers(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  if (op_is(op, GIVES_BOOL)) return simplify_comparison(pool, op, a, b);
+  if (op == OP_MINIMUM || op == OP_MAXIMUM) return simplify_extreme(op, a, b);
+  if ((op == OP_ADD || op == OP_SUB) && is_number(b, 0)) return a;
+  if (op == OP_ADD && is_number(a, 0)) return b;
+
+  /* With nothing negative, `%` and `//` need no correction for signs. */
+  if (a->low < 0) return NULL;
+  if (op == OP_MOD && a->high < b->low && !(b->has & HAS_CHECK)) return a;
+  if (op == OP_FLOORDIV && a->dtype == BERTH_I64 && x_is_const(b) && b->low > 0) return x_quotient(pool, a, b->low);
+  return NULL;
+}
+
+/* -- Powers -- */
+
+/* Unlike `sqrt`, `pow` takes -infinity as it does infinity, and -0 as 0. */
+static Expr *base_for_root(ExprPool *pool, Expr *x) {
+  Expr *is_lowest = x_op(pool, OP_EQ, x, x_number(pool, x->dtype, -INFINITY));
+  Expr *with_plain_zero = x_op(pool, OP_ADD, x, x_number(pool, x->dtype, 0));
+  return x_where(pool, is_lowest, x_number(pool, x->dtype, INFINITY), with_plain_zero);
+}
+
+/* The powers that take at most three roundings' worth of error. */
+static Expr *simplify_power(ExprPool *pool, Expr *x, double power) {
+  if (power == 1) return x;
+  if (power == 2 || power == 4) return x_op(pool, OP_SQUARE, simplify_power(pool, x, power / 2), NULL);
+  if (power == 3) return x_op(pool, OP_MUL, x_op(pool, OP_SQUARE, x, NULL), x);
+  if (!is_float(x->dtype)) return NULL;
+
+  Expr *one = x_number(pool, x->dtype, 1);
+  if (power == -1 || power == -2) return simplify_power(pool, x_op(pool, OP_DIV, one, x), -power);
+  if (fabs(power) != 0.5 && fabs(power) != 1.5) return NULL;
+
+  Expr *base = base_for_root(pool, x);
+  Expr *root = x_op(pool, OP_SQRT, base, NULL);
+  if (power < 0) root = x_op(pool, OP_DIV, one, root);
+  return fabs(power) == 0.5 ? root : x_op(pool, power < 0 ? OP_DIV : OP_MUL, root, base);
+}
+
+/* -- Any op -- */
+
+static Expr *simplify_floats(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  /* p - q < 0 is p < q, since floats underflow gradually. */
+  bool tests_sign = (op == OP_LT || op == OP_GT) && is_number(b, 0);
+  return tests_sign && is_op(a, OP_SUB) ? x_op(pool, op, a->args[0], a->args[1]) : NULL;
+}
+
+static Expr *simplify_binary(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  if (op == OP_MUL && is_number(a, 1)) return b;
+  if (op == OP_MUL && is_number(b, 1)) return a;
+  if (op == OP_POW && x_is_const(b)) return simplify_power(pool, a, scalar_cast(b->number, b->dtype, BERTH_F64).f);
+
+  if (is_float(a->dtype)) return simplify_floats(pool, op, a, b);
+  return a->dtype == BERTH_BOOL ? simplify_bools(pool, op, a, b) : simplify_integers(pool, op, a, b);
+}
+
+Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  Dtype dtype = op_is(op, GIVES_BOOL) ? BERTH_BOOL : a->dtype;
+  bool divides_by_zero = (op == OP_FLOORDIV || op == OP_MOD) && is_number(b, 0);
+  if (x_is_const(a) && (!b || x_is_const(b)) && !divides_by_zero)
+    return x_const(pool, dtype, op_apply(op, a->dtype, a->number, b ? b->number : a->number));
+
+  Expr *simpler = b ? simplify_binary(pool, op, a, b) : NULL;
+  return simpler ? simpler : x_intern(pool, (Expr){X_OP, op, dtype, .args = {a, b}});
+}
+
+Expr *x_add_fused(ExprPool *pool, Expr *total, Expr *term) {
+  if (!x_is_product(term)) return x_op(pool, OP_ADD, total, term);
+
+  Expr *a = term->args[0], *b = term->op == OP_SQUARE ? a : term->args[1];
+  return x_intern(pool, (Expr){X_FUSED, .dtype = term->dtype, .args = {a, b, total}});
+}
+
+Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term) {
+  return reduction == OP_SUM ? x_add_fused(pool, total, term) : x_op(pool, OPS[reduction].combine, total, term);
+}
+
+Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b) {
+  if (x_is_const(condition)) return condition->number.i ? a : b;
+  return a == b ? x_after(pool, condition, a)
+                : x_intern(pool, (Expr){X_OP, OP_WHERE, a->dtype, .args = {condition, a, b}});
+}
+
+Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype) {
+  if (x->dtype == dtype) return x;
+  if (x_is_const(x)) return x_const(pool, dtype, scalar_cast(x->number, x->dtype, dtype));
+  if (dtype == BERTH_BOOL) return x_op(pool, OP_NE, x, x_number(pool, x->dtype, 0));
+  if (x->dtype == BERTH_BOOL) return x_where(pool, x, x_number(pool, dtype, 1), x_number(pool, dtype, 0));
+  return x_intern(pool, (Expr){X_OP, OP_CAST, dtype, .args = {x}});
+}
+
+/* -- Reductions and checks -- */
+
+static Expr *unrolled(ExprPool *pool, OpCode op, const Expr *index, Expr *body) {
+  Expr *total = x_substitute_one(pool, body, index, x_int(pool, 0));
+  for (int k = 1; k < x_extent(index); k++)
+    total = x_combine(pool, op, total, x_substitute_one(pool, body, index, x_int(pool, k)));
+  return total;
+}
+
+Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body) {
+  bool finds_index = op == OP_ARGMAX || op == OP_ARGMIN;
+  if (x_is_const(index)) return finds_index ? x_after(pool, body, index) : body;
+
+  /* One negation serves for all the terms. */
+  if (op == OP_SUM && is_op(body, OP_NEG))
+    return x_op(pool, OP_SUB, x_number(pool, body->dtype, 0), x_reduce(pool, op, index, body->args[0]));
+
+  bool is_short = x_extent(index) <= LONGEST_UNROLLED_REDUCTION && !(body->has & HAS_REDUCE);
+  if (is_short && !finds_index) return unrolled(pool, op, index, body);
+  return x_intern(pool, (Expr){X_REDUCE, op, finds_index ? BERTH_I64 : body->dtype, .args = {index, body}});
+}
+
+Expr *x_planned(ExprPool *pool, const Expr *reduce, ReductionPlan plan) {
+  return x_intern(
+      pool, (Expr){X_REDUCE, reduce->op, reduce->dtype, .plan = plan, .args = {reduce->args[0], reduce->args[1]}});
+}
+
+Expr *x_reduce_like(ExprPool *pool, const Expr *reduce, Expr *index, Expr *body) {
+  Expr *x = x_reduce(pool, reduce->op, index, body);
+  bool is_same_loop = x->kind == X_REDUCE && x->args[0] == index;
+  return is_same_loop && reduce->plan.totals ? x_planned(pool, x, reduce->plan) : x;
+}
+
+Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane) {
+  if (is_number(holds, 1)) return holds;
+  return x_intern(pool, (Expr){X_CHECK, .dtype = BERTH_BOOL, .number.i = site, .args = {holds, value, position, lane}});
+}
+
+Expr *x_after(ExprPool *pool, Expr *check, Expr *x) {
+  return check->has & HAS_CHECK ? x_intern(pool, (Expr){X_AFTER, .dtype = x->dtype, .args = {check, x}}) : x;
+}
+
+Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe) {
+  if (!(safe->has & HAS_CHECK) || safe == index || !size) return safe;
+  return x_intern(pool, (Expr){X_SUBSCRIPT, .dtype = BERTH_I64, .number.i = size, .args = {index, safe}});
+}
