@@ -43,7 +43,7 @@ static const Thresholds REAL = {
 
     .narrowest_tile = 16,
     .most_thread_work = 100,
-    .most_private_bytes = 2 << 10,
+    .most_private_bytes = 8 << 10, /* enough for the checkpoints that a gradient keeps of a short carry */
 };
 
 /* With these, a program of a few dozen elements goes through the same rules as one of millions. */

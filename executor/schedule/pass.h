@@ -111,7 +111,7 @@ int reduction_width(ExprPool *x, Exprs reductions, int vector_bytes);
 /* The work of a nest in vectors along the index, which may be NULL. */
 double work_along(const Scheduler *s, const Stmt *nest, const Expr *index, int width);
 /* The work of a nest at its best, and the index to vectorise for that, which may be NULL. */
-double nest_work(const Scheduler *s, const Stmt *nest, Expr **best);
+double nest_work(const Scheduler *s, const Stmt *stmt, Expr **best);
 /* What the statement has recorded, or else a fresh estimate. */
 double stmt_work(const Scheduler *s, const Stmt *stmt);
 /* Records the estimate in the statement and all inside it, wherever there is none yet. */
@@ -154,7 +154,7 @@ void add_tasks(Scheduler *s, Stmt *tasks, bool shared, Block *out);
 /* -- Facts that two passes need -- */
 
 /* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL (columns.c). */
-Expr *column_index(const Scheduler *s, const Stmt *nest, Expr *reduce);
+Expr *column_index(const Scheduler *s, const Stmt *stmt, Expr *reduce);
 /* Whether each result of a GPU's nest is better off with a team than with a thread (spread.c). */
 bool reduces_along_rows(const Scheduler *s, const Nest *nest);
 /* Whether the pass `pairs` would take a reduction out of this nest (gpu_tile.c). */
