@@ -8,6 +8,7 @@ sources += files(
   'api/options.c',
   'api/pipeline.c',
   'api/plan.c',
+  'api/recompiles.c',
   'api/results.c',
   'api/saving.c',
   'api/session.c',

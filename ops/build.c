@@ -1,6 +1,7 @@
 #include "ops/build.h"
 
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 #include <string.h>
 
@@ -43,19 +44,24 @@ Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args) {
 }
 
 Value *add_transposed(Graph *g, Value *x, const int8_t *order) {
-  Attributes attributes = {.axis_count = (int16_t)x->type.rank};
+  Attributes attributes = {.axis_count = (uint8_t)x->type.rank};
   bool moves = false;
   for (int axis = 0; axis < x->type.rank; axis++) moves |= (attributes.axes[axis] = order[axis]) != axis;
   return moves ? add_with(g, OP_TRANSPOSE, attributes, VALUES(x)) : x;
 }
 
 Value *add_reversed(Graph *g, Value *x) {
+  if (is_run_time(x->type.dims[0])) {
+    Value *length = holder_of(x->type.dims[0]);
+    return add_windowed(g, x, 0, (Window){last_place(g, length), length, add_integer(g, -1)}, NULL);
+  }
+
   Attributes attributes = {.subscript_count = 1, .subscripts = {SLICE | HAS_STEP}};
   return add_with(g, OP_INDEX, attributes, VALUES(x, add_integer(g, -1)));
 }
 
 Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop) {
-  Attributes attributes = {.subscript_count = (int16_t)(axis + 1)};
+  Attributes attributes = {.subscript_count = (uint8_t)(axis + 1)};
   for (int i = 0; i <= axis; i++) attributes.subscripts[i] = i < axis ? SLICE : SLICE | HAS_START | HAS_STOP;
   Value *from = add_integer(g, start);
   return add_with(g, OP_INDEX, attributes, VALUES(x, from, add_integer(g, stop)));
@@ -102,8 +108,13 @@ Value *add_postfix(Graph *g, const char *text, Postfix *postfix) {
 
 static Region *open_body(Graph *g, Node *loop, int which) {
   Region *body = region_open(g, loop, which);
-  EACH(i, loop->args)
-    param_new(g, body, i < loop->attributes.carries ? loop->args.at[i]->type : type_row(&loop->args.at[i]->type));
+  EACH(i, loop->args) {
+    const Value *operand = loop->args.at[i];
+    if (i < loop->attributes.carries)
+      param_new(g, body, operand->type);
+    else
+      inherit_range(param_new(g, body, type_row(&operand->type)), operand);
+  }
   return body;
 }
 

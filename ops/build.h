@@ -1,4 +1,4 @@
-/* Short ways for a pass to build nodes, once every size is a number. */
+/* Short ways for a pass to build nodes, once shapes are fixed. */
 #pragma once
 
 #include "ops/graph.h"

@@ -53,8 +53,8 @@ static Scalar apply(Call *c, const Scalar *x) {
   if (op == OP_WHERE) return x[0].i ? x[1] : x[2];
   if (op == OP_CAST) return scalar_cast(x[0], dtype, c->type->dtype);
   if (is_integer(dtype) && (op == OP_FLOORDIV || op == OP_MOD) && !x[1].i)
-    c->fault = (Fault){FAULT_DIVISION, x[0].i, 0};
-  if (is_integer(dtype) && op == OP_POW && x[1].i < 0) c->fault = (Fault){FAULT_POWER, x[1].i, 0};
+    c->fault = (Fault){FAULT_DIVISION, .value = x[0].i};
+  if (is_integer(dtype) && op == OP_POW && x[1].i < 0) c->fault = (Fault){FAULT_POWER, .value = x[1].i};
   return c->fault.kind ? x[0] : op_apply(op, dtype, x[0], x[1]);
 }
 
@@ -151,17 +151,27 @@ static int64_t subscript_at(Call *c, const Access *access, int axis, const Index
   const Value *subscript = access->axes[axis].index;
   int part_axis = access->axes[axis].part_axis, arg = c->node->args.count - 1;
   if (!subscript) return access->axes[axis].start + access->axes[axis].step * index->at[part_axis];
+
   while (c->node->args.at[arg] != subscript) arg--;
   int64_t at = load(c, arg, position_in(&subscript->type, index, part_axis + subscript->type.rank)).i;
   int64_t size = arg_type(c, 0)->dims[axis];
   if (at >= -size && at < size) return at < 0 ? at + size : at;
-  if (!c->fault.kind) c->fault = (Fault){FAULT_INDEX, at, axis};
+  if (!c->fault.kind) c->fault = (Fault){FAULT_INDEX, at, axis, size};
   return 0;
 }
 
 static void subscripted(Call *c) {
   const Type *whole = arg_type(c, 0);
   Access access = node_access(NULL, c->node);
+  for (int axis = 0; axis < whole->rank; axis++) {
+    int window = access.axes[axis].window;
+    if (!window) continue;
+
+    access.axes[axis].start = load(c, window, 0).i;
+    access.part.dims[access.axes[axis].part_axis] = load(c, window + 1, 0).i;
+    access.axes[axis].step = load(c, window + 2, 0).i;
+  }
+
   Index index = {0};
   for (int64_t i = 0, count = type_count(&access.part); i < count; i++, advance(&index, &access.part)) {
     int64_t at = 0;
@@ -288,12 +298,26 @@ typedef struct {
   int64_t lane;
 } Report;
 
+static const char *describe_index(Arena *arena, Type whole, Fault fault) {
+  if (!is_known(whole.dims[fault.axis])) whole.dims[fault.axis] = fault.other;
+  return arena_format(arena, "index %" PRId64 " is out of range for axis %d of %s", fault.value, fault.axis,
+                      type_string(arena, &whole));
+}
+
+static const char *describe_sizes(Arena *arena, Strings words, Fault fault) {
+  Text text = {.arena = arena};
+  EACH(i, words) {
+    if (i) text_add(&text, "%" PRId64, i == 1 ? fault.value : fault.other);
+    text_add(&text, "%s", words.at[i]);
+  }
+  return text.chars;
+}
+
 static const char *describe(Arena *arena, const Node *node, Fault fault) {
   const Type *x = node->args.count ? &node->args.at[0]->type : NULL;
   switch (fault.kind) {
-  case FAULT_INDEX:
-    return arena_format(arena, "index %" PRId64 " is out of range for axis %d of %s", fault.value, fault.axis,
-                        type_string(arena, x));
+  case FAULT_INDEX: return describe_index(arena, node->args.at[0]->type, fault);
+  case FAULT_SIZES: return describe_sizes(arena, node->texts, fault);
   case FAULT_DIVISION:
     return arena_format(arena, "integer division by zero: %" PRId64 " %s 0", fault.value, OPS[node->op].symbol);
   case FAULT_POWER:
@@ -316,7 +340,8 @@ static void raise_fault(Arena *arena, void *argument) {
   text_add(&text, "%s", describe(arena, node, report->fault));
   if (node->name) text_add(&text, ", at `%s`", node->name);
   if (map && report->lane != NO_LANE) text_add(&text, " in lane %" PRId64 " of `%s`", report->lane, map->name);
-  fail(arena->trap, BERTH_ERROR_RUN, node->where, "%s", text.chars);
+  fail(arena->trap, node->attributes.is_about_memory ? BERTH_ERROR_MEMORY : BERTH_ERROR_RUN, node->where, "%s",
+       text.chars);
 }
 
 berth_error *fault_error(const Node *node, Fault fault, int64_t lane) {

@@ -12,13 +12,15 @@ typedef enum {
   FAULT_EMPTY,
   FAULT_ASSERT,
   FAULT_TRIPS,
-  FAULT_CUSTOM
+  FAULT_CUSTOM,
+  FAULT_SIZES
 } FaultKind;
 
 typedef struct {
   FaultKind kind;
   int64_t value; /* the index, dividend, exponent or limit */
   int axis;      /* of an index */
+  int64_t other; /* the size of that axis, or the second of two sizes */
 } Fault;
 
 enum { NO_LANE = -1 };
@@ -29,10 +31,11 @@ typedef union {
   const char *text;
 } Complaint;
 static inline Fault custom_fault(const char *text) {
-  return (Fault){text ? FAULT_CUSTOM : FAULT_NONE, (Complaint){.text = text}.value, 0};
+  return (Fault){text ? FAULT_CUSTOM : FAULT_NONE, .value = (Complaint){.text = text}.value};
 }
 
-/* Computes a node that has one result and no body. For set and add_to, `out` starts as a copy of the first operand. */
+/* Computes a node that has one result, no body, and numbers for sizes. For set and add_to, `out` starts as a copy of
+ * the first operand. */
 Fault evaluate(Trap *trap, const Node *node, const void *const *args, void *out);
 
 /* `lane` is that of the outermost map around the node. */

@@ -2,29 +2,33 @@
 #include "ops/build.h"
 #include "ops/rewrite.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 #include <math.h>
 
-static int64_t count_along(const Value *x, unsigned axes) {
-  int64_t count = 1;
+/* The reduction, which over a run-time size may have no terms and is no fault then. */
+static Value *add_total(Graph *g, OpCode op, Value *x, unsigned axes) {
+  if (!has_run_time_size(&x->type)) return add_reduction(g, op, x, axes);
+
+  Attributes attributes = {.may_be_empty = true};
   for (int axis = 0; axis < x->type.rank; axis++)
-    if (axes >> axis & 1) count *= x->type.dims[axis];
-  return count;
+    if (axes >> axis & 1) attributes.axes[attributes.axis_count++] = (int8_t)axis;
+  return add_with(g, op, attributes, VALUES(x));
 }
 
 static Value *softmax(Graph *g, Value *x) {
   unsigned last = 1U << (x->type.rank - 1);
-  if (!count_along(x, last)) return ADD(g, OP_EXP, x);
+  if (!count_along(g, &x->type, last)) return ADD(g, OP_EXP, x);
   Value *e =
       ADD(g, OP_EXP,
-          ADD(g, OP_SUB, x, add_kept_axes(g, add_reduction(g, OP_MAX, add_stop_gradient(g, x), last), &x->type, last)));
+          ADD(g, OP_SUB, x, add_kept_axes(g, add_total(g, OP_MAX, add_stop_gradient(g, x), last), &x->type, last)));
   return ADD(g, OP_DIV, e, add_kept_axes(g, add_reduction(g, OP_SUM, e, last), &x->type, last));
 }
 
 /* The largest term is taken out first, unless it is infinite: inf - inf would turn the answer into NaN. */
 static Value *logsumexp(Graph *g, Value *x, unsigned axes) {
-  if (!count_along(x, axes)) return ADD(g, OP_LOG, add_reduction(g, OP_SUM, x, axes));
-  Value *top = add_reduction(g, OP_MAX, add_stop_gradient(g, x), axes);
+  if (!count_along(g, &x->type, axes)) return ADD(g, OP_LOG, add_reduction(g, OP_SUM, x, axes));
+  Value *top = add_total(g, OP_MAX, add_stop_gradient(g, x), axes);
   Value *finite = ADD(g, OP_LT, ADD(g, OP_ABS, top), add_number(g, x->type.dtype, INFINITY));
   Value *shift = ADD(g, OP_WHERE, finite, top, add_number(g, x->type.dtype, 0));
   Value *terms = ADD(g, OP_EXP, ADD(g, OP_SUB, x, add_kept_axes(g, shift, &x->type, axes)));
@@ -42,7 +46,10 @@ Value *expand_composite(Graph *g, const Node *node, Value *x) {
   unsigned axes = reduced_axes(node);
   if (node->op == OP_LOGSUMEXP) return logsumexp(g, x, axes);
   Value *sum = add_reduction(g, OP_SUM, x, axes);
-  return ADD(g, OP_DIV, sum, add_number(g, x->type.dtype, (double)count_along(x, axes)));
+  int64_t terms = count_along(g, &x->type, axes);
+  Dtype dtype = x->type.dtype;
+  return ADD(g, OP_DIV, sum,
+             is_known(terms) ? add_number(g, dtype, (double)terms) : add_cast(g, holder_of(terms), dtype));
 }
 
 static int uses_in(const Rewriter *r, const Region *body, const Value *value, Node **user) {
@@ -96,6 +103,7 @@ Value *expand_reduce(Rewriter *r, const Node *node) {
   infer_length(g, map);
   Region *lanes = region_open(g, map, 0);
   r->values[body->params.at[1]->id] = param_new(g, lanes, type_row(&tensor->type));
+  inherit_range(lanes->params.at[0], tensor);
   for (int i = 0; i < length; i++) r->live->nodes[spine[i]->id] = false;
   rewrite_nodes(r, body);
   for (int i = 0; i < length; i++) {
@@ -108,8 +116,7 @@ Value *expand_reduce(Rewriter *r, const Node *node) {
   map = graph_add(g, map);
 
   Type first = total->type;
-  for (int i = 0; i < length; i++)
-    total = ADD(g, spine[i]->op, total, add_reduction(g, reduction, map->results.at[i], 1));
+  for (int i = 0; i < length; i++) total = ADD(g, spine[i]->op, total, add_total(g, reduction, map->results.at[i], 1));
   if (!type_equal(&first, &total->type))
     graph_fail(g, "the total of this reduce starts as %s, but the body gives %s: a carry keeps its shape and dtype",
                type_string(g->arena, &first), type_string(g->arena, &total->type));

@@ -3,6 +3,7 @@
 #include "ops/custom.h"
 #include "ops/shape.h"
 #include "ops/simplify.h"
+#include "ops/sizes/sizes.h"
 
 #include <stdlib.h>
 
@@ -39,6 +40,8 @@ Node *node_new(Graph *g, OpCode op) {
 static Value *value_new(Graph *g, Values *list, Type type) {
   Value *value = NEW(g->arena, Value);
   *value = (Value){.id = g->values.count, .position = list->count, .variable = NO_VARIABLE, .type = type};
+  value->low = DTYPES[type.dtype].arithmetic.low;
+  value->high = DTYPES[type.dtype].arithmetic.high;
   PUSH(g->arena, g->values, value);
   PUSH(g->arena, *list, value);
   return value;
@@ -130,6 +133,7 @@ Node *graph_add(Graph *g, Node *node) {
   graph_summarise(g, node);
   node->region = node->op == OP_CONST ? g->top : g->current;
   Node *simpler = simplify_node(g, node);
+  if (g->is_fixed && !simpler) find_ranges(node);
   if (simpler) return simpler;
   if (g->origin && g->origin->name && !node->name && node->op != OP_CONST)
     node->name =
@@ -160,6 +164,8 @@ Value *add_number(Graph *g, Dtype dtype, double number) {
 }
 
 Value *add_shape(Graph *g, const Type *type) {
+  if (has_run_time_size(type)) return size_list(g, type);
+
   Type list = vector_type(BERTH_I64, type->rank);
   return add_constant(g, &list, arena_copy(g->lasting, type->dims, type_bytes(&list)));
 }
@@ -190,7 +196,7 @@ bool is_shape_operand(const Node *node, int position) {
   int at = node->op == OP_INDEX ? 1 : 2;
   if (position < at) return false;
   for (const uint8_t *form = node->attributes.subscripts;; form++) {
-    at += *form == PICK ? 1 : __builtin_popcount(*form) - 1;
+    at += subscript_operands(*form);
     if (position < at) return *form != PICK;
   }
 }

@@ -29,11 +29,13 @@ typedef struct Value {
   int variable;     /* the variable whose state this is */
   bool literal;     /* a constant with no dtype yet, held as i64 or f64 */
   bool is_cast;     /* the user has cast it to the dtype that it has, which took no node */
-  bool is_static;   /* known once the shapes are */
+  bool is_static;   /* it follows from the shapes, literals and integer scalar inputs */
   bool shapes;      /* some shape is computed from it */
+  bool is_size;     /* some type has it as a size */
   bool varies;      /* it depends on an input or a variable */
   bool summed;      /* a map's carry that lanes only add to; in its other carries each lane has its own elements */
   Type type;
+  int64_t low, high;          /* of every element of an integer, once shapes are fixed */
   Node *node;                 /* NULL for a parameter */
   Region *owner;              /* NULL for a result */
   const char *name;           /* as the user bound it, or NULL */
@@ -56,20 +58,37 @@ typedef struct Scope {
 
 /* How a subscript is written. A slice has an operand for each part that it gives. */
 enum { PICK = 0, SLICE = 1, HAS_START = 2, HAS_STOP = 4, HAS_STEP = 8 };
+/* What a slice becomes if only the run can resolve it. Its operands are a start, a length and a step, all in range. */
+enum { WINDOW = 16 };
+
+static inline int subscript_operands(unsigned form) {
+  if (form == WINDOW) return 3;
+  return form == PICK ? 1 : __builtin_popcount(form) - 1;
+}
 
 /* Plain bytes with no padding, so that equal attributes compare equal. */
 typedef struct {
-  int64_t length; /* the trips of a map, scan or reduce */
+  int64_t length; /* the trips of a map, scan or reduce, as a size; the bound of a dimension */
   int32_t carries;
-  int32_t slot; /* which input or variable */
+  int32_t slot; /* which input, variable or bounded dimension */
   Dtype dtype;  /* of a cast */
-  int16_t axis_count, subscript_count;
+  uint8_t axis_count, subscript_count;
+  bool may_be_empty;    /* a maximum or minimum of no terms is the identity, and no fault */
+  bool is_about_memory; /* a check whose failure means that memory cannot hold something */
   int8_t axes[MAX_RANK];
   uint8_t subscripts[MAX_RANK];
 } Attributes;
 
 /* What a node or anything in its bodies may do. */
-enum { PRINTS = 1, ASSERTS = 2, CAN_FAIL = 4, CAN_HANG = 8, HAS_GRAD = 16, EFFECTS = PRINTS | ASSERTS };
+enum {
+  PRINTS = 1,
+  ASSERTS = 2,
+  CAN_FAIL = 4,
+  CAN_HANG = 8,
+  HAS_GRAD = 16,
+  CHECKS_SIZES = 32,
+  EFFECTS = PRINTS | ASSERTS
+};
 
 struct Node {
   int id;
@@ -79,13 +98,15 @@ struct Node {
   bool for_setup; /* a default or a variable's first value needs it */
   bool derived;   /* it is part of a gradient or an optimiser, so it only prefers what its scope asks for */
   bool bounded;   /* a `while` that a pass made, which max-trips does not limit */
+  bool is_sizing; /* a pass made it to work out or check a size, which any device does for itself */
   Attributes attributes;
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
   Region *region, *bodies[2];
   const void *data;   /* a constant's elements; for an integer scalar input, its likely value; a user's op */
   Value *literals[2]; /* of an `if` whose arms both gave literals */
-  /* Print has an entry per item, NULL for the next operand. Assert has its message. */
+  /* Print has an entry per item, NULL for the next operand. Assert has its message. A check has the words that stand
+   * round its two numbers. */
   Strings texts;
   const char *label; /* the name that the user bound, or NULL */
   const char *name;  /* unique in the graph, once that is frozen */
@@ -111,6 +132,13 @@ typedef struct {
   int device;    /* where its value is before a run */
 } Input;
 
+/* A named dimension that may change from run to run of one plan. */
+typedef struct {
+  const char *name;
+  int64_t most;
+} Bound;
+typedef VEC(Bound) Bounds;
+
 typedef struct {
   const char *name;
   Node *node;   /* its operand, if it has one, is the first value; NULL if pruned */
@@ -133,7 +161,12 @@ struct Graph {
   VEC(Input) inputs;
   VEC(Variable) variables;
   Outputs outputs;
+  Bounds bounds;
   Table names; /* of nodes, to keep them unique */
+
+  bool is_fixed;      /* every size is a number, or a value of the graph */
+  bool may_be_ragged; /* as it was built, some size depends on a lane, a carry or data */
+  Table sizing;       /* the nodes that work out sizes, by what they compute */
 
   /* What new nodes get: */
   Region *current;
@@ -189,7 +222,7 @@ static inline const CustomOp *custom_of(const Node *node) { return node->op == O
 unsigned node_dtypes(const Node *node);
 int node_operands(const Node *node);
 const char *node_operand_names(const Node *node);
-/* Whether the operand only gives a shape, so that no kernel reads it. */
+/* Whether the operand gives a size or the bound of a slice. */
 bool is_shape_operand(const Node *node, int position);
 /* The dtype that the node's kernel is chosen by. */
 Dtype node_dtype(const Node *node);

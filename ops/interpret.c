@@ -1,6 +1,7 @@
 #include "ops/interpret.h"
 
 #include "ops/evaluate.h"
+#include "ops/sizes/sizes.h"
 
 #include <string.h>
 
@@ -14,7 +15,9 @@ struct Interpreter {
   Tensor **slots;        /* by value */
   const Node **last_use; /* by value: the node of its own region after which it is dead, or NULL */
   Tensor **constants;    /* by value */
+  int64_t *sizes;        /* by value: what a holder holds, which outlasts its tensor */
   const void **args;
+  Concrete concrete;
 };
 
 static void note_uses(Interpreter *in, const Node *user, Values used) {
@@ -43,6 +46,9 @@ Interpreter *interpreter_new(Arena *arena, Graph *g, int64_t max_trips) {
   int most_args = 0;
   plan_region(in, g->top, &most_args);
   in->args = NEW_ARRAY(arena, const void *, most_args);
+  in->sizes = NEW_ARRAY(arena, int64_t, g->values.count);
+  in->concrete.values = NEW_ARRAY(arena, Value, most_args + 1);
+  in->concrete.list = NEW_ARRAY(arena, Value *, most_args + 1);
   EACH(i, g->outputs) in->last_use[g->outputs.at[i].value->id] = NULL;
   EACH(i, g->variables)
     if (g->variables.at[i].state) in->last_use[g->variables.at[i].state->id] = NULL;
@@ -58,9 +64,19 @@ Interpreter *interpreter_new(Arena *arena, Graph *g, int64_t max_trips) {
 static Tensor *get(const Interpreter *in, const Value *value) { return in->slots[value->id]; }
 static void put(Interpreter *in, const Value *value, Tensor *tensor) { tensor_replace(&in->slots[value->id], tensor); }
 
+static int64_t read_size(const Value *holder, void *interpreter) {
+  return ((Interpreter *)interpreter)->sizes[holder->id];
+}
+
 static Tensor *allocate(Interpreter *in, const Value *value, const Node *node) {
-  put(in, value, tensor_new(&in->trap, &value->type, node->where));
+  Type type = concrete_type(&value->type, read_size, in);
+  put(in, value, tensor_new(&in->trap, &type, node->where));
   return get(in, value);
+}
+
+static void note_sizes(Interpreter *in, Values values) {
+  FOR_EACH(Value, value, values)
+    if (value->is_size) in->sizes[value->id] = *(const int64_t *)get(in, value)->data;
 }
 
 /* Nothing uses a state after the next one is made from it, so it moves, and updates find it unshared. */
@@ -103,7 +119,7 @@ static void run_while(Interpreter *in, const Node *node) {
     for (int part = 0; part < 2; part++) {
       const Region *body = node->bodies[part];
       if (part && in->max_trips && !node->bounded && trip == in->max_trips)
-        fail_with(&in->trap, fault_error(node, (Fault){FAULT_TRIPS, trip, 0}, in->lane));
+        fail_with(&in->trap, fault_error(node, (Fault){FAULT_TRIPS, .value = trip}, in->lane));
       enter(in, node, body);
       run_region(in, body);
       bool done = !part && !truth(in, LAST(body->yields));
@@ -117,17 +133,20 @@ static void run_counted(Interpreter *in, const Node *node) {
   int carries = node->attributes.carries;
   bool outermost_map = node->op == OP_MAP && in->lane == NO_LANE;
   for (int i = carries; i < node->results.count; i++) allocate(in, node->results.at[i], node);
-  for (int64_t trip = 0; trip < node->attributes.length; trip++) {
+
+  int64_t length = node->attributes.length;
+  if (is_run_time(length)) length = read_size(holder_of(length), in);
+  for (int64_t trip = 0; trip < length; trip++) {
     if (outermost_map) in->lane = trip;
     enter(in, node, body);
     for (int i = carries; i < node->args.count; i++) {
-      size_t bytes = type_bytes(&body->params.at[i]->type);
-      memcpy(allocate(in, body->params.at[i], node)->data,
-             (char *)get(in, node->args.at[i])->data + (size_t)trip * bytes, bytes);
+      Tensor *element = allocate(in, body->params.at[i], node);
+      size_t bytes = type_bytes(&element->type);
+      memcpy(element->data, (char *)get(in, node->args.at[i])->data + (size_t)trip * bytes, bytes);
     }
     run_region(in, body);
     for (int i = carries; i < node->results.count; i++) {
-      size_t bytes = type_bytes(&body->yields.at[i]->type);
+      size_t bytes = type_bytes(&get(in, body->yields.at[i])->type);
       memcpy((char *)get(in, node->results.at[i])->data + (size_t)trip * bytes, get(in, body->yields.at[i])->data,
              bytes);
     }
@@ -177,18 +196,24 @@ static void start_update(Interpreter *in, const Node *node) {
 
 static void run_op(Interpreter *in, const Node *node) {
   EACH(i, node->args) in->args[i] = get(in, node->args.at[i])->data;
+  const Node *concrete = concrete_node(&in->concrete, node, read_size, in);
   Fault fault = {0};
   if (node->op == OP_PRINT) {
-    format_print(&in->line, node, in->args);
+    format_print(&in->line, concrete, in->args);
     in->data->log(in->data->log_user, BERTH_LOG_PRINT, in->line.chars);
   } else if (node->op == OP_ASSERT) {
     if (!truth(in, node->args.at[0])) fault.kind = FAULT_ASSERT;
+  } else if (node->op == OP_CHECK) {
+    if (!truth(in, node->args.at[0]))
+      fault = (Fault){FAULT_SIZES, *(const int64_t *)in->args[1], .other = *(const int64_t *)in->args[2]};
+  } else if (node->op == OP_DIMENSION) {
+    *(int64_t *)allocate(in, node->results.at[0], node)->data = in->data->dimensions[node->attributes.slot];
   } else {
     if (node->op == OP_SET || node->op == OP_ADD_TO)
       start_update(in, node);
     else
       allocate(in, node->results.at[0], node);
-    fault = evaluate(&in->trap, node, in->args, get(in, node->results.at[0])->data);
+    fault = evaluate(&in->trap, concrete, in->args, get(in, node->results.at[0])->data);
   }
   if (fault.kind) fail_with(&in->trap, fault_error(node, fault, in->lane));
 }
@@ -205,6 +230,8 @@ static Tensor *existing_result(const Interpreter *in, const Node *node) {
 
 static void run_region(Interpreter *in, const Region *region) {
   if (atomic_load(in->data->cancelled)) fail_with(&in->trap, error_cancelled());
+
+  note_sizes(in, region->params);
   FOR_EACH(Node, node, region->nodes) {
     Tensor *existing = existing_result(in, node);
     if (existing)
@@ -213,6 +240,8 @@ static void run_region(Interpreter *in, const Region *region) {
       run_control(in, node);
     else
       run_op(in, node);
+
+    note_sizes(in, node->results);
     release_dead(in, node, node->args);
     release_dead(in, node, node->captures);
   }

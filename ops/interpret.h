@@ -10,6 +10,7 @@ typedef struct {
   Tensor **variables;          /* updated only by a run that succeeds */
   Tensor **outputs;            /* replaced or refilled */
   Tensor *const *destinations; /* by output: where the caller wants it, or NULL. The interpreter does not use them. */
+  const int64_t *dimensions;   /* the size of each of the graph's bounds */
   const atomic_bool *cancelled;
   berth_log_fn log;
   void *log_user;

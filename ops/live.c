@@ -1,5 +1,7 @@
 #include "ops/live.h"
 
+#include "ops/sizes/sizes.h"
+
 Liveness liveness_new(Arena *arena, const Graph *g) {
   return (Liveness){arena, g, NEW_ARRAY(arena, bool, g->node_count), .values = NEW_ARRAY(arena, bool, g->values.count)};
 }
@@ -10,6 +12,10 @@ static void mark(Liveness *live, Value *value) {
   PUSH(live->arena, live->pending, value);
 }
 
+static void mark_size(Liveness *live, int64_t size) {
+  if (is_run_time(size)) mark(live, holder_of(size));
+}
+
 static bool needs_operands(const Liveness *live, const Node *node) {
   const bool *follow = node->op == OP_INPUT ? live->follow_inputs : live->follow_variables;
   return (node->op != OP_INPUT && node->op != OP_VAR) || (follow && follow[node->attributes.slot]);
@@ -18,6 +24,7 @@ static bool needs_operands(const Liveness *live, const Node *node) {
 static void mark_node(Liveness *live, const Node *node) {
   for (; node && !live->nodes[node->id]; node = node->region->node) {
     live->nodes[node->id] = true;
+    if (is_loop(node)) mark_size(live, node->attributes.length);
     if (node->op == OP_WHILE) mark(live, LAST(node->bodies[0]->yields));
     if (node->op == OP_GRAD)
       mark(live, node->args.at[0]);
@@ -43,6 +50,8 @@ static void settle(Liveness *live) {
     const Value *value = live->pending.at[--live->pending.count];
     const Node *node = value->node ? value->node : value->owner->node;
     mark_node(live, node);
+    for (int axis = 0; axis < value->type.rank; axis++) mark_size(live, value->type.dims[axis]);
+
     if (value->position < node->attributes.carries)
       mark_carry(live, node, value->position);
     else if (node->op == OP_GRAD)
@@ -66,6 +75,15 @@ static void mark_effect(Node *node, void *live) {
 
 void need_effects(Liveness *live) {
   region_walk(live->g->top, mark_effect, live);
+  settle(live);
+}
+
+static void mark_check(Node *node, void *live) {
+  if (node->op == OP_CHECK) mark_node(live, node);
+}
+
+void need_checks(Liveness *live) {
+  region_walk(live->g->top, mark_check, live);
   settle(live);
 }
 

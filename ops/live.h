@@ -19,5 +19,7 @@ Liveness liveness_new(Arena *arena, const Graph *g);
 void need_value(Liveness *live, Value *value);
 /* Marks every print and assert. */
 void need_effects(Liveness *live);
+/* Marks every check of sizes. Like a shape rule, one holds whether or not its op is needed in the end. */
+void need_checks(Liveness *live);
 /* Marks the last state of every variable that has an update. */
 void need_updates(Liveness *live);

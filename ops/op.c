@@ -68,7 +68,7 @@ const Op OPS[OP_COUNT] = {
   [OP_INDEX] = {"index", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, "x", .infer = infer_index},
 
   [OP_FILL] = {"fill", 2, ALL_DTYPES, 0, "shape value", 1 << 0, .infer = infer_fill},
-  [OP_RANGE] = {"range", 1, 1 << BERTH_I64, 0, "n", 1 << 0, .infer = infer_range},
+  [OP_RANGE] = {"range", 1, 1 << BERTH_I64, 0, "n", 1 << 0 | 1 << 1 | 1 << 2, .infer = infer_range},
   [OP_LINSPACE] = {"linspace", 3, FLOATS, 0, "start stop num", 1 << 2, .cost = 3, .infer = infer_linspace},
   [OP_UNIFORM] = {"uniform", 2, 1 << BERTH_F32, 0, "shape seed", 1 << 0, .cost = 60, .infer = infer_random},
   [OP_NORMAL] = {"normal", 2, 1 << BERTH_F32, 0, "shape seed", 1 << 0, .cost = 150, .infer = infer_random},
@@ -88,6 +88,8 @@ const Op OPS[OP_COUNT] = {
   [OP_READ] = {"read", 1, ALL_DTYPES, NOT_CALLABLE | IS_VIEW, "", .infer = infer_same},
   [OP_PRINT] = {"print", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE | HOST_ONLY, .operand_names = ""},
   [OP_ASSERT] = {"assert", 1, BOOLS, NOT_CALLABLE, .operand_names = "condition"},
+  [OP_DIMENSION] = {"a dimension", 0, 1 << BERTH_I64, NOT_CALLABLE | NEEDS_NO_KERNEL, "", .infer = infer_dimension},
+  [OP_CHECK] = {"a check of sizes", 3, BOOLS, NOT_CALLABLE | NEEDS_NO_KERNEL, .operand_names = ""},
 
   [OP_MAP] = {"map", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE | IS_CONTROL, .operand_names = ""},
   [OP_SCAN] = {"scan", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE | IS_CONTROL, .operand_names = ""},

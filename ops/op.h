@@ -17,7 +17,7 @@ typedef enum {
   OP_RESHAPE, OP_TRANSPOSE, OP_BROADCAST, OP_CONCAT, OP_STACK, OP_LEN, OP_INDEX,
   OP_FILL, OP_RANGE, OP_LINSPACE, OP_UNIFORM, OP_NORMAL,
   OP_MATMUL, OP_SOFTMAX, OP_ARGSORT, OP_SET, OP_ADD_TO, OP_GRAD, OP_STOP_GRADIENT, OP_CUSTOM,
-  OP_CONST, OP_INPUT, OP_VAR, OP_READ, OP_PRINT, OP_ASSERT,
+  OP_CONST, OP_INPUT, OP_VAR, OP_READ, OP_PRINT, OP_ASSERT, OP_DIMENSION, OP_CHECK,
   OP_MAP, OP_SCAN, OP_REDUCE, OP_WHILE, OP_IF,
   OP_COUNT
 } OpCode;
@@ -47,7 +47,7 @@ typedef struct {
   unsigned dtypes; /* those that it has kernels for */
   unsigned flags;
   const char *operand_names; /* separated by spaces */
-  unsigned shape_operands;   /* bit i: operand i must be known with the shapes */
+  unsigned shape_operands;   /* bit i: operand i gives a size */
   const char *symbol;        /* its operator in the text language */
   int cost;                  /* additions' worth of time per element; 0 counts as 1 */
   OpCode combine;            /* a reduction's elementwise op */

@@ -23,7 +23,13 @@ typedef struct {
 static bool is_lane_number(const Scan *s, const Value *value) {
   if (!value || value->owner != s->map->bodies[0] || value->position < s->map->attributes.carries) return false;
   const Node *tensor = s->map->args.at[value->position]->node;
-  return tensor && tensor->op == OP_RANGE;
+  if (!tensor || tensor->op != OP_RANGE) return false;
+
+  /* A range that could pass below 0 might name one element twice, since a negative subscript counts from the end. */
+  int64_t start = 0, step = 1;
+  bool known = tensor->args.count == 1 || known_integer(tensor->args.at[0], 0, &start);
+  if (tensor->args.count == 3) known &= known_integer(tensor->args.at[2], 0, &step);
+  return known && start >= 0 && step > 0;
 }
 
 static void touch(Scan *s, const Node *node, unsigned own_axes) {

@@ -3,6 +3,8 @@
 #include "ops/build.h"
 #include "ops/custom.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+#include "ops/work.h"
 
 Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, bool simplify) {
   Graph *to = graph_new(arena_child(arena));
@@ -10,6 +12,8 @@ Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, boo
   to->tables = live->arena;
   arena = to->arena;
   to->simplify = simplify;
+  to->is_fixed = true;
+  to->bounds = from->bounds;
   if (from->lasting == arena) to->names = from->names;
   EACH(i, from->inputs) {
     PUSH(arena, to->inputs, from->inputs.at[i]);
@@ -22,6 +26,16 @@ Rewriter rewriter_new(Arena *arena, const Graph *from, const Liveness *live, boo
 
 static bool is_live(const Rewriter *r, const Value *value) { return r->live->values[value->id]; }
 
+int64_t rewritten_size(const Rewriter *r, int64_t size) {
+  return is_run_time(size) ? size_held_by(rewritten(r, holder_of(size))) : size;
+}
+
+Type rewritten_type(const Rewriter *r, const Type *type) {
+  Type copy = *type;
+  for (int axis = 0; axis < copy.rank; axis++) copy.dims[axis] = rewritten_size(r, copy.dims[axis]);
+  return copy;
+}
+
 void rewriter_stand_at(Rewriter *r, const Node *node) {
   Graph *g = r->to;
   g->origin = node;
@@ -33,6 +47,8 @@ Node *rewriter_copy(Rewriter *r, const Node *node) {
   Node *copy = node_new(r->to, node->op);
   copy->shown = node->shown;
   copy->attributes = node->attributes;
+  copy->attributes.length = rewritten_size(r, node->attributes.length);
+  copy->is_sizing = node->is_sizing;
   copy->data = node->data;
   copy->texts = node->texts;
   copy->bounded = node->bounded;
@@ -43,6 +59,7 @@ Node *rewriter_copy(Rewriter *r, const Node *node) {
 
 static void map_value(Rewriter *r, const Value *value, Value *copy) {
   r->values[value->id] = copy;
+  inherit_range(copy, value);
   if (!copy->name && !is_constant(copy)) copy->name = value->name;
 }
 
@@ -65,24 +82,51 @@ static bool operand_is_live(const Rewriter *r, const Node *node, int i) {
   return !is_loop(node) || is_live(r, node->bodies[0]->params.at[i]);
 }
 
+/* In the body of a `while` that counts, the counter lies between its first value and its bound. */
+static void bound_counter(const Rewriter *r, const Node *loop) {
+  Counter counter;
+  if (!find_counter(loop, &counter) || !is_live(r, loop->bodies[1]->params.at[counter.carry])) return;
+
+  const Value *first = rewritten(r, loop->args.at[counter.carry]), *bound = rewritten(r, counter.bound);
+  if (!bound) return;
+
+  /* Near the ends of its dtype the counter might wrap instead of stopping. */
+  const DtypeInfo *dtype = &DTYPES[first->type.dtype];
+  Value range = {.type = first->type, .low = first->low, .high = first->high};
+  if (counter.step > 0 && bound->high <= dtype->arithmetic.high - counter.step)
+    range.high = bound->high - !counter.inclusive;
+  else if (counter.step < 0 && bound->low >= dtype->arithmetic.low - counter.step)
+    range.low = bound->low + !counter.inclusive;
+  else
+    return;
+  if (range.low <= range.high) inherit_range(rewritten(r, loop->bodies[1]->params.at[counter.carry]), &range);
+}
+
 static void rewrite_body(Rewriter *r, const Node *node, Node *copy, int which) {
   Graph *g = r->to;
   const Region *body = node->bodies[which];
   Region *region = region_open(g, copy, which);
   FOR_EACH(Value, param, body->params) {
     if (!is_live(r, param)) continue;
-    const Type *operand = &copy->args.at[region->params.count]->type;
-    Value *twin = param_new(g, region, param->position < node->attributes.carries ? *operand : type_row(operand));
-    twin->variable = param->variable;
-    twin->summed = param->summed;
+    const Value *operand = copy->args.at[region->params.count];
+    bool is_carry = param->position < node->attributes.carries;
+    Value *twin = param_new(g, region, is_carry ? operand->type : type_row(&operand->type));
+    twin->variable = is_carry ? operand->variable : NO_VARIABLE;
+    twin->summed = param->summed && is_state(twin);
+    if (!is_carry) inherit_range(twin, operand);
     map_value(r, param, twin);
   }
+
+  if (is_loop(node) && region->params.count < copy->args.count) param_new(g, region, scalar_type(BERTH_I64));
+  if (node->op == OP_WHILE && which) bound_counter(r, node);
   rewrite_nodes(r, body);
   EACH(i, body->yields)
     if (i == node->results.count || is_live(r, node->results.at[i]))
       PUSH(g->arena, region->yields, rewritten(r, body->yields.at[i]));
-  region_close(g);
+
   rewriter_stand_at(r, node);
+  if (!r->from->is_fixed) settle_yields(r, node, region);
+  region_close(g);
 }
 
 /* The function of an elementwise op is promised operands of one shape. */
@@ -100,20 +144,35 @@ static void prepare_custom(Graph *g, Node *node) {
       node->args.at[i] = ADD(g, OP_BROADCAST, node->args.at[i], add_shape(g, &type));
 }
 
-static Node *rewrite_plain(Rewriter *r, const Node *node) {
-  Graph *g = r->to;
+static Node *with_live_operands(Rewriter *r, const Node *node) {
   Node *copy = rewriter_copy(r, node);
   EACH(i, node->args) {
     if (operand_is_live(r, node, i))
-      PUSH(g->arena, copy->args, rewritten(r, node->args.at[i]));
+      PUSH(r->to->arena, copy->args, rewritten(r, node->args.at[i]));
     else if (i < node->attributes.carries)
       copy->attributes.carries--;
   }
+  return copy;
+}
+
+static void prepare_counted(Graph *g, Node *loop) {
+  if (loop->derived && loop->op == OP_SCAN && !loop->attributes.carries) loop->op = loop->shown = OP_MAP;
+  if (loop->op == OP_MAP && loop->attributes.carries && !is_state(loop->args.at[0])) loop->op = OP_SCAN;
+
+  /* A loop that needs none of its elements must still be seen to depend on a length that only the run knows. */
+  if (loop->args.count == loop->attributes.carries && is_run_time(loop->attributes.length))
+    PUSH(g->arena, loop->args, ADD(g, OP_RANGE, holder_of(loop->attributes.length)));
+  infer_length(g, loop);
+}
+
+static Node *add_copy(Rewriter *r, const Node *node, Node *copy) {
+  Graph *g = r->to;
   if (node->op == OP_CONST) result_new(g, copy, node->results.at[0]->type);
   if (node->op == OP_CUSTOM) prepare_custom(g, copy);
-  if (node->derived && node->op == OP_SCAN && !copy->attributes.carries) copy->op = copy->shown = OP_MAP;
-  if (is_loop(node) && node->op != OP_WHILE) infer_length(g, copy);
+  if (is_loop(node) && node->op != OP_WHILE) prepare_counted(g, copy);
   for (int i = 0; i < body_count(node); i++) rewrite_body(r, node, copy, i);
+  if (node->op == OP_IF && !r->from->is_fixed) settle_arms(r, node, copy);
+
   copy = graph_add(g, copy);
   int next = 0;
   FOR_EACH(Value, result, node->results)
@@ -121,31 +180,50 @@ static Node *rewrite_plain(Rewriter *r, const Node *node) {
   return copy;
 }
 
-/* Builds the nodes that are not copied one for one. The last node of an expansion answers to the original's name. */
-static Value *rewrite_special(Rewriter *r, const Node *node) {
+/* Builds the nodes that are not copied one for one. */
+static Value *expanded(Rewriter *r, const Node *node) {
+  Graph *g = r->to;
   if (node->op == OP_INPUT || node->op == OP_VAR)
-    return r->source ? r->source(r, node) : rewrite_source(r, node, node->results.at[0]->type, true);
-  if (node->op == OP_STOP_GRADIENT) return add_stop_gradient(r->to, rewritten(r, node->args.at[0]));
+    return r->source ? r->source(r, node)
+                     : rewrite_source(r, node, rewritten_type(r, &node->results.at[0]->type), true);
+  if (node->op == OP_STOP_GRADIENT) return add_stop_gradient(g, rewritten(r, node->args.at[0]));
+  if (op_is(node->op, IS_COMPOSITE)) return expand_composite(g, node, rewritten(r, node->args.at[0]));
+
+  bool expands_reduces = (g->simplify || g->before_gradients) && !r->keeps_reduces;
+  return node->op == OP_REDUCE && expands_reduces ? expand_reduce(r, node) : NULL;
+}
+
+/* The last node of an expansion answers to the original's name. */
+static void take_name(const Node *node, Value *value, int first_new) {
+  Node *last = value->node;
+  bool is_source = node->op == OP_INPUT || node->op == OP_VAR || node->op == OP_STOP_GRADIENT;
+  if (is_source || !last || last->id < first_new || is_constant(value)) return;
+
+  last->name = node->name;
+  last->label = node->label;
+  if (op_is(node->op, IS_COMPOSITE)) last->shown = node->op;
+}
+
+void rewrite_node(Rewriter *r, const Node *node) {
+  rewriter_stand_at(r, node);
   int first_new = r->to->node_count;
-  Value *value = NULL;
-  if (op_is(node->op, IS_COMPOSITE)) value = expand_composite(r->to, node, rewritten(r, node->args.at[0]));
-  if (node->op == OP_REDUCE && (r->to->simplify || r->to->before_gradients)) value = expand_reduce(r, node);
-  if (value && value->node && value->node->id >= first_new && !is_constant(value)) {
-    value->node->name = node->name;
-    value->node->label = node->label;
-    if (op_is(node->op, IS_COMPOSITE)) value->node->shown = node->op;
+  Value *value = expanded(r, node);
+
+  Node *copy = value ? NULL : with_live_operands(r, node);
+  if (copy && !r->from->is_fixed) value = settle_sizes(r->to, copy);
+  if (!value) {
+    r->nodes[node->id] = add_copy(r, node, copy);
+    return;
   }
-  return value;
+
+  take_name(node, value, first_new);
+  map_value(r, node->results.at[0], value);
+  r->nodes[node->id] = value->node;
 }
 
 void rewrite_nodes(Rewriter *r, const Region *region) {
-  FOR_EACH(Node, node, region->nodes) {
-    if (!r->live->nodes[node->id]) continue;
-    rewriter_stand_at(r, node);
-    Value *value = rewrite_special(r, node);
-    if (value) map_value(r, node->results.at[0], value);
-    r->nodes[node->id] = value ? value->node : rewrite_plain(r, node);
-  }
+  FOR_EACH(Node, node, region->nodes)
+    if (r->live->nodes[node->id]) rewrite_node(r, node);
 }
 
 void rewrite_graph(Rewriter *r, Outputs outputs, bool keep_updates) {

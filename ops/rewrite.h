@@ -15,6 +15,8 @@ struct Rewriter {
   /* Gives the value that stands for an input or variable. NULL copies the node as it is. */
   Value *(*source)(Rewriter *r, const Node *node);
   void *context;
+  const Node *measures; /* whose copy gives the sizes of its results in place of those (sizes/bodies.c); or NULL */
+  bool keeps_reduces;   /* their sizes are still to be checked, which expand_reduce would not do */
 };
 
 /* The new graph has an arena of its own under `arena`, and keeps its tables in that of `live`. */
@@ -29,9 +31,13 @@ Node *rewriter_copy(Rewriter *r, const Node *node);
 /* A copy of an input or variable node with this type. It keeps its default or first value if `with_operand`. */
 Value *rewrite_source(Rewriter *r, const Node *node, Type type, bool with_operand);
 static inline Value *rewritten(const Rewriter *r, const Value *value) { return r->values[value->id]; }
+/* A size or a type of `from`, with the holders that stand for its own. */
+int64_t rewritten_size(const Rewriter *r, int64_t size);
+Type rewritten_type(const Rewriter *r, const Type *type);
 /* Makes new nodes take their name, place and scope from this node of `from`. */
 void rewriter_stand_at(Rewriter *r, const Node *node);
-/* Copies the live nodes of a region into the current one. */
+/* Copies a node, or the live nodes of a region, into the current one. */
+void rewrite_node(Rewriter *r, const Node *node);
 void rewrite_nodes(Rewriter *r, const Region *region);
 
 /* Builds a composite op from simpler ones. */

@@ -1,6 +1,7 @@
 #include "ops/shape.h"
 
 #include "ops/custom.h"
+#include "ops/sizes/sizes.h"
 
 #include <inttypes.h>
 
@@ -13,7 +14,7 @@ bool known_integer(const Value *value, int64_t at, int64_t *number) {
   if (node->op == OP_STACK && value->type.rank == 1) return known_integer(node->args.at[at], 0, number);
   if (node->op == OP_CONST) *number = scalar_load(node->data, value->type.dtype, at).i;
   if (node->op == OP_LEN) *number = node->args.at[0]->type.dims[node->attributes.axes[0]];
-  return node->op == OP_CONST || (node->op == OP_LEN && *number != BERTH_ANY);
+  return node->op == OP_CONST || (node->op == OP_LEN && is_known(*number));
 }
 
 void require_dtype(Graph *g, const Node *node, Dtype dtype) {
@@ -50,8 +51,8 @@ static bool broadcast_with(Type *into, const Type *other) {
   for (int back = 1; back <= joint.rank; back++) {
     int64_t a = back <= into->rank ? into->dims[into->rank - back] : 1;
     int64_t b = back <= other->rank ? other->dims[other->rank - back] : 1;
-    if (a != b && a != 1 && b != 1 && a != BERTH_ANY && b != BERTH_ANY) return false;
-    joint.dims[joint.rank - back] = a == 1 || (a == BERTH_ANY && b != 1) ? b : a;
+    if (sizes_differ(a, b) && a != 1 && b != 1) return false;
+    joint.dims[joint.rank - back] = a == 1 || (!is_known(a) && b != 1) ? b : a;
   }
   *into = joint;
   return true;
@@ -61,7 +62,7 @@ bool broadcasts_to(const Type *from, const Type *to) {
   if (from->rank > to->rank) return false;
   for (int back = 1; back <= from->rank; back++) {
     int64_t a = from->dims[from->rank - back], b = to->dims[to->rank - back];
-    if (a != b && a != 1 && a != BERTH_ANY && b != BERTH_ANY) return false;
+    if (sizes_differ(a, b) && a != 1) return false;
   }
   return true;
 }
@@ -111,11 +112,10 @@ unsigned reduced_axes(const Node *node) {
 }
 
 int64_t reduced_count(const Node *node) {
-  const Type *x = &node->args.at[0]->type;
-  int64_t count = 1;
-  for (int axis = 0; axis < x->rank; axis++)
-    if (reduced_axes(node) >> axis & 1) count *= x->dims[axis];
-  return count;
+  Type terms = node->args.at[0]->type;
+  for (int axis = 0; axis < terms.rank; axis++)
+    if (!(reduced_axes(node) >> axis & 1)) terms.dims[axis] = 1;
+  return type_count(&terms);
 }
 
 Type infer_reduction(Graph *g, Node *node) {
@@ -130,15 +130,24 @@ Type infer_reduction(Graph *g, Node *node) {
   return type;
 }
 
+int64_t size_given_by(const Graph *g, Value *integer) {
+  int64_t size;
+  if (known_integer(integer, 0, &size)) return size;
+  return g->is_fixed ? size_held_by(integer) : BERTH_ANY;
+}
+
 static int64_t size_from(Graph *g, const Node *node, const Value *sizes, int64_t at) {
   int64_t size;
-  if (!known_integer(sizes, at, &size)) return BERTH_ANY;
+  if (!known_integer(sizes, at, &size)) {
+    if (!sizes->type.rank) return size_given_by(g, (Value *)sizes);
+    bool is_list = sizes->node && sizes->node->op == OP_STACK && sizes->node->is_sizing;
+    return is_list ? size_given_by(g, sizes->node->args.at[at]) : BERTH_ANY;
+  }
   if (size < (node->op == OP_RESHAPE ? -1 : 0)) graph_fail(g, "%s was given the negative size %" PRId64, NAME, size);
   return size;
 }
 
-/* A list of sizes, or one size by itself. */
-static Type shape_from(Graph *g, const Node *node, const Value *shape, Dtype dtype) {
+Type shape_from(Graph *g, const Node *node, const Value *shape, Dtype dtype) {
   if (!is_integer(shape->type.dtype) || shape->type.rank > 1 || type_count(&shape->type) == BERTH_ANY)
     graph_fail(g, "the shape for %s must be a list of integers, such as [2, 3], not %s", NAME, TYPE(shape));
   if (type_count(&shape->type) > MAX_RANK) graph_fail(g, "a tensor has at most %d axes", MAX_RANK);
@@ -201,7 +210,7 @@ static Type common_shape(Graph *g, const Node *node, int but_axis) {
                               : "concat needs shapes that differ only along its axis, not %s and %s",
                  TYPE(node->args.at[0]), TYPE(arg));
     for (int i = 0; i < type.rank; i++)
-      if (i != but_axis) type.dims[i] = MAX(type.dims[i], arg->type.dims[i]);
+      if (i != but_axis && is_known(arg->type.dims[i])) type.dims[i] = arg->type.dims[i];
   }
   return type;
 }
@@ -211,7 +220,7 @@ Type infer_concat(Graph *g, Node *node) {
   Type type = common_shape(g, node, axis);
   int64_t total = 0;
   FOR_EACH(Value, arg, node->args) {
-    if (arg->type.dims[axis] == BERTH_ANY) return type;
+    if (!is_known(arg->type.dims[axis])) return type;
     total = MIN(total + arg->type.dims[axis], 2 * MAX_ELEMENTS);
   }
   type.dims[axis] = total;
@@ -235,15 +244,45 @@ Type infer_len(Graph *g, Node *node) {
   return scalar_type(BERTH_I64);
 }
 
-static int64_t count_from(Graph *g, const Node *node, const Value *count) {
+Type infer_dimension(Graph *g, Node *node) {
+  (void)g;
+  (void)node;
+  return scalar_type(BERTH_I64);
+}
+
+static void require_integer_scalar(Graph *g, const Node *node, const Value *count, const char *what) {
   if (!is_integer(count->type.dtype) || count->type.rank)
-    graph_fail(g, "the count for %s must be an integer scalar, not %s", NAME, TYPE(count));
+    graph_fail(g, "%s for %s must be an integer scalar, not %s", what, NAME, TYPE(count));
+}
+
+static int64_t count_from(Graph *g, const Node *node, const Value *count) {
+  require_integer_scalar(g, node, count, "the count");
   int64_t number;
   if (node->op == OP_RANGE && known_integer(count, 0, &number) && number < 0) return 0;
   return size_from(g, node, count, 0);
 }
 
-Type infer_range(Graph *g, Node *node) { return vector_type(BERTH_I64, count_from(g, node, node->args.at[0])); }
+Type infer_range(Graph *g, Node *node) {
+  if (node->args.count == 1) return vector_type(BERTH_I64, count_from(g, node, node->args.at[0]));
+
+  static const char *const PARTS[] = {"the start", "the stop", "the step"};
+  int64_t parts[] = {0, 0, 1}, distance;
+  bool known = true;
+  for (int i = 0; i < MIN(node->args.count, LENGTH(parts)); i++) {
+    require_integer_scalar(g, node, node->args.at[i], PARTS[i]);
+    int64_t number;
+    if (known_integer(node->args.at[i], 0, &number))
+      parts[i] = number;
+    else
+      known = false;
+  }
+
+  int64_t step = MAX(parts[2], -MAX_ELEMENTS);
+  if (!step) graph_fail(g, "the step of a range cannot be 0");
+  if (!known || __builtin_sub_overflow(parts[step > 0], parts[step < 0], &distance))
+    return vector_type(BERTH_I64, BERTH_ANY);
+  return vector_type(BERTH_I64, distance > 0 ? (distance - 1) / MAX(step, -step) + 1 : 0);
+}
 
 Type infer_linspace(Graph *g, Node *node) {
   for (int i = 0; i < 2; i++)
@@ -254,7 +293,8 @@ Type infer_linspace(Graph *g, Node *node) {
 
 Type infer_random(Graph *g, Node *node) {
   const Value *seed = node->args.at[1];
-  if (!is_integer(seed->type.dtype) || seed->type.rank > 1 || !type_count(&seed->type) || type_count(&seed->type) > 3)
+  bool has_fit_length = type_count(&seed->type) && type_count(&seed->type) <= 3 && !has_run_time_size(&seed->type);
+  if (!is_integer(seed->type.dtype) || seed->type.rank > 1 || !has_fit_length)
     graph_fail(g, "a seed is an integer or a list of up to three, not %s", TYPE(seed));
   return shape_from(g, node, node->args.at[0], BERTH_F32);
 }
@@ -265,7 +305,7 @@ Type infer_matmul(Graph *g, Node *node) {
   common_dtype(g, node, 0, 2);
   if (!type.rank || !batch.rank) graph_fail(g, "matmul of %s and %s: multiply by a scalar with `*`", TYPE(a), TYPE(b));
   int64_t left = type.dims[type.rank - 1], right = batch.dims[MAX(batch.rank - 2, 0)];
-  if (left != right && left != BERTH_ANY && right != BERTH_ANY)
+  if (sizes_differ(left, right))
     graph_fail(g, "matmul of %s and %s: the inner sizes %" PRId64 " and %" PRId64 " differ", TYPE(a), TYPE(b), left,
                right);
   type.rank = MAX(type.rank - 2, 0);
@@ -310,10 +350,10 @@ void infer_length(Graph *g, Node *node) {
       graph_fail(g, "%s runs over a first axis, and the scalar %s has none; to count, use range(n)", NAME,
                  TYPE(tensor));
     int64_t length = tensor->type.dims[0];
-    if (length != attributes->length && length != BERTH_ANY && attributes->length != BERTH_ANY)
+    if (sizes_differ(length, attributes->length))
       graph_fail(g, "%s runs over tensors of unequal length, %" PRId64 " and %" PRId64, NAME, attributes->length,
                  length);
-    attributes->length = MAX(attributes->length, length);
+    if (!is_known(attributes->length)) attributes->length = length;
   }
 }
 
@@ -323,7 +363,11 @@ static void infer_if(Graph *g, Node *node) {
   EACH(i, first) {
     if (!type_compatible(&first.at[i]->type, &second.at[i]->type))
       graph_fail(g, "the arms of this `if` differ in type: %s and %s", TYPE(first.at[i]), TYPE(second.at[i]));
-    result_new(g, node, first.at[i]->type)->variable = first.at[i]->variable;
+    /* An arm whose size is not known yet may differ from the other in a run. */
+    Type type = first.at[i]->type;
+    for (int axis = 0; axis < type.rank; axis++)
+      if (second.at[i]->type.dims[axis] == BERTH_ANY && g->may_be_ragged) type.dims[axis] = BERTH_ANY;
+    result_new(g, node, type)->variable = first.at[i]->variable;
   }
 }
 
@@ -348,18 +392,20 @@ void infer_control(Graph *g, Node *node) {
   }
 }
 
-/* Marks the values that a shape is computed from, so that they are folded when shapes are fixed. */
-static void require_static(Graph *g, const Node *node, Value *operand) {
-  if (!operand->is_static)
-    graph_fail(g,
-               "%s must be known with the shapes: it may use literals, dimensions, len and integer scalar inputs, but "
-               "not a carry, a lane, a variable or other data%s",
-               node->attributes.subscript_count ? "the bound of a slice"
-                                                : arena_format(g->arena, "the size for %s", NAME),
-               node->attributes.subscript_count ? "; write a moving window as x[start + range(k)]" : "");
+/* The integer arithmetic that leads to a size, as far back as the lanes, carries and data that it starts from. */
+static bool leads_to_size(const Value *value) {
+  const Node *node = value->node;
+  if (value->is_static) return true;
+  return node && is_integer(value->type.dtype) && (op_is_elementwise(node->op) || node->op == OP_STACK);
+}
+
+/* Marks the values that a shape is computed from, so that those which can be are folded when shapes are fixed. */
+static void mark_shapes(Graph *g, Value *operand) {
+  g->may_be_ragged |= !operand->is_static;
+
   Values pending = {0};
   for (Value *value = operand; value; value = pending.count ? pending.at[--pending.count] : NULL) {
-    if (value->shapes) continue;
+    if (value->shapes || !leads_to_size(value)) continue;
     value->shapes = true;
     if (value->node->op == OP_LEN || value->node->op == OP_INPUT) continue;
     FOR_EACH(Value, arg, value->node->args) PUSH(g->arena, pending, arg);
@@ -368,7 +414,7 @@ static void require_static(Graph *g, const Node *node, Value *operand) {
 
 void infer_results(Graph *g, Node *node) {
   EACH(i, node->args)
-    if (is_shape_operand(node, i)) require_static(g, node, node->args.at[i]);
+    if (!g->is_fixed && is_shape_operand(node, i)) mark_shapes(g, node->args.at[i]);
   if (node->op == OP_ASSERT) require_condition(g, node->args.at[0], "assert");
   if (op_is(node->op, IS_CONTROL)) infer_control(g, node);
   for (int i = 1; node->op == OP_GRAD && i < node->args.count; i++) result_new(g, node, node->args.at[i]->type);
@@ -380,7 +426,7 @@ void infer_results(Graph *g, Node *node) {
 /* Whether the second operand of an integer division or power is a constant that it accepts. */
 static bool safe_second_operand(const Node *node) {
   const Value *b = node->args.at[1];
-  if (!is_constant(b)) return false;
+  if (!is_constant(b)) return node->is_sizing;
   for (int64_t i = 0, count = type_count(&b->type); i < count; i++) {
     int64_t number = scalar_load(b->node->data, b->type.dtype, i).i;
     if (node->op == OP_POW ? number < 0 : number == 0) return false;
@@ -392,6 +438,7 @@ unsigned own_traits(const Node *node) {
   switch (node->op) {
   case OP_PRINT: return PRINTS;
   case OP_ASSERT: return ASSERTS | CAN_FAIL;
+  case OP_CHECK: return CHECKS_SIZES | CAN_FAIL;
   case OP_WHILE: return CAN_HANG;
   case OP_GRAD: return HAS_GRAD;
   case OP_CUSTOM: return custom_traits(node);
@@ -401,7 +448,7 @@ unsigned own_traits(const Node *node) {
   case OP_MAX:
   case OP_MIN:
   case OP_ARGMAX:
-  case OP_ARGMIN: return reduced_count(node) <= 0 ? CAN_FAIL : 0;
+  case OP_ARGMIN: return reduced_count(node) <= 0 && !node->attributes.may_be_empty ? CAN_FAIL : 0;
   default: return node->attributes.subscript_count && subscripts_can_fail(node) ? CAN_FAIL : 0;
   }
 }

@@ -26,6 +26,7 @@ Type infer_linspace(Graph *g, Node *node);
 Type infer_random(Graph *g, Node *node);
 Type infer_matmul(Graph *g, Node *node);
 Type infer_last_axis(Graph *g, Node *node);
+Type infer_dimension(Graph *g, Node *node);
 /* Control nodes have several results. */
 void infer_control(Graph *g, Node *node);
 /* Checks the tensors of a map, scan or reduce against each other, and sets its length. */
@@ -34,10 +35,15 @@ void require_condition(Graph *g, const Value *condition, const char *whose);
 
 /* Element `at` of an integer value, if that is known already. */
 bool known_integer(const Value *value, int64_t at, int64_t *number);
+/* The type that a list of sizes gives, or one size by itself. */
+Type shape_from(Graph *g, const Node *node, const Value *shape, Dtype dtype);
+/* The size that an integer scalar gives, as far as that is known. */
+int64_t size_given_by(const Graph *g, Value *integer);
 Type stacked_type(Graph *g, const Type *row, int64_t length);
 bool broadcasts_to(const Type *from, const Type *to);
 /* Bit i is set if the reduction removes axis i. */
 unsigned reduced_axes(const Node *node);
+/* BERTH_ANY if it is not known. */
 int64_t reduced_count(const Node *node);
 
 /* The subscripts of an index, set or add_to, for each axis of the tensor. */
@@ -46,6 +52,7 @@ typedef struct {
   struct {
     Value *index;        /* NULL for a slice */
     int64_t start, step; /* of a slice */
+    int window;          /* the position of a window's first operand, in place of those; 0 if it is none */
     int part_axis;       /* where the slice's axis, or the first axis of the index, lies in the part */
   } axes[MAX_RANK];
 } Access;

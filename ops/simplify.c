@@ -32,6 +32,8 @@ static bool worth_folding(const Node *node) {
 
 static void fold(Graph *g, Node *node) {
   if (!OPS[node->op].infer || op_is(node->op, IS_COMPOSITE) || node->op == OP_CUSTOM) return;
+  if (node->op == OP_DIMENSION) return;
+
   const void *data = NULL;
   if (node->op == OP_LEN) {
     data = &node->args.at[0]->type.dims[node->attributes.axes[0]];
@@ -39,7 +41,7 @@ static void fold(Graph *g, Node *node) {
   } else {
     FOR_EACH(Value, arg, node->args)
       if (!is_constant(arg)) return;
-    bool must = g->origin->results.count && g->origin->results.at[0]->shapes;
+    bool must = node->is_sizing || (g->origin->results.count && g->origin->results.at[0]->shapes);
     if (must || (g->simplify && worth_folding(node))) data = fold_node(g, node, must);
   }
   if (!data) return;
@@ -61,7 +63,7 @@ static bool uses_region(Values used, const Region *region) {
 
 static bool is_modest(const Node *node) {
   FOR_EACH(Value, result, node->results)
-    if (estimated_count(&result->type) > MOST_SPECULATED_ELEMENTS) return false;
+    if (most_elements(&result->type) > MOST_SPECULATED_ELEMENTS) return false;
   return total_work(node) <= MOST_SPECULATED_WORK;
 }
 
@@ -87,7 +89,7 @@ static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
   const Type *type = &node->results.at[0]->type;
   size_t words = 0;
   key[words++] = node->op + OP_COUNT * (type->dtype + DTYPE_COUNT * type->rank);
-  key[words++] = (intptr_t)node->scope;
+  key[words++] = node->is_sizing ? -1 : (intptr_t)node->scope;
   if (node->op == OP_CONST) {
     for (int i = 0; i < type->rank; i++) key[words++] = type->dims[i];
     if (node->label || type_bytes(type) > (MOST_KEY_WORDS - words) * sizeof *key) return 0;

@@ -2,9 +2,11 @@
 
 #include "ops/build.h"
 #include "ops/gradient/gradient.h"
+#include "ops/sizes/sizes.h"
 #include "ops/work.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* A named dimension, and the input that gave it its size. */
 typedef struct {
@@ -17,6 +19,7 @@ typedef struct {
   Specialised *result;
   Arena *arena;
   Table dimensions;
+  Value **holders; /* by bound, once it has one */
 } Fixer;
 
 static void mark_for_setup(Node *node, void *live) { node->for_setup = ((Liveness *)live)->nodes[node->id]; }
@@ -32,7 +35,23 @@ void graph_freeze(Graph *g) {
   region_walk(g->top, mark_for_setup, &live);
 }
 
-const char *input_type_string(Arena *arena, const Input *input) {
+bool has_dimension(const Graph *g, const char *name) {
+  EACH(i, g->inputs) {
+    const Input *input = &g->inputs.at[i];
+    if (input->node->results.at[0]->is_static && !strcmp(input->name, name)) return true;
+    for (int axis = 0; axis < input->declared.rank; axis++)
+      if (input->dim_names[axis] && !strcmp(input->dim_names[axis], name)) return true;
+  }
+  return false;
+}
+
+int find_bound(Bounds bounds, const char *name) {
+  EACH(i, bounds)
+    if (name && !strcmp(bounds.at[i].name, name)) return i;
+  return NO_BOUND;
+}
+
+const char *input_type_string(Arena *arena, const Input *input, Bounds bounds) {
   Text text = {.arena = arena};
   text_add(&text, "%s", berth_dtype_name(input->declared.dtype));
   for (int i = 0; i < input->declared.rank; i++) {
@@ -41,6 +60,9 @@ const char *input_type_string(Arena *arena, const Input *input) {
       text_add(&text, "%s", input->dim_names[i] ? input->dim_names[i] : "_");
     else
       text_add(&text, "%" PRId64, input->declared.dims[i]);
+
+    int bound = find_bound(bounds, input->dim_names[i]);
+    if (bound != NO_BOUND) text_add(&text, " <= %" PRId64, bounds.at[bound].most);
   }
   if (input->declared.rank) text_add(&text, "]");
   return text.chars;
@@ -49,10 +71,21 @@ const char *input_type_string(Arena *arena, const Input *input) {
 void check_feed(Arena *arena, const Input *input, const Type *type) {
   if (input->any_rank ? input->declared.dtype == type->dtype : type_compatible(&input->declared, type)) return;
   fail(arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` is declared as %s, but its value is %s",
-       input->name, input_type_string(arena, input), type_string(arena, type));
+       input->name, input_type_string(arena, input, (Bounds){0}), type_string(arena, type));
+}
+
+static void require_within_bound(const Fixer *f, const Input *input, const char *name, int64_t size) {
+  int bound = find_bound(f->request->bounds, name);
+  if (bound == NO_BOUND || (size >= 0 && size <= f->request->bounds.at[bound].most)) return;
+
+  fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where,
+       "the dimension `%s` is %" PRId64 " in `%s`, which is %s its bound, %s <= %" PRId64, name, size, input->name,
+       size < 0 ? "negative, and no size within" : "past", name, f->request->bounds.at[bound].most);
 }
 
 static void bind_dimension(Fixer *f, const Input *input, const char *name, int64_t size) {
+  require_within_bound(f, input, name, size);
+
   Dimension **known = (Dimension **)name_slot(f->arena, &f->dimensions, name);
   if (!*known) *known = arena_copy(f->arena, &(Dimension){size, input->name}, sizeof(Dimension));
   if ((*known)->size == size) return;
@@ -64,7 +97,50 @@ static void bind_dimension(Fixer *f, const Input *input, const char *name, int64
 static void bind_dimensions(Fixer *f, const Input *input, const Type *type) {
   check_feed(f->arena, input, type);
   for (int axis = 0; axis < type->rank; axis++)
-    if (input->dim_names[axis]) bind_dimension(f, input, input->dim_names[axis], type->dims[axis]);
+    if (input->dim_names[axis] && is_known(type->dims[axis]))
+      bind_dimension(f, input, input->dim_names[axis], type->dims[axis]);
+}
+
+/* An integer input may be a dimension too. */
+static bool is_bounded_number(const Request *request, const Input *input) {
+  return input->node->results.at[0]->is_static && find_bound(request->bounds, input->name) != NO_BOUND;
+}
+
+void measure_dimensions(Arena *arena, const Graph *g, const Request *request, int64_t *sizes) {
+  Fixer f = {request, .arena = arena};
+  EACH(i, g->inputs) {
+    const Input *input = &g->inputs.at[i];
+    const Tensor *fed = request->inputs[i];
+    if (fed) bind_dimensions(&f, input, &fed->type);
+    if (fed && is_bounded_number(request, input))
+      bind_dimension(&f, input, input->name, scalar_load(fed->data, fed->type.dtype, 0).i);
+  }
+
+  EACH(i, request->bounds) {
+    const Dimension *known = name_get(&f.dimensions, request->bounds.at[i].name);
+    sizes[i] = known ? known->size : 0;
+  }
+}
+
+/* The holder of a bounded dimension. Defaults and first values are computed for the sizes at hand. */
+static Value *holder_for(Fixer *f, Graph *g, const char *name) {
+  int bound = find_bound(f->request->bounds, name);
+  if (bound == NO_BOUND || f->request->purpose == FOR_SETUP) return NULL;
+  if (f->holders[bound]) return f->holders[bound];
+
+  Node *node = node_new(g, OP_DIMENSION);
+  node->attributes = (Attributes){.length = f->request->bounds.at[bound].most, .slot = bound};
+  node->is_sizing = true;
+  node->scope = NULL;
+  node->name = f->request->bounds.at[bound].name;
+  return f->holders[bound] = graph_add(g, node)->results.at[0];
+}
+
+/* A default or a first value whose size only the run knows has been computed by the time that a plan runs, but a plan
+ * that is only looked at must make do with an estimate. */
+static Type with_estimated_sizes(Type type) {
+  for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = (int64_t)estimated_size(type.dims[axis]);
+  return type;
 }
 
 static void assume(Fixer *f, Graph *g, const char *what) {
@@ -75,12 +151,12 @@ static void assume(Fixer *f, Graph *g, const char *what) {
 static Type assumed_type(Fixer *f, Graph *g, const Input *input) {
   if (!f->request->assume)
     fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` (%s) has no value and no default",
-         input->name, input_type_string(f->arena, input));
+         input->name, input_type_string(f->arena, input, f->request->bounds));
   Type type = input->declared;
   for (int axis = 0; axis < type.rank; axis++) {
     const char *name = input->dim_names[axis];
     const Dimension *known = name ? name_get(&f->dimensions, name) : NULL;
-    if (type.dims[axis] != BERTH_ANY) continue;
+    if (type.dims[axis] != BERTH_ANY || holder_for(f, g, name)) continue;
     type.dims[axis] = known ? known->size : ASSUMED_SIZE;
     if (!known) assume(f, g, name ? name : arena_format(f->arena, "axis %d of %s", axis, input->name));
     if (name) bind_dimension(f, input, name, type.dims[axis]);
@@ -93,9 +169,7 @@ static Value *fix_size_input(Fixer *f, Graph *g, const Input *input, const Tenso
   Type type = input->declared;
   const Dimension *known = name_get(&f->dimensions, input->name);
   Value *size = fed ? add_constant(g, &type, arena_copy(g->lasting, fed->data, type_bytes(&type))) : fallback;
-  if (!size || !is_constant(size)) {
-    if (!f->request->assume)
-      graph_fail(g, "the default of `%s` gives a shape, so it must be known with the shapes", input->name);
+  if (!size) {
     if (!known) assume(f, g, input->name);
     size = add_number(g, type.dtype, known ? (double)known->size : ASSUMED_SIZE);
   }
@@ -110,6 +184,12 @@ static Value *fix_input(Rewriter *r, const Node *node) {
   Value *fallback = !fed && node->args.count ? rewritten(r, node->args.at[0]) : NULL;
   Type type = fed ? fed->type : fallback ? fallback->type : assumed_type(f, r->to, input);
   bind_dimensions(f, input, &type);
+  if (f->request->purpose == FOR_RUN) type = with_estimated_sizes(type);
+  for (int axis = 0; axis < input->declared.rank; axis++) {
+    Value *holder = is_known(input->declared.dims[axis]) ? NULL : holder_for(f, r->to, input->dim_names[axis]);
+    if (holder) type.dims[axis] = size_held_by(holder);
+  }
+
   if (fallback && is_float(type.dtype) && f->request->purpose == FOR_SETUP) return add_stop_gradient(r->to, fallback);
   Value *value = fallback && f->request->purpose == FOR_SETUP
                      ? fallback
@@ -122,7 +202,15 @@ static Value *fix_input(Rewriter *r, const Node *node) {
                                                            : NULL;
   if (likely && value != fallback && node->results.at[0]->is_static)
     value->node->data = arena_copy(r->to->lasting, likely, type_bytes(&type));
-  return node->results.at[0]->shapes ? fix_size_input(f, r->to, input, fed, fallback) : value;
+
+  Value *holder = is_bounded_number(f->request, input) ? holder_for(f, r->to, input->name) : NULL;
+  if (holder) return add_cast(r->to, holder, type.dtype);
+  if (!node->results.at[0]->shapes) return value;
+  if (!fallback || is_constant(fallback)) return fix_size_input(f, r->to, input, fed, fallback);
+
+  /* A default that has not been computed yet is a size like any other that only the run knows. */
+  r->keeps_reduces = true;
+  return value;
 }
 
 static Value *fix_source(Rewriter *r, const Node *node) {
@@ -130,7 +218,10 @@ static Value *fix_source(Rewriter *r, const Node *node) {
   const Request *request = ((Fixer *)r->context)->request;
   const Tensor *held = request->variables[node->attributes.slot];
   if (held && request->purpose != FOR_TEXT) return rewrite_source(r, node, held->type, false);
-  return rewrite_source(r, node, rewritten(r, node->args.at[0])->type, request->purpose != FOR_RUN);
+
+  Type type = rewritten(r, node->args.at[0])->type;
+  if (request->purpose == FOR_RUN) return rewrite_source(r, node, with_estimated_sizes(type), false);
+  return rewrite_source(r, node, type, true);
 }
 
 static bool keeps_updates(const Request *request) { return request->purpose != FOR_SETUP && !request->read_only; }
@@ -139,6 +230,7 @@ static void need_results(Liveness *live, Outputs outputs, const Request *request
   EACH(i, outputs) need_value(live, outputs.at[i].value);
   if (request->purpose != FOR_SETUP) need_effects(live);
   if (keeps_updates(request)) need_updates(live);
+  need_checks(live);
 }
 
 void find_needed(Arena *arena, const Graph *g, const Request *request, bool *needed) {
@@ -246,13 +338,17 @@ static void append_pass(Rewriter *first, Rewriter next) {
   first->to = next.to;
 }
 
+static void append_pruning(Arena *arena, Rewriter *first, const Request *request) {
+  Liveness live = still_needed(first->to, request, first->live);
+  Rewriter pruning = live_rewriter(arena, first->to, &live, request);
+  rewrite_graph(&pruning, first->to->outputs, keeps_updates(request));
+  append_pass(first, pruning);
+}
+
 static void expand_gradients(Arena *arena, Rewriter *first, const Request *request) {
   while (first->to->before_gradients) {
     append_pass(first, differentiate(arena, first->to, first->live, !request->lacks_f64));
-    Liveness live = still_needed(first->to, request, first->live);
-    Rewriter pruning = live_rewriter(arena, first->to, &live, request);
-    rewrite_graph(&pruning, first->to->outputs, keeps_updates(request));
-    append_pass(first, pruning);
+    append_pruning(arena, first, request);
   }
 }
 
@@ -263,7 +359,7 @@ Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
   Arena *scratch = arena_child(arena);
   bool for_text = request->purpose == FOR_TEXT;
 
-  Fixer fixer = {request, &result, scratch, {0}};
+  Fixer fixer = {request, &result, scratch, .holders = NEW_ARRAY(scratch, Value *, request->bounds.count)};
   EACH(i, g->inputs)
     if (request->inputs[i]) bind_dimensions(&fixer, &g->inputs.at[i], &request->inputs[i]->type);
   Liveness written = liveness_new(scratch, g);
@@ -275,8 +371,11 @@ Specialised specialise(Arena *arena, const Graph *g, const Request *request) {
   Rewriter first = live_rewriter(arena, g, &written, request);
   first.source = fix_source;
   first.context = &fixer;
+  first.to->bounds = request->bounds;
+  first.keeps_reduces = g->may_be_ragged || request->bounds.count;
   rewrite_graph(&first, request->outputs, keeps_updates(request));
 
+  if (first.keeps_reduces) append_pruning(arena, &first, request);
   expand_gradients(arena, &first, request);
 
   Liveness fixed = still_needed(first.to, request, &written);

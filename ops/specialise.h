@@ -1,4 +1,4 @@
-/* From the user's graph to the one that is placed and run: every size a number, and nothing dead. */
+/* From the user's graph to the one that is placed and run: every size fixed, and nothing dead. */
 #pragma once
 
 #include "ops/graph.h"
@@ -9,12 +9,15 @@ typedef enum {
   FOR_TEXT   /* as for a run, but defaults and first values stay, so that it prints as a whole program */
 } Purpose;
 
+enum { NO_BOUND = -1 };
+
 typedef struct {
   Purpose purpose;
   Outputs outputs;
   /* The tensors at hand, by input and by variable; NULL where there is none. */
   Tensor *const *inputs, *const *variables;
   const int *input_devices; /* where each input's bytes are. Those on a GPU are not read. */
+  Bounds bounds;            /* the dimensions that are left for the run to know */
   bool read_only;
   bool assume;    /* an input with no value and no default is not an error */
   bool simplify;  /* fold, merge and hoist */
@@ -42,6 +45,12 @@ void graph_freeze(Graph *g);
 /* Sets needed[i] for each input and then each variable that the request uses directly. */
 void find_needed(Arena *arena, const Graph *g, const Request *request, bool *needed);
 Specialised specialise(Arena *arena, const Graph *g, const Request *request);
+/* Whether an input has an axis of this name, or is an integer scalar of this name. */
+bool has_dimension(const Graph *g, const char *name);
+/* The number of the bound on a dimension, or NO_BOUND. The name may be NULL. */
+int find_bound(Bounds bounds, const char *name);
+/* Gives the size that the request's inputs have for each of its bounds. Fails if they disagree, or pass it. */
+void measure_dimensions(Arena *arena, const Graph *g, const Request *request, int64_t *sizes);
 /* Fails unless the tensor has the input's dtype, rank and fixed sizes. */
 void check_feed(Arena *arena, const Input *input, const Type *type);
-const char *input_type_string(Arena *arena, const Input *input);
+const char *input_type_string(Arena *arena, const Input *input, Bounds bounds);

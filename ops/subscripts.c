@@ -1,11 +1,23 @@
 /* What subscripts select, by NumPy's rules. */
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+
+#include <inttypes.h>
 
 static void require_integer(Graph *g, const Value *value) {
-  if (value->type.dtype == BERTH_BOOL)
-    graph_fail(g, "a mask cannot be a subscript, because the shape would depend on the data: use where(mask, x, 0)");
   if (!is_integer(value->type.dtype))
     graph_fail(g, "a subscript must be an integer, not %s: cast it with i64(...)", type_string(g->arena, &value->type));
+}
+
+/* How many elements it selects is for the run to tell. */
+static void require_mask(Graph *g, const Value *mask, int64_t size) {
+  if (mask->type.rank != 1)
+    graph_fail(g, "a mask must be a vector, not %s: reshape it and the tensor to [-1], or use where(mask, x, 0)",
+               type_string(g->arena, &mask->type));
+  if (sizes_differ(mask->type.dims[0], size))
+    graph_fail(g, "a mask of the size %" PRId64 " cannot select from an axis of the size %" PRId64, mask->type.dims[0],
+               size);
+  if (g) g->may_be_ragged = true;
 }
 
 static int64_t slice_end(int64_t end, int64_t size, bool backwards) {
@@ -16,7 +28,10 @@ static int64_t slice_end(int64_t end, int64_t size, bool backwards) {
 static int64_t resolve_slice(Graph *g, unsigned form, Value *const **next, int64_t size, int64_t *start,
                              int64_t *step) {
   int64_t parts[3] = {0, 0, 1};
-  bool known = size != BERTH_ANY;
+  bool known = is_known(size);
+  *step = 1;
+  if (form == SLICE) return size;
+
   for (int i = 0; i < 3; i++) {
     if (!(form & HAS_START << i)) continue;
     const Value *part = *(*next)++;
@@ -63,11 +78,22 @@ Access node_access(Graph *g, const Node *node) {
   Value *const *next = node->args.at + (node->op == OP_INDEX ? 1 : 2);
   for (int axis = 0; axis < x->rank; axis++) {
     unsigned form = axis < given ? node->attributes.subscripts[axis] : SLICE;
+    if (form == WINDOW) {
+      access.axes[axis].window = (int)(next - node->args.at);
+      lengths[axis] = size_held_by(next[1]);
+      next += subscript_operands(form);
+      continue;
+    }
     if (form != PICK) {
       lengths[axis] = resolve_slice(g, form, &next, x->dims[axis], &access.axes[axis].start, &access.axes[axis].step);
       continue;
     }
-    require_integer(g, access.axes[axis].index = *next++);
+
+    access.axes[axis].index = *next++;
+    if (access.axes[axis].index->type.dtype == BERTH_BOOL)
+      require_mask(g, access.axes[axis].index, x->dims[axis]);
+    else
+      require_integer(g, access.axes[axis].index);
     if (!access.axes[axis].index->type.rank) continue;
     if (tensor >= 0) graph_fail(g, "only one subscript may be a tensor; to pair two, map over them");
     tensor = axis;
@@ -77,8 +103,9 @@ Access node_access(Graph *g, const Node *node) {
     if (turn >= 0 && turn == first) continue;
     int axis = turn < 0 ? first : turn;
     const Value *index = access.axes[axis].index;
-    access.axes[axis].part_axis = index ? append_axes(g, &access.part, index->type.rank, index->type.dims)
-                                        : append_axes(g, &access.part, 1, &lengths[axis]);
+    Type axes = index ? index->type : vector_type(x->dtype, lengths[axis]);
+    if (index && index->type.dtype == BERTH_BOOL) axes.dims[0] = BERTH_ANY;
+    access.axes[axis].part_axis = append_axes(g, &access.part, axes.rank, axes.dims);
   }
   return access;
 }
@@ -88,7 +115,7 @@ bool subscripts_can_fail(const Node *node) {
   Access access = node_access(NULL, node);
   for (int axis = 0; axis < x->rank; axis++) {
     const Value *index = access.axes[axis].index;
-    if (index && !is_constant(index)) return true;
+    if (index && (!is_constant(index) || !is_known(x->dims[axis]))) return true;
     for (int64_t i = 0, count = index ? type_count(&index->type) : 0; i < count; i++) {
       int64_t at = scalar_load(index->node->data, index->type.dtype, i).i;
       if (at < -x->dims[axis] || at >= x->dims[axis]) return true;

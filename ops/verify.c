@@ -1,5 +1,6 @@
 /* The verifier: checks the rules of graph.h, so that a faulty pass is caught where it happens. */
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 typedef struct {
   Graph *g;
@@ -38,7 +39,8 @@ static void check_control(const Verifier *v, const Node *node) {
       int i = result->position;
       bool stacked = is_loop(node) && i >= node->attributes.carries;
       Type expected = stacked ? type_row(&result->type) : result->type;
-      require(v, node, type_compatible(&expected, &body->yields.at[i]->type), "a yield has the wrong type");
+      require(v, node, (v->g->is_fixed ? type_equal : type_compatible)(&expected, &body->yields.at[i]->type),
+              "a yield has the wrong type");
       require(v, node, result->variable == body->yields.at[i]->variable, "a state is yielded as a value");
       require(v, node, node->op != OP_MAP || stacked || is_state(result), "a map carries a value");
     }
@@ -49,6 +51,20 @@ static void spend_states(const Verifier *v, const Node *node, Values used, bool 
   FOR_EACH(Value, value, used)
     FOR_EACH(Value, result, node->results)
       if (is_state(value) && result->variable == value->variable) v->spent[value->id] = spent;
+}
+
+static void check_sizes(const Verifier *v, const Node *node, const Type *type) {
+  for (int axis = 0; axis < type->rank && v->g->is_fixed; axis++) {
+    int64_t size = type->dims[axis];
+    require(v, node, size != BERTH_ANY, "a size is not known");
+    if (!is_run_time(size)) continue;
+
+    const Value *holder = holder_of(size);
+    require(v, node, holder->id < v->g->values.count && v->g->values.at[holder->id] == holder && holder->is_size,
+            "a size is from another graph");
+    require(v, node, v->defined[holder->id] && region_contains(value_region(holder), node->region),
+            "a size is not in scope");
+  }
 }
 
 static void check_region(Verifier *v, const Region *region) {
@@ -72,6 +88,7 @@ static void check_region(Verifier *v, const Region *region) {
     EACH(i, node->results) {
       Value *result = node->results.at[i];
       require(v, node, result->node == node && result->position == i, "a result is misnumbered");
+      check_sizes(v, node, &result->type);
       v->defined[result->id] = true;
     }
   }

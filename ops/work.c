@@ -1,10 +1,19 @@
 #include "ops/work.h"
 
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 #include <stdlib.h>
 
-static double estimated_size(int64_t size) { return size == BERTH_ANY ? ASSUMED_SIZE : (double)size; }
+double estimated_size(int64_t size) {
+  return size == BERTH_ANY || !has_bound(size) ? ASSUMED_SIZE : (double)size_bound(size);
+}
+
+double most_elements(const Type *type) {
+  double count = 1;
+  for (int i = 0; i < type->rank; i++) count *= (double)size_bound(type->dims[i]);
+  return count;
+}
 
 double estimated_count(const Type *type) {
   double count = 1;
@@ -13,7 +22,7 @@ double estimated_count(const Type *type) {
 }
 
 double node_work(const Node *node) {
-  if (!OPS[node->op].infer || op_is(node->op, IS_VIEW) || node->op == OP_LEN) return 0;
+  if (!OPS[node->op].infer || op_is(node->op, IS_VIEW) || node->op == OP_LEN || node->is_sizing) return 0;
   const Type *first = &(node->args.count ? node->args : node->results).at[0]->type;
   if (node->op == OP_SET || node->op == OP_ADD_TO) {
     Type part = node_access(NULL, node).part;
@@ -55,7 +64,7 @@ static bool likely_integer(const Value *value, int64_t at, int64_t *number) {
 }
 
 static bool count_trips(const Node *loop, bool (*read)(const Value *, int64_t, int64_t *), int64_t *trips) {
-  if (loop->op != OP_WHILE) return (*trips = loop->attributes.length) != BERTH_ANY;
+  if (loop->op != OP_WHILE) return is_known(*trips = loop->attributes.length);
   Counter counter;
   int64_t start, bound;
   if (!find_counter(loop, &counter) || !read(loop->args.at[counter.carry], 0, &start) ||
@@ -71,7 +80,10 @@ static bool count_trips(const Node *loop, bool (*read)(const Value *, int64_t, i
 
 bool known_trips(const Node *loop, int64_t *trips) { return count_trips(loop, known_integer, trips); }
 
-bool trips_are_assumed(const Node *node) { return is_loop(node) && !count_trips(node, likely_integer, &(int64_t){0}); }
+bool trips_are_assumed(const Node *node) {
+  if (node->op != OP_WHILE) return is_loop(node) && !has_bound(node->attributes.length);
+  return !count_trips(node, likely_integer, &(int64_t){0});
+}
 
 bool region_in_loop(const Region *region) {
   while (region->node && !is_loop(region->node)) region = region->parent;
@@ -80,7 +92,8 @@ bool region_in_loop(const Region *region) {
 
 double node_trips(const Node *node) {
   int64_t trips;
-  return !is_loop(node) ? 1 : count_trips(node, likely_integer, &trips) ? (double)trips : ASSUMED_SIZE;
+  if (node->op != OP_WHILE) return is_loop(node) ? estimated_size(node->attributes.length) : 1;
+  return count_trips(node, likely_integer, &trips) ? (double)trips : ASSUMED_SIZE;
 }
 
 double region_trips(const Region *region) {

@@ -1,9 +1,14 @@
-/* Estimates of how much a node computes, in additions' worth. Unknown sizes and trip counts are ASSUMED_SIZE. */
+/* Estimates of how much a node computes, in additions' worth. A size that only the run knows counts as its bound. Other
+ * unknown sizes and trip counts are ASSUMED_SIZE. */
 #pragma once
 
 #include "ops/graph.h"
 
+double estimated_size(int64_t size);
 double estimated_count(const Type *type);
+static inline double estimated_bytes(const Type *type) { return estimated_count(type) * dtype_size(type->dtype); }
+/* Not an estimate: the product of the bounds. */
+double most_elements(const Type *type);
 /* One execution of the node, without its bodies. */
 double node_work(const Node *node);
 /* The same with its bodies, and one execution of a region. */

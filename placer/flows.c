@@ -24,7 +24,7 @@ static void add_reader(Tracer *t, const Value *read, int reader) {
   if (item == reader || (item == NO_ITEM && maker->op != OP_INPUT)) return;
   if (!t->flow_of[value->id]) {
     Flow flow = {item,
-                 (double)type_bytes(&value->type),
+                 estimated_bytes(&value->type),
                  region_trips(value_region(value)),
                  type_count(&value->type) == 1 && !is_state(value),
                  {0}};

@@ -74,7 +74,7 @@ static void add_item(Node *node, void *poser) {
   Poser *p = poser;
   Placement *placement = p->placement;
   placement->item_of[node->id] = NO_ITEM;
-  if ((node->op == OP_CONST || node->op == OP_READ) && !node->label) return;
+  if (node->is_sizing || ((node->op == OP_CONST || node->op == OP_READ) && !node->label)) return;
   Item item = {node->name, node_op_name(node), node->where, wish_for(p, node),
                .follows = node->op == OP_CONST || node->op == OP_INPUT || node->op == OP_PRINT};
   /* A device that does not exist is an error even if only the gradient of what asked for it is left. */

@@ -189,6 +189,8 @@ berth_value berth_input_or(berth_graph *g, const char *name, berth_dtype dtype, 
                            berth_value fallback);
 /* Names an axis of an input and returns its size. Axes with one name must have one size. */
 berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const char *name);
+/* Says that a named dimension changes from run to run, up to `most`. One compilation then serves every such size. */
+void berth_bound_dim(berth_graph *g, const char *name, int64_t most);
 
 /* Literals. They have no dtype until they meet one. */
 berth_value berth_int(berth_graph *g, int64_t number);
@@ -519,6 +521,7 @@ berth_error *berth_list_ops_in(const berth_context *context, const berth_options
 #define berth_input(g, ...) berth_input(BERTH_HERE(g), __VA_ARGS__)
 #define berth_input_or(g, ...) berth_input_or(BERTH_HERE(g), __VA_ARGS__)
 #define berth_name_dim(g, ...) berth_name_dim(BERTH_HERE(g), __VA_ARGS__)
+#define berth_bound_dim(g, ...) berth_bound_dim(BERTH_HERE(g), __VA_ARGS__)
 #define berth_int(g, ...) berth_int(BERTH_HERE(g), __VA_ARGS__)
 #define berth_float(g, ...) berth_float(BERTH_HERE(g), __VA_ARGS__)
 #define berth_ints(g, ...) berth_ints(BERTH_HERE(g), __VA_ARGS__)

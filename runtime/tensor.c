@@ -11,11 +11,12 @@ enum { HUGE_PAGE = 2 << 20 };
 
 int64_t type_count(const Type *type) {
   int64_t count = 1;
+  bool known = true;
   for (int i = 0; i < type->rank; i++) {
-    if (type->dims[i] == BERTH_ANY) return BERTH_ANY;
-    count *= type->dims[i];
+    known &= is_known(type->dims[i]);
+    if (is_known(type->dims[i])) count *= type->dims[i];
   }
-  return count;
+  return known || !count ? count : BERTH_ANY;
 }
 
 size_t type_bytes(const Type *type) { return (size_t)type_count(type) * (size_t)dtype_size(type->dtype); }
@@ -33,7 +34,7 @@ bool type_equal(const Type *a, const Type *b) {
 bool type_compatible(const Type *a, const Type *b) {
   if (a->dtype != b->dtype || a->rank != b->rank) return false;
   for (int i = 0; i < a->rank; i++)
-    if (a->dims[i] != b->dims[i] && a->dims[i] != BERTH_ANY && b->dims[i] != BERTH_ANY) return false;
+    if (sizes_differ(a->dims[i], b->dims[i])) return false;
   return true;
 }
 
@@ -48,7 +49,7 @@ const char *type_string(Arena *arena, const Type *type) {
   text_add(&text, "%s", berth_dtype_name(type->dtype));
   for (int i = 0; i < type->rank; i++) {
     text_add(&text, "%s", i ? ", " : "[");
-    if (type->dims[i] == BERTH_ANY)
+    if (!is_known(type->dims[i]))
       text_add(&text, "?");
     else
       text_add(&text, "%" PRId64, type->dims[i]);

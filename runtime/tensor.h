@@ -9,8 +9,12 @@ enum { MAX_RANK = BERTH_MAX_RANK, TENSOR_ALIGNMENT = 64 };
 /* Products of sizes stay below this, so index arithmetic cannot overflow. */
 #define MAX_ELEMENTS ((int64_t)1 << 48)
 
-/* A dimension is BERTH_ANY until shapes are fixed. */
+/* A size that is not known is negative: BERTH_ANY until shapes are fixed, and then one of ops/sizes/sizes.h. */
 typedef berth_type Type;
+
+static inline bool is_known(int64_t size) { return size >= 0; }
+/* Whether two sizes are both known, and not the same. */
+static inline bool sizes_differ(int64_t a, int64_t b) { return a != b && is_known(a) && is_known(b); }
 
 static inline Type scalar_type(Dtype dtype) { return (Type){.dtype = dtype}; }
 static inline Type vector_type(Dtype dtype, int64_t length) { return (Type){dtype, 1, {length}}; }

@@ -31,6 +31,9 @@ typedef struct {
   int serial, maps;
   bool smooth;    /* floats are f64 and not whole, and depend on the input `t` */
   bool large;     /* its sizes reach the thresholds of a real machine */
+  bool ragged;    /* it has slices, masks and ranges whose sizes depend on data */
+  bool hides;     /* some sizes of its leaves are known only to the run */
+  Random hiding;  /* decides which, so that it is the same program with and without them */
   double repeats; /* how often the code being written runs */
 } Maker;
 
@@ -84,6 +87,34 @@ static void declare(Maker *m, const char *name, Type type, double bound) {
   PUSH(test_arena(), m->names, (Name){{name, bound}, type});
 }
 
+static const char *colons(int count) { return count ? formatted(":, %s", colons(count - 1)) : ""; }
+
+/* A size of 1 broadcasts only if it is known. */
+static bool hides_size(Maker *m, int64_t size) { return m->hides && size != 1 && random_below(&m->hiding, 2); }
+
+/* The same tensor, with a size that has a bound, or that has none. */
+static const char *hidden(Maker *m, const char *name, const Type *type) {
+  int axis = type->rank ? random_below(&m->hiding, type->rank) : 0;
+  if (!type->rank || !hides_size(m, type->dims[axis])) return name;
+
+  const char *size = formatted("%d + nought[0]", (int)type->dims[axis]);
+  return formatted(random_below(&m->hiding, 8) ? "%s[%s:%s]" : "%s[%srange(%s)]", name, colons(axis), size);
+}
+
+/* An input's type, some of whose sizes may be bounded dimensions. */
+static const char *declared(Maker *m, const Type *type) {
+  if (!type->rank) return berth_dtype_name(type->dtype);
+
+  const char *sizes = "";
+  for (int axis = 0; axis < type->rank; axis++) {
+    int size = (int)type->dims[axis];
+    const char *text =
+        hides_size(m, size) ? formatted("n%d <= %d", size, size + size % 5 * 7 + !size) : formatted("%d", size);
+    sizes = formatted("%s%s%s", sizes, axis ? ", " : "", text);
+  }
+  return formatted("%s[%s]", berth_dtype_name(type->dtype), sizes);
+}
+
 static Term leaf(Maker *m, Type type) {
   for (int tries = 0; tries < 12 && m->names.count; tries++) {
     const Name *name = &m->names.at[m->names.count - 1 - pick(m, MIN(m->names.count, 8))];
@@ -99,11 +130,11 @@ static Term leaf(Maker *m, Type type) {
   if (m->smooth && is_float(type.dtype)) {
     text_line(&m->inputs, "%1$s = f64(uniform(%2$s, %3$d)) * 6 - 3 + t * (f64(uniform(%2$s, [%3$d, 1])) - 0.3)", name,
               shape_of(&type), m->serial);
-    return (Term){name, SMALL};
+    return (Term){hidden(m, name, &type), SMALL};
   }
-  text_line(&m->inputs, "input %s: %s = %s(floor(uniform(%s, %d) * %s))", name, type_string(test_arena(), &type),
+  text_line(&m->inputs, "input %s: %s = %s(floor(uniform(%s, %d) * %s))", name, declared(m, &type),
             berth_dtype_name(type.dtype), shape_of(&type), m->serial, type.dtype == BERTH_BOOL ? "2" : "7 - 3");
-  return (Term){name, SMALL};
+  return (Term){hidden(m, name, &type), SMALL};
 }
 
 static Type broadcastable(Maker *m, Type type) {
@@ -192,8 +223,6 @@ static Term rearranged(Maker *m, Type type, int depth) {
   return (Term){reshapes ? formatted("reshape(%s, %s)", x.text, shape_of(&type)) : formatted("transpose(%s)", x.text),
                 x.bound};
 }
-
-static const char *colons(int count) { return count ? formatted(":, %s", colons(count - 1)) : ""; }
 
 static const char *subscript(Maker *m, Type shape, int64_t size, int depth) {
   const char *index = make(m, as(shape, pick(m, 2) ? BERTH_I64 : BERTH_I32), depth).text;
@@ -362,6 +391,56 @@ static Term sorted(Maker *m, Type type, int depth) {
                 (double)type.dims[type.rank - 1]};
 }
 
+/* A subscript of an axis whose size depends on data. It may select nothing. */
+static const char *ragged_part(Maker *m, int64_t size, bool is_mask, int depth) {
+  if (is_mask) return make(m, vector_type(BERTH_BOOL, size), depth).text;
+
+  const char *ends[2];
+  for (int i = 0; i < 2; i++) {
+    const char *number = make(m, scalar_type(pick(m, 3) ? BERTH_I64 : BERTH_I32), depth).text;
+    ends[i] = pick(m, 4) ? formatted("%s * 5 %% %d - %d", number, (int)size + 3, pick(m, 3) ? 0 : (int)size + 1) : "";
+  }
+  return formatted("%s:%s%s", ends[0], ends[1], ONE_OF(m, "", "", "", ":2", ":-1", ":-3"));
+}
+
+/* The text with these names for the letters A, B and W. */
+static const char *with_names(const char *text, const char *a, const char *b, const char *w) {
+  Text filled = {.arena = test_arena()};
+  for (; *text; text++)
+    text_add(&filled, "%s", *text == 'A' ? a : *text == 'B' ? b : *text == 'W' ? w : formatted("%c", *text));
+  return filled.chars;
+}
+
+/* Something is done with such a part of a tensor, which leaves a result of the type. */
+static Term ragged(Maker *m, Type type, int depth) {
+  if (type.dtype == BERTH_BOOL || type.rank > 2) return arithmetic(m, type, depth);
+
+  int64_t size = size_within(m, &type);
+  Type whole = with_axis(type, 0, size);
+  const char *part = ragged_part(m, size, !pick(m, 4), depth - 1), *a = fresh(m, "a"), *b = fresh(m, "b"), *text;
+  Term first = make_small(m, whole, depth), second = make_small(m, whole, depth - 1);
+  switch (pick(m, 9)) {
+  case 0: text = "sum(A * B, axis=0)"; break;
+  case 1: text = "max(concat(A, W[:1], B), axis=0)"; break;
+  case 2: text = "sum(map p in A, q in B { p - abs(q) }, axis=0)"; break;
+  case 3: text = "reduce (c = W[0]; p in A[::-1]) { maximum(c - 1, p) }"; break;
+  case 4: text = "sum(set(W[:len(B)], B) * W, axis=0)"; break;
+  case 5: text = "sum(map i in range(len(A)) { sum(B[i:], axis=0) * sign(A[i]) }, axis=0)"; break;
+  case 6: text = "sum(sum(map i in range(2) { concat(A[i:], B[:i]) }, axis=0), axis=0)"; break;
+  case 7: text = "sum(if len(A) > 2 { A[1 + i64(sum(W) > 99):] } else { B }, axis=0)"; break;
+  default: text = "sum(B[range(len(A) - 1, -1, -2)], axis=0)";
+  }
+
+  const char *whole_name = fresh(m, "w"), *at = fresh(m, "at");
+  const char *places = formatted("%s = range(%d)[%s]", at, (int)size, part);
+  const char *parts = pick(m, 3)
+                          ? formatted("%s = %s[%s]\n%s = (%s)[%s]", a, whole_name, part, b, second.text, part)
+                          : formatted("%s\n%s = %s[%s]\n%s = (%s)[%s]", places, a, whole_name, at, b, second.text, at);
+  return (Term){formatted("(if true {\n%s = %s\n%s\n%s\n} else { %s })", whole_name, first.text, parts,
+                          with_names(text, a, b, whole_name), leaf(m, type).text),
+                16 * (double)size * (double)size + LARGEST};
+}
+
 static Term make(Maker *m, Type type, int depth) {
   /* Those after `branched` need an axis. */
   static Term (*const FORMS[])(Maker *, Type, int) = {
@@ -369,12 +448,29 @@ static Term make(Maker *m, Type type, int depth) {
       changed,    looped,     scanned,    branched,   rearranged, joined,    mapped,    mapped,  sorted};
   enum { SCALAR_FORMS = 14 };
   if (depth <= 0 || type.rank > 3) return leaf(m, type);
-  return small(FORMS[pick(m, type.rank ? LENGTH(FORMS) : SCALAR_FORMS)](m, type, depth - 1), type.dtype, LARGEST);
+  if (m->ragged && !pick(m, 5)) return small(ragged(m, type, depth - 1), type.dtype, LARGEST);
+
+  Term x = small(FORMS[pick(m, type.rank ? LENGTH(FORMS) : SCALAR_FORMS)](m, type, depth - 1), type.dtype, LARGEST);
+
+  /* A size of 1 may have to broadcast, and so must be known. */
+  bool has_one = false;
+  for (int axis = 0; axis < type.rank; axis++) has_one |= type.dims[axis] == 1;
+  if (m->hides && has_one) x.text = formatted("reshape(%s, %s)", x.text, shape_of(&type));
+  return x;
 }
 
-static const char *write_program(int seed, bool smooth, bool large) {
-  Maker m = {{(uint64_t)seed}, {.arena = test_arena()}, .smooth = smooth, .large = large, .repeats = 1};
+const char *program_of(int seed, unsigned manner) {
+  bool smooth = manner & SMOOTH;
+  Maker m = {{(uint64_t)seed},
+             {.arena = test_arena()},
+             .smooth = smooth,
+             .large = manner & LARGE,
+             .ragged = manner & RAGGED,
+             .hides = manner & HIDES_SIZES,
+             .hiding = {(uint64_t)~seed},
+             .repeats = 1};
   const char *loss = "t";
+  if (m.hides) text_line(&m.inputs, "input nought: i64[1] = [0]");
   if (smooth) text_line(&m.inputs, "input t: f64 = 0");
   Text text = {.arena = test_arena()}, outputs = {.arena = test_arena()};
   for (int i = 0; i < 2; i++) {
@@ -401,9 +497,9 @@ static const char *write_program(int seed, bool smooth, bool large) {
   return program;
 }
 
-const char *random_program(int seed) { return write_program(seed, false, false); }
-const char *large_program(int seed) { return write_program(seed, false, true); }
-const char *smooth_program(int seed) { return write_program(seed, true, false); }
+const char *random_program(int seed) { return program_of(seed, 0); }
+const char *large_program(int seed) { return program_of(seed, LARGE); }
+const char *smooth_program(int seed) { return program_of(seed, SMOOTH); }
 
 void run_twice(Trial *trial, const char *program, const char *options, int seed) {
   const char *context = formatted("seed %d, %s", seed, options);

@@ -13,6 +13,15 @@ const char *large_program(int seed);
 /* The same with real numbers in f64. Its outputs include `loss`, and `slope` and `curve`, which are the first and
  * second derivatives of that in the input `t`. */
 const char *smooth_program(int seed);
+
+enum {
+  LARGE = 1,
+  SMOOTH = 2,
+  RAGGED = 4,     /* it has slices, masks and ranges whose sizes depend on lanes, carries and data */
+  HIDES_SIZES = 8 /* the same program, with bounded dimensions and run-time slices in place of many of its sizes */
+};
+const char *program_of(int seed, unsigned manner);
+
 /* Two runs, so that variables are read back too. */
 void run_twice(Trial *trial, const char *program, const char *options, int seed);
 /* Two runs with these options give what `want` has: exactly, unless the program is smooth. */

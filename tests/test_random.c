@@ -64,7 +64,43 @@ START_TEST(any_optional_pass_may_be_left_out) {
 }
 END_TEST
 
+/* Every third program has gradients. What it must give comes from its twin, in which most sizes are numbers. */
+static const char *open_twins(Trial *want, int seed, unsigned manner) {
+  manner |= seed % 3 ? RAGGED : RAGGED | SMOOTH;
+  run_twice(want, program_of(seed, manner), "interpret optimize=false", seed);
+  return program_of(seed, manner | HIDES_SIZES);
+}
+
+START_TEST(run_time_sizes_keep_the_meaning) {
+  Trial want, fresh;
+  const char *program = open_twins(&want, _i, 0);
+  expect_agreement(&want, program, "interpret optimize=false", _i);
+  expect_agreement(&want, program, "interpret", _i);
+
+  trial_open(&fresh, program, "");
+  expect_agreement(&want, trial_show(&fresh, "graph"), "interpret threads=1", _i);
+  expect_agreement(&want, trial_show(&fresh, "pruned"), "interpret threads=2", _i);
+  trial_close(&fresh);
+  trial_close(&want);
+}
+END_TEST
+
+/* Odd seeds get small thresholds and each schedule in turn, and even ones the real thresholds. */
+START_TEST(run_time_sizes_compile) {
+  static const char *const SCHEDULES[] = {"auto", "flat", "auto", "tile", "auto", "team", "auto", "host"};
+  const char *driver = getenv("BERTH_GPU"), *schedule = SCHEDULES[_i % LENGTH(SCHEDULES)];
+  const char *device = driver && strcmp(driver, "none") != 0 ? "device=/gpu:0 soft" : "device=/cpu:0 threads=3";
+
+  Trial want;
+  const char *program = open_twins(&want, _i, _i % 6 == 2 || _i % 6 == 4 ? LARGE : 0);
+  expect_agreement(&want, program, formatted("%s schedule=%s vector-bytes=%d", device, schedule, 16 << _i % 5 % 3), _i);
+  trial_close(&want);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_loop_test(named_case("sizes"), run_time_sizes_keep_the_meaning, seeds(60).first, seeds(60).end);
+  tcase_add_loop_test(named_case("compiled sizes"), run_time_sizes_compile, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(named_case("large"), any_optional_pass_may_be_left_out, seeds(4).first, seeds(4).end);
   tcase_add_loop_test(named_case("search"), each_device_agrees_with_the_interpreter, seeds(3).first, seeds(3).end);
   tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(24).first, seeds(24).end);

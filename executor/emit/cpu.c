@@ -38,7 +38,7 @@ static const char PRELUDE[] =
     "#else\n"
     "#define SHUFFLE(indices, a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})\n"
     "#endif\n"
-    "#define FAULT(site, value, position, lane) worker->fault(worker, key, site, value, position, lane)\n"
+    "#define FAULT(site, value, position, lane, other) worker->fault(worker, key, site, value, position, lane, other)\n"
     "typedef struct Worker {\n"
 #define FIELD(...) "  " #__VA_ARGS__ ";\n"
     WORKER_FIELDS

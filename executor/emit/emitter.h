@@ -74,6 +74,8 @@ const char *any_lane(Emitter *e, const Buffer *mask, int width);
 
 /* Emits those of the roots' strided loads that are quicker to load together. */
 void emit_strided_loads(Emitter *e, Exprs roots);
+/* A whole vector of a load that runs backwards through memory. */
+const char *reversed_vector(Emitter *e, const Expr *load);
 
 /* -- Expressions (expr.c) -- */
 
@@ -93,7 +95,9 @@ const char *buffer_name(Emitter *e, const Buffer *buffer);
 const char *open_index(Emitter *e, const Expr *index);
 
 const char *emit_value(Emitter *e, Expr *x);
-/* The same, repeated in every lane if it is a scalar. */
+/* A size that is not negative, rounded down to a multiple of the step. */
+const char *emit_whole_steps(Emitter *e, const char *size, int64_t step);
+/* A value, repeated in every lane if it is a scalar. */
 const char *emit_vector(Emitter *e, Expr *x);
 /* Emits the roots' reductions, sharing loops where they can. */
 void emit_together(Emitter *e, Exprs roots);

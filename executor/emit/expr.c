@@ -125,8 +125,11 @@ static const char *vector_load(Emitter *e, Expr *x) {
   int64_t stride;
   if (!x_stride(x->args[0], e->vectors.slot, &stride)) return lane_by_lane(e, x);
 
+  bool is_full = e->vectors.active == e->vectors.width;
+  if (stride == -1 && is_full && x->dtype != BERTH_BOOL) return declare(e, x, reversed_vector(e, x));
+
   const char *type = type_name(e, x->dtype, true);
-  bool is_whole = stride == 1 && e->vectors.active == e->vectors.width;
+  bool is_whole = stride == 1 && is_full;
   const char *text = is_whole ? whole_vector(e, x->buffer, x->args[0], 0) : strided_vector(e, x, stride);
   if (x->dtype != BERTH_BOOL) return declare(e, x, text);
 
@@ -145,11 +148,11 @@ static const char *counting(Emitter *e, Expr *x, Dtype dtype, int64_t stride) {
 }
 
 static const char *emit_check(Emitter *e, Expr *x) {
-  const char *holds = emit_value(e, x->args[0]), *args[3];
+  const char *holds = emit_value(e, x->args[0]), *args[4];
   text_line(&e->out, "if (UNLIKELY(!%s)) {", holds);
   EmitScope scope = scope_begin(e);
-  for (int i = 0; i < 3; i++) args[i] = emit_value(e, x->args[i + 1]);
-  text_line(&e->out, "FAULT(%" PRId64 ", %s, %s, %s);", x->number.i, args[0], args[1], args[2]);
+  for (int i = 0; i < LENGTH(args); i++) args[i] = emit_value(e, x->args[i + 1]);
+  text_line(&e->out, "FAULT(%" PRId64 ", %s, %s, %s, %s);", x->number.i, args[0], args[1], args[2], args[3]);
   scope_end(e, scope);
   text_line(&e->out, "}");
   return holds;
@@ -157,8 +160,9 @@ static const char *emit_check(Emitter *e, Expr *x) {
 
 static const char *emit_subscript(Emitter *e, Expr *x) {
   const char *index = emit_value(e, x->args[0]), *name = fresh_variable(e, "at");
+  const char *size = emit_value(e, x->args[2]);
   text_line(&e->out, "i64 %s = %s;", name, index);
-  text_line(&e->out, "if (UNLIKELY((u64)%s >= %" PRId64 ")) {", name, x->number.i);
+  text_line(&e->out, "if (UNLIKELY((u64)%s >= (u64)%s)) {", name, size);
   EmitScope scope = scope_begin(e);
   const char *safe = emit_value(e, x->args[1]);
   text_line(&e->out, "%s = %s;", name, safe);
@@ -215,6 +219,14 @@ const char *emit_value(Emitter *e, Expr *x) {
   /* In a loop over the lanes, a vector's variable gives one of them. */
   if (x->name_slot == NO_SLOT || x->name_slot == e->vectors.slot) return x->name;
   return arena_format(e->arena, x->dtype == BERTH_BOOL ? "(%s[l%d] & 1)" : "%s[l%d]", x->name, x->name_slot);
+}
+
+const char *emit_whole_steps(Emitter *e, const char *size, int64_t step) {
+  if (step == 1) return size;
+
+  const char *name = fresh_variable(e, "whole");
+  text_line(&e->out, "const i64 %1$s = (u64)%2$s / %3$" PRId64 " * %3$" PRId64 ";", name, size, step);
+  return name;
 }
 
 /* Subtracting zero keeps the sign of -0, which adding it would not. */

@@ -70,14 +70,16 @@ static void define_faults(Emitter *e) {
       "INLINE void lower_word(GLOBAL u64 *word, u64 to) {\n"
       "  for (u64 guess = ~(u64)0, seen; to < guess && (seen = SWAP_IF(word, guess, to)) != guess;) guess = seen;\n"
       "}\n"
-      "INLINE void record_fault(GLOBAL u64 *faults, u64 launch, u64 rank, u64 site, u64 value, u64 lane) {\n"
+      "INLINE void record_fault(GLOBAL u64 *faults, u64 launch, u64 rank, u64 site, u64 value, u64 lane, u64 other) {\n"
       "  if (rank > PEEK(faults + 1) >> 8) return;\n"
       "  lower_word(faults, launch);\n"
-      "  for (int i = 0; i < %d; i++) lower_word(faults + 1 + i, rank << 8 | ((i < 8 ? value : i < 16 ? lane : site) "
+      "  for (int i = 0; i < %d; i++) lower_word(faults + 1 + i, rank << 8 | ((i < 8 ? value : i < 16 ? lane : i < 24 "
+      "? other : site) "
       ">> i %% 8 * 8 & 255));\n"
       "}\n"
-      "#define FAULT(site, value, position, lane) record_fault(faults, launch, key + (site) * positions + (position), "
-      "site, value, lane)\n",
+      "#define FAULT(site, value, position, lane, other) record_fault(faults, launch, key + (site) * positions + "
+      "(position), "
+      "site, value, lane, other)\n",
       FAULT_WORDS - 1);
 }
 
@@ -153,14 +155,18 @@ static bool begin_task(Emitter *e, const Kernel *kernel) {
   const char *task = buffer_name(e, kernel->task);
   const char *first = kernel->alone ? arena_format(e->arena, "(i64)GROUP * %d + THREAD", kernel->threads) : "GROUP";
   int64_t started = kernel->groups * (kernel->alone ? kernel->threads : 1);
+
+  EmitScope scope = scope_begin(e);
+  const char *end = kernel->end ? emit_value(e, kernel->end) : arena_format(e->arena, "%" PRId64, kernel->tasks);
+  scope_end(e, scope);
+
   if (started < kernel->tasks) {
-    text_line(&e->out, "for (%1$s = %2$s; %1$s < %3$" PRId64 "; %1$s += %4$" PRId64 ") {", task, first, kernel->tasks,
-              started);
+    text_line(&e->out, "for (%1$s = %2$s; %1$s < %3$s; %1$s += %4$" PRId64 ") {", task, first, end, started);
     return true;
   }
 
   text_line(&e->out, "%s = %s;", task, first);
-  if (started > kernel->tasks) text_line(&e->out, "if (%s >= %" PRId64 ") return;", task, kernel->tasks);
+  if (started > kernel->tasks || kernel->end) text_line(&e->out, "if (%s >= %s) return;", task, end);
   return false;
 }
 

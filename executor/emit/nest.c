@@ -3,6 +3,8 @@
  *   each i < 21, in vectors of 4, 2 at a time      for (i = 0; i < 16; i += 8) { two vectors }
  *                                                  { i = 16; one vector }
  *                                                  { i = 20; a vector with one lane in use }
+ *
+ * Where only the run knows the size, what is left over has loops too: one of single vectors, and one of scalars.
  */
 #include "executor/emit/emitter.h"
 
@@ -78,14 +80,66 @@ static void emit_passes(Emitter *e, int level, Stores stores, const char *begin,
   scope_end(e, scope);
 }
 
+/* A loop from `begin` to below `end`, with `count` iterations or vectors in a pass. If `last` is not NULL, no pass
+ * starts after it. */
+typedef struct {
+  const char *begin, *end, *last;
+  int count, lanes;
+} Stretch;
+
+static void emit_stretch(Emitter *e, int level, Stores stores, Stretch stretch) {
+  const Loop *loop = &e->nest->loops.at[level];
+  EmitScope scope = scope_begin(e);
+  const char *index = open_index(e, loop->index), *counter = stretch.last ? fresh_variable(e, "from") : index;
+  text_line(&e->out, "for (i64 %1$s = %2$s; %1$s < %3$s; %1$s += %4$d) {", counter, stretch.begin, stretch.end,
+            stretch.count * stretch.lanes);
+  if (stretch.last)
+    text_line(&e->out, "const i64 %1$s = CHOOSE(%2$s < %3$s, %2$s, %3$s);", index, counter, stretch.last);
+
+  if (stretch.lanes > 1) begin_vectors(e, loop, stores, stretch.lanes);
+  emit_pass(e, level, stores, loop->index, stretch.count);
+  text_line(&e->out, "}");
+  scope_end(e, scope);
+}
+
+static void emit_limited_loop(Emitter *e, int level, Stores stores) {
+  const Loop *loop = &e->nest->loops.at[level];
+  int lanes = loop_lanes(e->nest, loop);
+  Expr *begin = loop->begin ? loop->begin : x_int(e->x, 0), *end = loop->index->limit;
+  if (loop->begin) end = x_op(e->x, OP_MINIMUM, end, x_plus(e->x, begin, x_int(e->x, loop->chunk)));
+  const char *from = emit_value(e, begin), *to = emit_value(e, end);
+  emit_invariants(e, store_roots(e->p, stores));
+
+  const char *whole = emit_whole_steps(e, to, (int64_t)loop->unroll * lanes);
+  emit_stretch(e, level, stores, (Stretch){from, whole, NULL, loop->unroll, lanes});
+  if (loop->unroll * lanes == 1) return;
+
+  /* The last vector starts early if it may, and if there is a whole one. */
+  const char *done = whole;
+  if (lanes > 1 && e->nest->overlaps && !loop->begin) {
+    done = fresh_variable(e, "done");
+    text_line(&e->out, "const i64 %1$s = CHOOSE(%2$s < %3$d, 0, %2$s);", done, to, lanes);
+    emit_stretch(e, level, stores, (Stretch){whole, done, arena_format(e->arena, "%s - %d", to, lanes), 1, lanes});
+  } else if (lanes > 1 && loop->unroll > 1) {
+    done = emit_whole_steps(e, to, lanes);
+    emit_stretch(e, level, stores, (Stretch){whole, done, NULL, 1, lanes});
+  }
+  emit_stretch(e, level, stores, (Stretch){done, to, NULL, 1, 1});
+}
+
 static void emit_loops(Emitter *e, int level, Stores stores) {
   if (level == e->nest->loops.count) {
     emit_stores(e, stores);
     return;
   }
 
-  /* A single pass needs no loop. */
   const Loop *loop = &e->nest->loops.at[level];
+  if (loop->index->limit) {
+    emit_limited_loop(e, level, stores);
+    return;
+  }
+
+  /* A single pass needs no loop. */
   int lanes = loop_lanes(e->nest, loop);
   int64_t extent = x_extent(loop->index), step = (int64_t)loop->unroll * lanes;
   int64_t whole = extent == step && !loop->begin ? 0 : extent / step * step;

@@ -10,7 +10,10 @@
 
 #include <inttypes.h>
 
-enum { BLOCKS_IN_A_BLOCK = 32 };
+enum {
+  BLOCKS_IN_A_BLOCK = 32,
+  LONGEST_BLOCKED_SPAN = 1 << 22 /* of a run-time size; each level of blocks costs a short loop too */
+};
 
 /* A running result. argmax and argmin keep the best value and where it was. */
 typedef struct {
@@ -36,7 +39,7 @@ static Expr *variable(Emitter *e, const char *stem, Expr *first, bool vector) {
 static Total total_new(const Reducer *r, const Expr *reduce) {
   Emitter *e = r->e;
   Dtype dtype = reduce->args[1]->dtype;
-  bool vector = e->vectors.slot != NO_SLOT, narrow = dtype_size(dtype) == 4 && x_extent(r->index) <= INT32_MAX;
+  bool vector = e->vectors.slot != NO_SLOT, narrow = dtype_size(dtype) == 4 && r->index->high < INT32_MAX;
   Total total = {variable(e, "total", x_identity(e->x, reduce->op, dtype), vector), NULL};
   if (x_finds_index(reduce)) total.at = variable(e, "at", x_number(e->x, narrow ? BERTH_I32 : BERTH_I64, 0), vector);
   return total;
@@ -210,17 +213,60 @@ static Total fold_lanes(Emitter *e, OpCode op, Total total) {
   return total;
 }
 
+/* All the totals of one reduction as one. If they were vectors along the index, the code is scalar afterwards. */
+static Total gathered(const Reducer *r, const Total *totals, int which) {
+  Emitter *e = r->e;
+  OpCode op = r->reductions.at[which]->op;
+  Total total = totals[which];
+  for (int u = 1; u < r->totals; u++) total = combine(e->x, op, total, totals[u * r->reductions.count + which], false);
+  return r->lanes > 1 ? fold_lanes(e, op, total) : total;
+}
+
 static const char *finish(const Reducer *r, const Total *totals, int which) {
   Emitter *e = r->e;
-  const Expr *reduce = r->reductions.at[which];
   Vectors vectors = e->vectors;
-  Total total = totals[which];
-  for (int u = 1; u < r->totals; u++)
-    total = combine(e->x, reduce->op, total, totals[u * r->reductions.count + which], false);
-  if (r->lanes > 1) total = fold_lanes(e, reduce->op, total);
+  Total total = gathered(r, totals, which);
   const char *name = emit_value(e, total.at ? x_cast(e->x, total.at, BERTH_I64) : total.value);
   e->vectors = vectors;
   return name;
+}
+
+/* The same loop with one total for each reduction. */
+static Reducer one_at_a_time(const Reducer *r, int lanes) {
+  return (Reducer){r->e, r->reductions, r->index, .totals = 1, .lanes = lanes, .step = lanes};
+}
+
+/* Whole passes, then single vectors, and then, once the lanes are folded, single terms. It leaves the totals so. */
+static void emit_limited(Reducer *r, Total *totals, const char *count) {
+  Emitter *e = r->e;
+  const char *done = emit_whole_steps(e, count, r->step);
+  emit_span(r, totals, "0", done, MIN(r->index->high + 1, LONGEST_BLOCKED_SPAN));
+
+  Reducer singly = one_at_a_time(r, r->lanes);
+  if (r->totals > 1) {
+    const char *vectors = emit_whole_steps(e, count, r->lanes);
+    emit_span(&singly, totals, done, vectors, 0);
+    done = vectors;
+  }
+  if (r->lanes == 1) return;
+
+  Vectors vectors = e->vectors;
+  EACH(i, r->reductions) {
+    e->vectors = vectors;
+    Total total = gathered(r, totals, i);
+    totals[i] = (Total){variable(e, "total", total.value, false), total.at ? variable(e, "at", total.at, false) : NULL};
+  }
+
+  *r = one_at_a_time(r, 1);
+  emit_span(r, totals, done, count, 0);
+}
+
+static void emit_known(const Reducer *r, const Total *totals) {
+  int64_t count = x_extent(r->index), whole = count / r->step * r->step;
+  int rest = (int)(count - whole);
+  if (whole) emit_span(r, totals, "0", arena_format(r->e->arena, "%" PRId64, whole), whole);
+  emit_leftover(r, totals, whole, rest / r->lanes, r->lanes);
+  emit_leftover(r, totals, count - rest % r->lanes, 1, rest % r->lanes);
 }
 
 /* Where the code round them has vectors, they have those too. Otherwise their own run along their index. */
@@ -240,6 +286,7 @@ void emit_reductions(Emitter *e, Exprs reductions) {
   Exprs terms = {0};
   FOR_EACH(Expr, reduce, reductions) PUSH(e->arena, terms, reduce->args[1]);
   emit_invariants(e, terms);
+  const char *limit = first->args[2] ? emit_value(e, first->args[2]) : NULL;
 
   Vectors outer = e->vectors;
   begin_vectors(&r, terms);
@@ -248,11 +295,10 @@ void emit_reductions(Emitter *e, Exprs reductions) {
   Total *totals = NEW_ARRAY(e->arena, Total, r.totals * reductions.count);
   for (int i = 0; i < r.totals * reductions.count; i++) totals[i] = total_new(&r, reductions.at[i % reductions.count]);
 
-  int64_t count = x_extent(r.index), whole = count / r.step * r.step;
-  int rest = (int)(count - whole);
-  if (whole) emit_span(&r, totals, "0", arena_format(e->arena, "%" PRId64, whole), whole);
-  emit_leftover(&r, totals, whole, rest / r.lanes, r.lanes);
-  emit_leftover(&r, totals, count - rest % r.lanes, 1, rest % r.lanes);
+  if (limit)
+    emit_limited(&r, totals, limit);
+  else
+    emit_known(&r, totals);
 
   /* They are named only once the vectors are those of the code round them again. */
   const char **names = NEW_ARRAY(e->arena, const char *, reductions.count);

@@ -13,6 +13,15 @@ static const char *shuffled(Emitter *e, Dtype dtype, const char *a, const char *
   return name;
 }
 
+const char *reversed_vector(Emitter *e, const Expr *load) {
+  int width = e->vectors.width, lanes[MOST_LANES] = {0};
+  for (int lane = 0; lane < width; lane++) lanes[lane] = width - 1 - lane;
+
+  const char *text = whole_vector(e, load->buffer, load->args[0], 1 - width), *row = fresh_variable(e, "row");
+  text_line(&e->out, "const %s %s = %s;", type_name(e, load->dtype, true), row, text);
+  return shuffled(e, load->dtype, row, row, lanes);
+}
+
 /* Swaps the second half of each block of `upper` with the first half of that of `lower`. */
 static void swap_halves(Emitter *e, Dtype dtype, const char **upper, const char **lower, int half) {
   int width = e->vectors.width, firsts[MOST_LANES] = {0}, seconds[MOST_LANES] = {0};

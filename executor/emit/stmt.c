@@ -45,7 +45,8 @@ static void emit_while(Emitter *e, const While *loop) {
 }
 
 static void emit_if(Emitter *e, const If *branch) {
-  text_line(&e->out, "if (%s) {", condition_text(e, branch->condition));
+  text_line(&e->out, branch->is_rarely_false ? "if (!UNLIKELY(!%s)) {" : "if (%s) {",
+            condition_text(e, branch->condition));
   emit_body(e, branch->then);
   if (branch->otherwise->stmts.count) text_line(&e->out, "} else {");
   emit_body(e, branch->otherwise);
@@ -68,15 +69,16 @@ static void emit_call(Emitter *e, const UserCall *call) {
   Text values = {.arena = e->arena};
   FOR_EACH(Buffer, buffer, call->operands) text_add(&values, "%s, ", pointer_to(e, buffer));
   text_add(&values, "%s", pointer_to(e, call->result));
+  FOR_EACH(Buffer, size, call->sizes) text_add(&values, ", %s", pointer_to(e, size));
 
   const char *lane = emit_value(e, call->lane);
   text_line(&e->out, "if (!worker->call(worker, key, %d, %s, (void *[]){%s})) return;", call->site, lane, values.chars);
 }
 
 static void emit_sort(Emitter *e, const Sort *sort) {
-  const char *first = emit_value(e, sort->first);
-  text_line(&e->out, "worker->sort(%s + %s, %d, %" PRId64 ", %s + %s, %s);", pointer_to(e, sort->keys), first,
-            (int)sort->keys->dtype, sort->length, pointer_to(e, sort->order), first, pointer_to(e, sort->spare));
+  const char *first = emit_value(e, sort->first), *length = emit_value(e, sort->length);
+  text_line(&e->out, "worker->sort(%s + %s, %d, %s, %s + %s, %s);", pointer_to(e, sort->keys), first,
+            (int)sort->keys->dtype, length, pointer_to(e, sort->order), first, pointer_to(e, sort->spare));
 }
 
 static void emit_statement(Emitter *e, const Stmt *stmt) {
@@ -92,6 +94,7 @@ static void emit_statement(Emitter *e, const Stmt *stmt) {
   case STMT_BARRIER: text_line(&e->out, "BARRIER();"); break;
   case STMT_POLL: (e->gpu ? emit_gpu_poll : emit_cpu_poll)(e, &stmt->poll); break;
   case STMT_LAUNCH:
+  case STMT_ALLOCATE:
   case STMT_COPY: break; /* they are the host's */
   }
 }

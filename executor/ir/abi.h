@@ -15,7 +15,7 @@ typedef int64_t i64;
   FIELD(i64 first_key)                                                                                                 \
   FIELD(i64 budget)                                                                                                    \
   FIELD(i64 (*busy)(struct Worker *))                                                                                  \
-  FIELD(void (*fault)(struct Worker *, i64 key, int site, i64 value, i64 position, i64 lane))                          \
+  FIELD(void (*fault)(struct Worker *, i64 key, int site, i64 value, i64 position, i64 lane, i64 other))               \
   FIELD(void (*print)(struct Worker *, int site, const void *const *values))                                           \
   FIELD(int (*call)(struct Worker *, i64 key, int site, i64 lane, void *const *values))                                \
   FIELD(void (*sort)(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare))

@@ -40,6 +40,7 @@ static void find_op_range(Expr *x) {
   if (x->op == OP_MAXIMUM) set_range(x, MAX(a->low, b->low), MAX(a->high, b->high));
   if (x->op == OP_WHERE) set_range(x, MIN(b->low, c->low), MAX(b->high, c->high));
   if (x->op == OP_MOD && b->low > 0) set_range(x, 0, b->high - 1);
+  if (x->op == OP_FLOORDIV && a->low >= 0 && b->low > 0) set_range(x, 0, a->high / b->low);
   if (x->op == OP_CAST && !is_float(a->dtype)) set_range(x, a->low, a->high);
 }
 
@@ -50,7 +51,7 @@ static void find_range(Expr *x) {
 
   switch (x->kind) {
   case X_CONST: set_range(x, x->number.i, x->number.i); break;
-  case X_SUBSCRIPT:
+  case X_SUBSCRIPT: set_range(x, 0, MAX(x->args[2]->high - 1, 0)); break;
   case X_INDEX: set_range(x, 0, x->number.i - 1); break;
   case X_LOAD:
     if (x->buffer->has_range) set_range(x, x->buffer->low, x->buffer->high);
@@ -92,7 +93,8 @@ static void inherit(Expr *x, const Expr *operand) {
 
   /* A processor works out a plain address as it loads. */
   bool is_plain_address = x->kind == X_LOAD && !(operand->has & (HAS_ELEMENT | HAS_CHECK));
-  if (!is_plain_address) x->size = MIN(x->size + operand->size, LARGEST_SIZE);
+  bool is_limit = x->kind == X_REDUCE && operand == x->args[2];
+  if (!is_plain_address && !is_limit) x->size = MIN(x->size + operand->size, LARGEST_SIZE);
 }
 
 static void derive(Expr *x) {
@@ -143,12 +145,29 @@ Expr *x_index(ExprPool *pool, int slot, int64_t extent) {
                     : x_intern(pool, (Expr){X_INDEX, .dtype = BERTH_I64, .slot = slot, .number.i = extent});
 }
 
-Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent) {
+/* Its range has two values at least, so that nothing takes it for a constant. */
+Expr *x_index_to(ExprPool *pool, int slot, Expr *size) {
+  if (x_is_const(size) && size->low > 0) return x_index(pool, slot, size->low);
+  return x_intern(pool, (Expr){X_INDEX, .dtype = BERTH_I64, .slot = slot,
+                               .number.i = clamp(size->high, 2, MAX_ELEMENTS), .limit = size});
+}
+
+Expr *x_size(ExprPool *pool, const Expr *index) { return index->limit ? index->limit : x_int(pool, x_extent(index)); }
+
+static int spare_slot(const ExprPool *pool, Slots used) {
   Slots spare = ~used >> FIRST_SPARE_SLOT;
   if (!spare)
     fail(pool->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "internal error: a kernel needs more than %d indices",
          SLOT_COUNT);
-  return x_index(pool, FIRST_SPARE_SLOT + __builtin_ctzll(spare), extent);
+  return FIRST_SPARE_SLOT + __builtin_ctzll(spare);
+}
+
+Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent) {
+  return x_index(pool, spare_slot(pool, used), extent);
+}
+
+Expr *x_fresh_index_to(ExprPool *pool, Slots used, Expr *size) {
+  return x_index_to(pool, spare_slot(pool, used), size);
 }
 
 Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address) {

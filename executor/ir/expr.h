@@ -18,15 +18,15 @@ static inline Slots slot_bit(int slot) { return slot == NO_SLOT ? 0 : (Slots)1 <
 
 typedef enum {
   X_CONST,    /* number */
-  X_INDEX,    /* slot, counting from 0 to below number */
+  X_INDEX,    /* slot, counting from 0 to below number, or to below `limit` if it has one */
   X_LOAD,     /* buffer[args[0]] */
   X_OP,       /* an elementwise op */
   X_FUSED,    /* args[0] * args[1] + args[2], rounded once where the device can */
   X_QUOTIENT, /* args[0] / number, where args[0] is not negative */
-  X_REDUCE,   /* op of args[1] over the index args[0] */
-  X_CHECK,    /* args[0]; where that is false, fault site `number` reports the value, position and lane in args[1..3] */
-  X_AFTER,    /* args[1], once args[0] has been checked */
-  X_SUBSCRIPT, /* args[0] if it is from 0 to below number, as it usually is; only otherwise is args[1] computed */
+  X_REDUCE,   /* op of args[1] over the index args[0], whose limit is args[2] */
+  X_CHECK, /* args[0]; where that is false, site `number` reports the value, position, lane and other in args[1..4] */
+  X_AFTER, /* args[1], once args[0] has been checked */
+  X_SUBSCRIPT, /* args[0] if it is from 0 to below args[2], as it usually is; only otherwise is args[1] computed */
   X_RANDOM,    /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
   X_FORMULA,   /* the expression of the user's op `number`, on the args */
   X_VARIABLE   /* a variable of the generated code, such as an accumulator */
@@ -61,7 +61,8 @@ typedef struct Expr {
     ReductionPlan plan;
   };
   Buffer *buffer;
-  struct Expr *args[4];
+  struct Expr *args[5];
+  struct Expr *limit; /* a size that only the run knows. It depends on no index, nor on anything that changes. */
 
   /* What follows from that: */
   int id, count;
@@ -93,8 +94,13 @@ Expr *x_number(ExprPool *pool, Dtype dtype, double number);
 Expr *x_int(ExprPool *pool, int64_t number);
 /* An index with fewer than two values is the constant 0. */
 Expr *x_index(ExprPool *pool, int slot, int64_t extent);
+/* An index that runs to below a size, which need not be a constant. */
+Expr *x_index_to(ExprPool *pool, int slot, Expr *size);
+/* That size, of any index. */
+Expr *x_size(ExprPool *pool, const Expr *index);
 /* An index in a spare slot that is not among `used`. */
 Expr *x_fresh_index(ExprPool *pool, Slots used, int64_t extent);
+Expr *x_fresh_index_to(ExprPool *pool, Slots used, Expr *size);
 Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address);
 /* `b` is NULL for an op with one operand. */
 Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b);
@@ -111,17 +117,24 @@ Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
 /* The same reduction with another index or term. It keeps its plan. */
 Expr *x_reduce_like(ExprPool *pool, const Expr *reduce, Expr *index, Expr *body);
 Expr *x_planned(ExprPool *pool, const Expr *reduce, ReductionPlan plan);
-Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane);
+/* `args` are those of an X_CHECK. */
+Expr *x_check(ExprPool *pool, int site, Expr *const *args);
 Expr *x_after(ExprPool *pool, Expr *check, Expr *x);
 /* `safe` is the index once it has been wrapped and checked. */
-Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe);
+Expr *x_subscript(ExprPool *pool, Expr *index, Expr *size, Expr *safe);
 Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]);
 Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot);
 /* Interns the expression as it is. */
 Expr *x_intern(ExprPool *pool, Expr key);
 
 static inline bool x_is_const(const Expr *x) { return x->kind == X_CONST; }
-static inline int64_t x_extent(const Expr *index) { return index->kind == X_INDEX ? index->number.i : 1; }
+/* What estimates take a size for, given the most that it can be. */
+static inline int64_t likely_size(int64_t most) { return most < INT32_MAX / 2 ? most : 1 << 20; }
+/* The values of an index. With a limit, this is only an estimate. */
+static inline int64_t x_extent(const Expr *index) {
+  if (index->kind != X_INDEX) return 1;
+  return index->limit ? likely_size(index->number.i) : index->number.i;
+}
 static inline bool x_fits_i32(const Expr *x) { return x->low >= INT32_MIN && x->high <= INT32_MAX; }
 static inline bool x_uses(const Expr *x, int slot) { return x->free & slot_bit(slot); }
 static inline bool x_is_arithmetic(const Expr *x) { return x->kind == X_OP || x->kind == X_FUSED; }
@@ -182,16 +195,29 @@ static inline Expr *x_plus(ExprPool *pool, Expr *a, Expr *b) { return x_scale_ad
 static inline Expr *x_times(ExprPool *pool, Expr *a, int64_t factor) {
   return x_scale_add(pool, a, factor, x_int(pool, 0));
 }
+/* a * factor, where the factor need not be a constant. */
+Expr *x_scaled(ExprPool *pool, Expr *a, Expr *factor);
 Expr *x_quotient(ExprPool *pool, Expr *x, int64_t divisor);
 Expr *x_remainder(ExprPool *pool, Expr *x, int64_t divisor);
 /* The row-major position of these indices. */
 Expr *x_position(ExprPool *pool, Exprs indices);
 /* The iterations of these indices together. It is a double, because it may be too many to run. */
 double x_count(Exprs indices);
+/* The same as an expression, and the most that it can be. */
+Expr *x_total(ExprPool *pool, Exprs indices);
+double x_most(Exprs indices);
+bool x_any_limit(Exprs indices);
+/* How many pieces cover a size, and how much of the piece that starts at `first` is inside it. */
+Expr *x_pieces(ExprPool *pool, Expr *size, int64_t piece);
+Expr *x_piece_size(ExprPool *pool, Expr *size, Expr *first, int64_t piece);
+/* `x` in terms of the position of these indices, if it depends on them in no other way; or NULL. */
+Expr *x_by_position(ExprPool *pool, Expr *x, Exprs indices, Expr *position);
 /* Makes each index a digit of `position`, the last one the lowest. */
 void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *position);
 /* Whether the address moves by a fixed step along the slot. */
 bool x_stride(Expr *address, int slot, int64_t *stride);
+/* Whether two addresses differ, whatever values the indices of each take. */
+bool x_never_meet(Expr *a, Expr *b);
 bool x_is_contiguous(Expr *address, int slot);
 /* Whether it is a cast of an `i64` that moves by a fixed step along the slot and fits 32 bits, in which vector code can
  * therefore count. */

@@ -66,8 +66,9 @@ static const char *op_text(ExprPrinter *pp, Expr *x) {
 
 static const char *reduction_text(ExprPrinter *pp, Expr *x) {
   const char *manner = reduction_manner(pp->arena, x), *index = text_of(pp, x->args[0]);
-  return arena_format(pp->arena, "%s(%s < %lld%s%s: %s)", OPS[x->op].name, index, (long long)x_extent(x->args[0]),
-                      *manner ? ", " : "", manner, text_of(pp, x->args[1]));
+  const char *size = text_of(pp, x_size(&pp->p->exprs, x->args[0]));
+  return arena_format(pp->arena, "%s(%s < %s%s%s: %s)", OPS[x->op].name, index, size, *manner ? ", " : "", manner,
+                      text_of(pp, x->args[1]));
 }
 
 static const char *load_text(ExprPrinter *pp, Expr *x) {
@@ -94,7 +95,7 @@ static const char *written_out(ExprPrinter *pp, Expr *x) {
   case X_REDUCE: return reduction_text(pp, x);
   case X_CHECK: return call_text(pp, arena_format(arena, "check%lld", (long long)x->number.i), x);
   case X_AFTER: return call_text(pp, "after", x);
-  case X_SUBSCRIPT: return call_text(pp, arena_format(arena, "below%lld_or", (long long)x->number.i), x);
+  case X_SUBSCRIPT: return call_text(pp, "subscript", x);
   case X_RANDOM: return call_text(pp, arena_format(arena, "random%lld", (long long)x->number.i), x);
   case X_FORMULA: return call_text(pp, arena_format(arena, "users_op%lld", (long long)x->number.i), x);
   case X_VARIABLE: break;

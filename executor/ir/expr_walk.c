@@ -13,9 +13,9 @@ static Expr *rebuild(ExprPool *pool, const Expr *x, Expr *const *args) {
   case X_LOAD: return x_load(pool, x->buffer, args[0]);
   case X_QUOTIENT: return x_quotient(pool, args[0], x->number.i);
   case X_REDUCE: return x_reduce_like(pool, x, args[0], args[1]);
-  case X_CHECK: return x_check(pool, (int)x->number.i, args[0], args[1], args[2], args[3]);
+  case X_CHECK: return x_check(pool, (int)x->number.i, args);
   case X_AFTER: return x_after(pool, args[0], args[1]);
-  case X_SUBSCRIPT: return x_subscript(pool, args[0], x->number.i, args[1]);
+  case X_SUBSCRIPT: return x_subscript(pool, args[0], args[2], args[1]);
   case X_FUSED:
   case X_FORMULA:
     return x_intern(pool, (Expr){x->kind, .dtype = x->dtype, .number = x->number, .args = {args[0], args[1], args[2]}});

@@ -7,8 +7,9 @@
  *
  * The fault record starts as all ones, and threads only ever lower its words, so it needs no lock. Word 0 is the first
  * launch that failed; later launches see it and do nothing. Each other word holds a fault's rank above one byte of its
- * value, lane or site. Ranks order faults by lane, site and position, so all the words end up describing the first. */
+ * value, lane, other value or site. Ranks order faults by lane, site and position, so all the words end up describing
+ * the first. */
 #pragma once
 
 enum { FIXED_ARGUMENTS = 4 }; /* at most, before the buffers */
-enum { FAULT_WORDS = 1 + 8 + 8 + 4 };
+enum { FAULT_WORDS = 1 + 8 + 8 + 8 + 4 };

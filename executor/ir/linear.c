@@ -129,9 +129,16 @@ Expr *x_remainder(ExprPool *pool, Expr *x, int64_t divisor) {
   return x_scale_add(pool, x_quotient(pool, x, divisor), -divisor, x);
 }
 
+Expr *x_scaled(ExprPool *pool, Expr *a, Expr *factor) {
+  if (x_is_const(factor)) return x_times(pool, a, factor->low);
+  return x_is_const(a) ? x_times(pool, factor, a->low) : x_op(pool, OP_MUL, x_canonical(pool, a), factor);
+}
+
 Expr *x_position(ExprPool *pool, Exprs indices) {
   Expr *position = x_int(pool, 0);
-  FOR_EACH(Expr, index, indices) position = x_scale_add(pool, position, x_extent(index), index);
+  FOR_EACH(Expr, index, indices)
+    position = index->limit ? x_plus(pool, x_scaled(pool, position, index->limit), index)
+                            : x_scale_add(pool, position, x_extent(index), index);
   return position;
 }
 
@@ -141,6 +148,76 @@ double x_count(Exprs indices) {
   return count;
 }
 
+double x_most(Exprs indices) {
+  double most = 1;
+  FOR_EACH(Expr, index, indices) most *= (double)index->high + 1;
+  return most;
+}
+
+bool x_any_limit(Exprs indices) {
+  FOR_EACH(Expr, index, indices)
+    if (index->limit) return true;
+  return false;
+}
+
+/* A product that could overflow stops at a count that no run would finish. */
+Expr *x_total(ExprPool *pool, Exprs indices) {
+  Expr *total = x_int(pool, 1), *most = x_int(pool, MAX_ELEMENTS);
+  FOR_EACH(Expr, index, indices) {
+    Expr *size = x_size(pool, index), *product = x_scaled(pool, total, size);
+    if (product->low < 0) {
+      Expr *room = x_op(pool, OP_FLOORDIV, most, x_op(pool, OP_MAXIMUM, size, x_int(pool, 1)));
+      product = x_where(pool, x_op(pool, OP_LE, total, room), x_op(pool, OP_MAXIMUM, product, x_int(pool, 0)), most);
+    }
+    total = x_op(pool, OP_MINIMUM, product, most);
+  }
+  return total;
+}
+
+Expr *x_pieces(ExprPool *pool, Expr *size, int64_t piece) {
+  return x_quotient(pool, x_plus(pool, size, x_int(pool, piece - 1)), piece);
+}
+
+Expr *x_piece_size(ExprPool *pool, Expr *size, Expr *first, int64_t piece) {
+  Expr *left = x_op(pool, OP_MAXIMUM, x_scale_add(pool, first, -1, size), x_int(pool, 0));
+  return x_op(pool, OP_MINIMUM, left, x_int(pool, piece));
+}
+
+/* It makes a guess, and keeps it if putting the indices back gives `x` again. */
+Expr *x_by_position(ExprPool *pool, Expr *x, Exprs indices, Expr *position) {
+  Expr *last = NULL;
+  Substitution others = {0};
+  FOR_EACH(Expr, index, indices) {
+    if (x_is_const(index)) continue;
+    if (last) substitution_add(&others, last, x_int(pool, 0));
+    last = index;
+  }
+  if (!last) return x;
+
+  Expr *guess = x_substitute(pool, x, &others);
+  Expr *again = x_substitute_one(pool, guess, last, x_position(pool, indices));
+  bool is_sum = x->dtype == BERTH_I64;
+  if (is_sum ? x_canonical(pool, again) != x_canonical(pool, x) : again != x) return NULL;
+  return x_substitute_one(pool, guess, last, position);
+}
+
+/* Divides by a size that only the run knows. That takes no work if `x` was put together with the same one. */
+static Division divide_by_limit(ExprPool *pool, Expr *x, Expr *limit) {
+  Linear sum = linear_of(x);
+  for (int i = 0; i < sum.count && sum.count == 2 && !sum.constant; i++) {
+    LinearTerm low = sum.terms[i], high = sum.terms[!i];
+    bool is_scaled = high.term->kind == X_OP && high.term->op == OP_MUL && high.term->args[1] == limit;
+    if (low.factor == 1 && low.term->limit == limit && high.factor == 1 && is_scaled)
+      return (Division){high.term->args[0], low.term};
+  }
+
+  /* Processors divide narrow integers sooner. */
+  Dtype dtype = x_fits_i32(x) && x_fits_i32(limit) ? BERTH_I32 : BERTH_I64;
+  Expr *a = x_cast(pool, x, dtype), *b = x_cast(pool, x_op(pool, OP_MAXIMUM, limit, x_int(pool, 1)), dtype);
+  return (Division){x_cast(pool, x_op(pool, OP_FLOORDIV, a, b), BERTH_I64),
+                    x_cast(pool, x_op(pool, OP_MOD, a, b), BERTH_I64)};
+}
+
 void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *position) {
   /* The highest digit needs no remainder. */
   int first = 0;
@@ -148,11 +225,18 @@ void substitute_digits(ExprPool *pool, Substitution *s, Exprs indices, Expr *pos
 
   int64_t below = 1;
   for (int i = indices.count - 1; i >= first; i--) {
-    int64_t extent = x_extent(indices.at[i]);
+    const Expr *index = indices.at[i];
     Expr *digit = x_quotient(pool, position, below);
-    below *= extent;
-    if (i > first) digit = x_scale_add(pool, x_quotient(pool, position, below), -extent, digit);
-    substitution_add(s, indices.at[i], digit);
+    if (i > first && index->limit) {
+      Division d = divide_by_limit(pool, digit, index->limit);
+      digit = d.rest;
+      position = d.whole;
+      below = 1;
+    } else if (i > first) {
+      below *= x_extent(index);
+      digit = x_scale_add(pool, x_quotient(pool, position, below), -x_extent(index), digit);
+    }
+    substitution_add(s, index, digit);
   }
 }
 

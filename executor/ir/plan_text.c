@@ -74,9 +74,9 @@ static void print_control(PlanPrinter *pp, const Stmt *stmt) {
 
 static void print_kernel(PlanPrinter *pp, const Kernel *kernel) {
   Text line = {.arena = pp->arena};
-  text_add(&line, "kernel %d on %s: %s, %" PRId64 " %s%s", kernel->number, device_name(pp, kernel->device),
-           schedule_name(kernel->schedule), kernel->tasks, kernel->task ? kernel->task->purpose : "lane",
-           plural(kernel->tasks));
+  text_add(&line, "kernel %d on %s: %s, %s%" PRId64 " %s%s", kernel->number, device_name(pp, kernel->device),
+           schedule_name(kernel->schedule), kernel->end ? "at most " : "", kernel->tasks,
+           kernel->task ? kernel->task->purpose : "lane", plural(kernel->tasks));
   if (kernel->threads && !kernel->alone) text_add(&line, " of %d threads", kernel->threads);
   if (kernel->scratch_bytes) text_add(&line, ", %s of scratch", format_bytes(pp->arena, (double)kernel->scratch_bytes));
 
@@ -112,6 +112,10 @@ static void print_stmt(PlanPrinter *pp, const Stmt *stmt) {
   case STMT_POLL: text_line(&pp->out, "%s", poll_text(&stmt->poll)); break;
   case STMT_LAUNCH: print_launch(pp, &stmt->launch); break;
   case STMT_COPY: print_copy(pp, stmt); break;
+  case STMT_ALLOCATE:
+    text_line(&pp->out, "allocate %s of %s", buffer_label(pp->arena, stmt->allocate.buffer),
+              node_label(pp->arena, stmt->node));
+    break;
   }
 }
 

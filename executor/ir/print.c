@@ -66,8 +66,10 @@ static const char *storage_of(const Printer *pp, const Buffer *buffer) {
 }
 
 static void print_buffer(Printer *pp, const Buffer *buffer) {
-  static const char *const ROLES[] = {"local", "constant", "input", "variable", "output"};
-  const char *size = buffer->count == 1 ? "" : arena_format(pp->arena, "[%" PRId64 "]", buffer->count);
+  static const char *const ROLES[] = {"local", "constant", "input", "variable", "output", "dimension", "allocated"};
+  const char *size = buffer->count == 1 ? ""
+                                        : arena_format(pp->arena, "[%s%" PRId64 "]",
+                                                       buffer->indices.count ? "at most " : "", buffer->count);
   const char *origin = buffer->node ? arena_format(pp->arena, "  # %s", node_label(pp->arena, buffer->node)) : "";
   text_line(&pp->out, "%s %s: %s%s%s%s", ROLES[buffer->role], name_of(pp, buffer), berth_dtype_name(buffer->dtype),
             size, storage_of(pp, buffer), origin);
@@ -77,7 +79,8 @@ static const char *loops_text(Printer *pp, const Nest *nest) {
   Text text = {.arena = pp->arena};
   EACH(i, nest->loops) {
     const Loop *loop = &nest->loops.at[i];
-    text_add(&text, "%s%s < %" PRId64, i ? ", " : "each ", text_of(pp, loop->index), x_extent(loop->index));
+    text_add(&text, "%s%s < %s", i ? ", " : "each ", text_of(pp, loop->index),
+             text_of(pp, x_size(&pp->p->exprs, loop->index)));
     if (loop->begin) text_add(&text, " (%" PRId64 " from %s)", loop->chunk, text_of(pp, loop->begin));
     text_add(&text, "%s", loop_manner(pp->arena, nest, loop));
     if (nest->ordered & loop->index->free) text_add(&text, " in order");
@@ -119,6 +122,12 @@ static const char *condition_text(const Printer *pp, Condition condition) {
   return arena_format(pp->arena, "%s%s", condition.width ? "any of " : "", name_of(pp, condition.buffer));
 }
 
+static const char *allocation_text(Printer *pp, const Allocate *allocate) {
+  Text sizes = {.arena = pp->arena};
+  EACH(i, allocate->sizes) text_add(&sizes, "%s%s", i ? ", " : "", text_of(pp, allocate->sizes.at[i]));
+  return arena_format(pp->arena, "allocate %s[%s]", name_of(pp, allocate->buffer), sizes.chars);
+}
+
 /* The statement's first line, without the brace of its body. */
 static const char *heading(Printer *pp, const Stmt *stmt) {
   Arena *arena = pp->arena;
@@ -130,8 +139,8 @@ static const char *heading(Printer *pp, const Stmt *stmt) {
   case STMT_LEAVE: return arena_format(arena, "leave unless %s", name_of(pp, stmt->leave.unless));
   case STMT_PRINT: return arena_format(arena, "print(%s)", names_of(pp, stmt->print.values));
   case STMT_SORT:
-    return arena_format(arena, "%s = order of %" PRId64 " in %s from %s, with %s", name_of(pp, stmt->sort.order),
-                        stmt->sort.length, name_of(pp, stmt->sort.keys), text_of(pp, stmt->sort.first),
+    return arena_format(arena, "%s = order of %s in %s from %s, with %s", name_of(pp, stmt->sort.order),
+                        text_of(pp, stmt->sort.length), name_of(pp, stmt->sort.keys), text_of(pp, stmt->sort.first),
                         name_of(pp, stmt->sort.spare));
   case STMT_CALL:
     return arena_format(arena, "%s = %s(%s)", name_of(pp, stmt->call.result), node_op_name(stmt->node),
@@ -141,6 +150,7 @@ static const char *heading(Printer *pp, const Stmt *stmt) {
     if (!stmt->poll.healthy) return poll_text(&stmt->poll);
     return arena_format(arena, "%s = no earlier launch failed", name_of(pp, stmt->poll.healthy));
   case STMT_LAUNCH: return "launch";
+  case STMT_ALLOCATE: return allocation_text(pp, &stmt->allocate);
   case STMT_COPY: break;
   }
   return arena_format(arena, "copy %s to %s", name_of(pp, stmt->copy.buffer), device_name(pp, stmt->device));
@@ -151,7 +161,10 @@ static void print_body(Printer *pp, const Body *body, int device);
 static void print_kernel(Printer *pp, const Kernel *kernel) {
   Text line = {.arena = pp->arena};
   text_add(&line, "kernel %d, %s", kernel->number, schedule_name(kernel->schedule));
-  if (kernel->task) text_add(&line, ", for %s < %" PRId64, name_of(pp, kernel->task), kernel->tasks);
+  Expr *end = kernel->end ? kernel->end : x_int(&pp->p->exprs, kernel->tasks);
+  pp->shared = (Strings){0};
+  if (kernel->task) text_add(&line, ", for %s < %s", name_of(pp, kernel->task), text_of(pp, end));
+  FOR_EACH(const char, part, pp->shared) text_line(&pp->out, "%s", part);
   if (kernel->thread) text_add(&line, ", with %s < %d", name_of(pp, kernel->thread), kernel->threads);
 
   text_line(&pp->out, "%s {", line.chars);

@@ -66,6 +66,20 @@ Stmt *for_new(Program *p, Body *scope, const Node *node, int device, const char 
   return stmt;
 }
 
+Stmt *for_to(Program *p, Body *scope, const Node *node, int device, const char *purpose, Expr *count) {
+  if (x_is_const(count) && count->low > 0) return for_new(p, scope, node, device, purpose, count->low);
+
+  Stmt *stmt = for_new(p, scope, node, device, purpose, clamp(count->high, 2, MAX_ELEMENTS));
+  stmt->counted.end = stmt->counted.counter->below = count;
+  PUSH(p->arena, stmt->counted.scales, count);
+  return stmt;
+}
+
+Expr *element_index(Program *p, const Buffer *buffer) {
+  if (!buffer->indices.count) return x_index(&p->exprs, 0, buffer->count);
+  return x_index_to(&p->exprs, 0, x_total(&p->exprs, buffer->indices));
+}
+
 Exprs store_values(Program *p, Stores stores) {
   Exprs values = {0};
   EACH(i, stores) PUSH(p->arena, values, stores.at[i].value);
@@ -105,6 +119,23 @@ Slots nest_slots(const Nest *nest) {
   EACH(i, nest->loops) slots |= nest->loops.at[i].index->free;
   EACH(i, nest->stores) slots |= nest->stores.at[i].value->bound | nest->stores.at[i].address->bound;
   return slots;
+}
+
+Exprs nest_limits(Program *p, const Nest *nest) {
+  Exprs limits = {0};
+  EACH(i, nest->loops)
+    if (nest->loops.at[i].index->limit) PUSH(p->arena, limits, nest->loops.at[i].index->limit);
+
+  /* Reductions side by side add their work, and so count once. */
+  Slots counted = 0;
+  Exprs parts =
+      nest->stores.at[0].value->has & HAS_REDUCE ? x_parts(&p->exprs, store_values(p, nest->stores), true) : (Exprs){0};
+  FOR_EACH(Expr, part, parts) {
+    if (part->kind != X_REDUCE || !part->args[2] || counted & part->args[0]->free) continue;
+    counted |= part->args[0]->free;
+    PUSH(p->arena, limits, part->args[2]);
+  }
+  return limits;
 }
 
 double nest_iterations(const Nest *nest) {

@@ -22,15 +22,24 @@ typedef VEC(Kernel *) Kernels;
 
 /* -- Buffers and their scopes -- */
 
-typedef enum { BUFFER_TEMPORARY, BUFFER_CONSTANT, BUFFER_INPUT, BUFFER_VARIABLE, BUFFER_OUTPUT } BufferRole;
+typedef enum {
+  BUFFER_TEMPORARY,
+  BUFFER_CONSTANT,
+  BUFFER_INPUT,
+  BUFFER_VARIABLE,
+  BUFFER_OUTPUT,
+  BUFFER_DIMENSION, /* the size of a bounded dimension in this run */
+  BUFFER_ALLOCATED  /* a temporary with no bound that memory could be planned by */
+} BufferRole;
 
 /* A scalar is a buffer of one element. */
 struct Buffer {
   int id;
   BufferRole role;
   Dtype dtype;
-  int64_t count;
-  int slot;            /* which input, variable or output */
+  int64_t count;       /* at most */
+  Exprs indices;       /* if only the run knows its count: those that its elements lie in the order of */
+  int slot;            /* which input, variable, output or dimension */
   int device;          /* where an input, constant or variable is before a run, and an output after it */
   const void *data;    /* of a constant */
   const char *purpose; /* a word that names it in generated code */
@@ -38,6 +47,7 @@ struct Buffer {
   const char *carry;   /* the user's name for it, if it is a loop's carry */
   bool has_range;      /* every integer that it ever holds is in this range: */
   int64_t low, high;
+  Expr *below; /* of a counter: the run-time size that it stays below, or NULL */
 
   /* Where its bytes are, which the passes decide: */
   bool is_private; /* each thread has a copy of its own */
@@ -118,12 +128,15 @@ typedef struct {
   bool independent; /* its trips may run in any order, or at the same time, apart from adding to: */
   Buffers sums;
   bool from_pass; /* it is no loop of the user's, so a fault does not stop it */
+  Exprs scales;   /* the run-time sizes that its work is in proportion to */
 
   Sharing sharing;
   bool over_tiles; /* each trip is a tile */
   Buffer *thread;  /* the thread's number, if the schedule has fixed the size of the team that runs a trip */
   bool unrolled;   /* the compiler is asked to unroll it */
 } For;
+
+static inline bool has_fixed_trips(const For *loop) { return x_is_const(loop->end) && loop->end->low == loop->trips; }
 
 /* A bool; or with a `width`, a mask for vectors that wide, which holds if any lane of it does. */
 typedef struct {
@@ -140,6 +153,7 @@ typedef struct {
 typedef struct {
   Condition condition;
   Body *then, *otherwise;
+  bool is_rarely_false; /* `otherwise` is the slow way of doing what `then` does */
 } If;
 
 /* Leaves the innermost loop unless a bool holds. */
@@ -147,7 +161,7 @@ typedef struct {
   Buffer *unless;
 } Leave;
 
-/* The node's line, with these values. */
+/* The node's line, with these values. After them come the run-time sizes of their types, in order. */
 typedef struct {
   Buffers values;
   int site;
@@ -156,15 +170,15 @@ typedef struct {
 /* The stable order of `length` keys. Both they and their order start at `first`. */
 typedef struct {
   Buffer *keys, *order, *spare;
-  Expr *first;
-  int64_t length;
+  Expr *first, *length;
 } Sort;
 
 /* A user's function. */
 typedef struct {
   Buffers operands;
   Buffer *result;
-  Expr *lane; /* for the report of a fault */
+  Buffers sizes; /* the run-time sizes of their types, in order */
+  Expr *lane;    /* for the report of a fault */
   int site;
 } UserCall;
 
@@ -201,6 +215,12 @@ typedef struct {
   bool in_loop, in_branch;
 } Copy;
 
+/* The host gives a buffer room for as many elements as these sizes multiply to. Those of an output are its shape. */
+typedef struct {
+  Buffer *buffer;
+  Exprs sizes;
+} Allocate;
+
 typedef enum {
   STMT_NEST,
   STMT_FOR,
@@ -213,7 +233,8 @@ typedef enum {
   STMT_BARRIER, /* the threads of a GPU team wait for each other; it has no record */
   STMT_POLL,
   STMT_LAUNCH,
-  STMT_COPY
+  STMT_COPY,
+  STMT_ALLOCATE
 } StmtKind;
 
 /* Why a loop or a branch is not one kernel. */
@@ -241,6 +262,7 @@ struct Stmt {
     Poll poll;
     Launch launch;
     Copy copy;
+    Allocate allocate;
   };
 };
 
@@ -257,8 +279,10 @@ struct Kernel {
   int number, device;
   Schedule schedule;
   Body *body;
-  Buffer *task; /* holds the task's number; NULL if there is one task */
-  int64_t tasks;
+  Buffer *task;         /* holds the task's number; NULL if there is one task */
+  int64_t tasks;        /* at most */
+  Expr *end;            /* how many there are, if only the run knows; or NULL */
+  Exprs scales;         /* as in a `for` */
   const Node *lanes_of; /* the map whose lanes the tasks are, so that a fault in one stops the later ones; or NULL */
   double work;
   bool can_fail;
@@ -286,7 +310,7 @@ typedef struct {
 /* How far the passes have come. Each stage keeps the promises of those before it, and adds its own. */
 typedef enum {
   STAGE_LOWERED,
-  STAGE_KERNELS, /* the host's statements are launches, copies and driven control flow */
+  STAGE_KERNELS, /* the host's statements are launches, copies, allocations and driven control flow */
   STAGE_MEMORY   /* every temporary has its place */
 } Stage;
 
@@ -332,6 +356,10 @@ Stmt *nest_new(Program *p, const Node *node, int device, Exprs indices, Store st
 Stmt *assignment_new(Program *p, const Node *node, int device, Buffer *scalar, Expr *value);
 /* A `for` from 0, with a new counter that belongs to `scope`. */
 Stmt *for_new(Program *p, Body *scope, const Node *node, int device, const char *purpose, int64_t trips);
+/* The same, with a count that need not be a constant. */
+Stmt *for_to(Program *p, Body *scope, const Node *node, int device, const char *purpose, Expr *count);
+/* An index over the elements that a buffer has in this run. */
+Expr *element_index(Program *p, const Buffer *buffer);
 
 /* -- Nests (program.c) -- */
 
@@ -344,6 +372,8 @@ Exprs nest_indices(Program *p, const Nest *nest);
 /* The slots that the nest's loops and reductions use. */
 Slots nest_slots(const Nest *nest);
 double nest_iterations(const Nest *nest);
+/* The sizes that only the run knows, of its loops and its reductions. */
+Exprs nest_limits(Program *p, const Nest *nest);
 /* The iterations that one vector of this loop does: the nest's width, or 1. */
 static inline int loop_lanes(const Nest *nest, const Loop *loop) {
   return loop->index->slot == nest->vector_slot ? nest->width : 1;
@@ -360,9 +390,15 @@ typedef struct {
 Bodies stmt_bodies(const Stmt *stmt);
 /* Those of a launch; none for any other statement. */
 Kernels stmt_kernels(const Stmt *stmt);
+/* Whether no kernel can hold it. */
+static inline bool stmt_is_hosts(const Stmt *stmt) {
+  return stmt->driven || stmt->kind == STMT_LAUNCH || stmt->kind == STMT_COPY || stmt->kind == STMT_ALLOCATE;
+}
 static inline bool stmt_is_loop(const Stmt *stmt) { return stmt->kind == STMT_FOR || stmt->kind == STMT_WHILE; }
 /* At most; 1 if it is no loop, and UNKNOWN_TRIPS if only the run can tell. */
 int64_t stmt_trips(const Stmt *stmt);
+/* The same as an estimate, for a loop whose trips are not UNKNOWN_TRIPS. */
+double expected_trips(const Stmt *stmt);
 static inline bool has_independent_trips(const Stmt *stmt) {
   return stmt->kind == STMT_FOR && stmt->counted.independent;
 }
@@ -383,7 +419,9 @@ Buffers locals_within(Arena *arena, const Body *body);
 typedef void (*TouchFn)(Buffer *buffer, bool writes, void *context);
 /* Reports the buffers that the statement itself touches. */
 void stmt_touches(Program *p, Stmt *stmt, TouchFn touch, void *context);
-/* The same for it and all inside it. */
+/* Those that an expression loads. It may be NULL. */
+void expr_touches(Program *p, Expr *x, TouchFn touch, void *context);
+/* Those of the statement and all inside it. */
 void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context);
 /* The traits of graph.h, for the statement and all inside it. */
 unsigned stmt_traits(Stmt *stmt);

@@ -183,14 +183,15 @@ Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body) {
   if (op == OP_SUM && is_op(body, OP_NEG))
     return x_op(pool, OP_SUB, x_number(pool, body->dtype, 0), x_reduce(pool, op, index, body->args[0]));
 
-  bool is_short = x_extent(index) <= LONGEST_UNROLLED_REDUCTION && !(body->has & HAS_REDUCE);
+  bool is_short = !index->limit && x_extent(index) <= LONGEST_UNROLLED_REDUCTION && !(body->has & HAS_REDUCE);
   if (is_short && !finds_index) return unrolled(pool, op, index, body);
-  return x_intern(pool, (Expr){X_REDUCE, op, finds_index ? BERTH_I64 : body->dtype, .args = {index, body}});
+  return x_intern(pool,
+                  (Expr){X_REDUCE, op, finds_index ? BERTH_I64 : body->dtype, .args = {index, body, index->limit}});
 }
 
 Expr *x_planned(ExprPool *pool, const Expr *reduce, ReductionPlan plan) {
-  return x_intern(
-      pool, (Expr){X_REDUCE, reduce->op, reduce->dtype, .plan = plan, .args = {reduce->args[0], reduce->args[1]}});
+  return x_intern(pool, (Expr){X_REDUCE, reduce->op, reduce->dtype, .plan = plan,
+                               .args = {reduce->args[0], reduce->args[1], reduce->args[2]}});
 }
 
 Expr *x_reduce_like(ExprPool *pool, const Expr *reduce, Expr *index, Expr *body) {
@@ -199,16 +200,17 @@ Expr *x_reduce_like(ExprPool *pool, const Expr *reduce, Expr *index, Expr *body)
   return is_same_loop && reduce->plan.totals ? x_planned(pool, x, reduce->plan) : x;
 }
 
-Expr *x_check(ExprPool *pool, int site, Expr *holds, Expr *value, Expr *position, Expr *lane) {
-  if (is_number(holds, 1)) return holds;
-  return x_intern(pool, (Expr){X_CHECK, .dtype = BERTH_BOOL, .number.i = site, .args = {holds, value, position, lane}});
+Expr *x_check(ExprPool *pool, int site, Expr *const *args) {
+  if (is_number(args[0], 1)) return args[0];
+  return x_intern(pool, (Expr){X_CHECK, .dtype = BERTH_BOOL, .number.i = site,
+                               .args = {args[0], args[1], args[2], args[3], args[4]}});
 }
 
 Expr *x_after(ExprPool *pool, Expr *check, Expr *x) {
   return check->has & HAS_CHECK ? x_intern(pool, (Expr){X_AFTER, .dtype = x->dtype, .args = {check, x}}) : x;
 }
 
-Expr *x_subscript(ExprPool *pool, Expr *index, int64_t size, Expr *safe) {
-  if (!(safe->has & HAS_CHECK) || safe == index || !size) return safe;
-  return x_intern(pool, (Expr){X_SUBSCRIPT, .dtype = BERTH_I64, .number.i = size, .args = {index, safe}});
+Expr *x_subscript(ExprPool *pool, Expr *index, Expr *size, Expr *safe) {
+  if (!(safe->has & HAS_CHECK) || safe == index || !size->high) return safe;
+  return x_intern(pool, (Expr){X_SUBSCRIPT, .dtype = BERTH_I64, .args = {index, safe, size}});
 }

@@ -7,6 +7,8 @@
 static const Thresholds REAL = {
     .lane_bytes = {4 << 20, 512 << 20},
 
+    .triangle_lanes = 96,
+
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},
     .shared_lane_work = 100000,
@@ -27,6 +29,7 @@ static const Thresholds REAL = {
 
     .fewest_carry_elements = 64,
     .fewest_carry_trips = 4,
+    .fewest_range_trips = 32,
     .fewest_groups = 8,
     .enough_groups = 64,
     .most_group_cost = 1,
@@ -60,6 +63,8 @@ static Thresholds small_thresholds(void) {
   small.terms_per_thread = 2;
 
   small.fewest_carry_elements = small.fewest_carry_trips = 0;
+  small.triangle_lanes = 7;
+  small.fewest_range_trips = 2;
   small.fewest_groups = 1;
   small.enough_groups = 2;
   small.most_group_cost = INFINITY;

@@ -10,6 +10,7 @@ typedef struct {
   /* Lowering */
   double
       lane_bytes[DEVICE_KINDS]; /* that an inlined map stores for all its lanes at once; past it, it runs in blocks */
+  int64_t triangle_lanes;       /* in one block */
 
   /* Spreading work over a device */
   double large_work[DEVICE_KINDS];  /* repays waking the pool, or a launch */
@@ -28,6 +29,7 @@ typedef struct {
 
   /* Schedules for CPUs */
   int64_t fewest_carry_elements, fewest_carry_trips; /* for a carry to get two halves */
+  int64_t fewest_range_trips;                        /* that a loop may have, to be checked once */
   int64_t fewest_groups, enough_groups; /* of lanes in SIMD; with fewer than enough, a group is not widened */
   double most_group_cost;               /* of such groups, over that of the lanes one by one */
   double row_bytes;                     /* of all the rows of some passes; fewer are in the cache anyway */

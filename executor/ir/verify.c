@@ -35,7 +35,8 @@ static void require(const Verifier *v, bool holds, const char *promise, const Bu
 static void open_scope(Verifier *v, const Body *body) {
   FOR_EACH(Buffer, buffer, body->locals) {
     require(v, v->states[buffer->id] == UNSEEN, "a buffer has one scope", buffer);
-    require(v, buffer->role == BUFFER_TEMPORARY || body == v->p->body, "only a temporary is local", buffer);
+    require(v, buffer->role == BUFFER_TEMPORARY || buffer->role == BUFFER_ALLOCATED || body == v->p->body,
+            "only a temporary is local", buffer);
     v->states[buffer->id] = IN_SCOPE;
   }
 }
@@ -65,7 +66,7 @@ static void check_address(const Verifier *v, const Buffer *buffer, Expr *address
 
   Linear sum = linear_of(address);
   for (int i = 0; i < sum.count; i++)
-    if (sum.terms[i].term->kind != X_INDEX) return;
+    if (sum.terms[i].term->kind != X_INDEX || sum.terms[i].term->limit) return;
   require(v, address->low >= 0 && address->high < MAX(buffer->count, 1), "an address lies in its buffer", buffer);
 }
 
@@ -82,6 +83,7 @@ static void check_operands(const Verifier *v, const Expr *x) {
 static void check_reduction(const Verifier *v, const Expr *x) {
   const Expr *index = x->args[0];
   require(v, index->kind == X_INDEX, "a reduction runs over an index", NULL);
+  require(v, x->args[2] == index->limit, "a reduction has the limit of its index", NULL);
   require(v, !(x->args[1]->bound & index->free), "a reduction does not bind its own index again", NULL);
   require(v, !x_keeps_order(x) || (x->plan.width <= 1 && x->plan.totals <= 1), "a float product keeps its order", NULL);
 }
@@ -124,6 +126,7 @@ static void check_nest(Verifier *v, const Nest *nest) {
     require(v, loop->index->kind == X_INDEX && !(loops & loop->index->free), "each loop has an index of its own", NULL);
     require(v, loop->unroll >= 1, "a pass does at least one iteration", NULL);
     loops |= loop->index->free;
+    if (loop->index->limit) check_expr(v, loop->index->limit, 0);
     if (!loop->begin) continue;
 
     check_expr(v, loop->begin, 0);
@@ -158,9 +161,9 @@ static void check_for(Verifier *v, const For *loop, Place place) {
 
 /* Which statements may stand where. */
 static void check_place(const Verifier *v, const Stmt *stmt, Place place) {
-  bool is_hosts = stmt->kind == STMT_LAUNCH || stmt->kind == STMT_COPY || stmt->driven;
   if (v->p->stage >= STAGE_KERNELS)
-    require(v, is_hosts == !place.kernel, "the host has only launches, copies and driven control flow", NULL);
+    require(v, stmt_is_hosts(stmt) == !place.kernel,
+            "the host has only launches, copies, allocations and driven control flow", NULL);
   else
     require(v, stmt->kind != STMT_LAUNCH && (!stmt->driven || place.on_host), "the host drives from the outside in",
             NULL);

@@ -21,6 +21,11 @@ int64_t stmt_trips(const Stmt *stmt) {
   return stmt->kind == STMT_WHILE ? UNKNOWN_TRIPS : 1;
 }
 
+double expected_trips(const Stmt *stmt) {
+  bool is_estimate = stmt->kind == STMT_FOR && !x_is_const(stmt->counted.end);
+  return (double)(is_estimate ? likely_size(stmt_trips(stmt)) : stmt_trips(stmt));
+}
+
 bool is_long_loop(const Stmt *stmt) {
   if (stmt_trips(stmt) == UNKNOWN_TRIPS) return true;
   return stmt->kind == STMT_FOR && !stmt->counted.from_pass && stmt->work >= LONG_WORK;
@@ -93,7 +98,10 @@ static void evaluates(Touching *t, Expr *x) {
 }
 
 static void touch_nest(Touching *t, const Nest *nest) {
-  EACH(i, nest->loops) evaluates(t, nest->loops.at[i].begin);
+  EACH(i, nest->loops) {
+    evaluates(t, nest->loops.at[i].begin);
+    evaluates(t, nest->loops.at[i].index->limit);
+  }
 
   EACH(i, nest->stores) {
     const Store *store = &nest->stores.at[i];
@@ -122,6 +130,7 @@ static void touch_own(Stmt *stmt, void *touching) {
     break;
   case STMT_SORT:
     evaluates(t, stmt->sort.first);
+    evaluates(t, stmt->sort.length);
     reads(t, stmt->sort.keys);
     writes(t, stmt->sort.order);
     writes(t, stmt->sort.spare);
@@ -129,12 +138,17 @@ static void touch_own(Stmt *stmt, void *touching) {
   case STMT_CALL:
     evaluates(t, stmt->call.lane);
     FOR_EACH(Buffer, operand, stmt->call.operands) reads(t, operand);
+    FOR_EACH(Buffer, size, stmt->call.sizes) reads(t, size);
     writes(t, stmt->call.result);
     break;
   case STMT_POLL:
     if (stmt->poll.healthy) writes(t, stmt->poll.healthy);
     break;
   case STMT_COPY: reads(t, stmt->copy.buffer); break;
+  case STMT_ALLOCATE:
+    FOR_EACH(Expr, size, stmt->allocate.sizes) evaluates(t, size);
+    writes(t, stmt->allocate.buffer);
+    break;
   case STMT_BARRIER:
   case STMT_LAUNCH: break;
   }
@@ -144,6 +158,8 @@ void stmt_touches(Program *p, Stmt *stmt, TouchFn touch, void *context) {
   touch_own(stmt, &(Touching){p, touch, context});
 }
 
+void expr_touches(Program *p, Expr *x, TouchFn touch, void *context) { evaluates(&(Touching){p, touch, context}, x); }
+
 void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context) {
   stmt_walk(stmt, touch_own, &(Touching){p, touch, context});
 }
@@ -151,6 +167,7 @@ void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context) {
 static void add_traits(Stmt *stmt, void *context) {
   unsigned *traits = context;
   if (stmt->kind == STMT_PRINT || stmt->kind == STMT_CALL) *traits |= stmt->node->traits;
+  if (stmt->kind == STMT_ALLOCATE) *traits |= CAN_FAIL;
   if (stmt_trips(stmt) == UNKNOWN_TRIPS) *traits |= CAN_HANG;
   if (stmt->kind != STMT_NEST) return;
 

@@ -1,6 +1,7 @@
 /* What the bodies of all maps, loops and branches need: their elements, their captures, and a frame of their own. */
 #include "executor/lower/lowering.h"
 #include "ops/shape.h"
+#include "ops/work.h"
 
 void release_yields(Lowering *l, const Region *body) {
   FOR_EACH(Value, value, body->yields) lowered(l, value)->remaining--;
@@ -62,7 +63,7 @@ static bool is_free_to_repeat(const Expr *x) { return x->size <= 1 || (!x->reads
 
 void prepare_loop(Lowering *l, const Node *node) {
   FOR_EACH(Value, capture, node->captures)
-    if (!is_free_to_repeat(operand(l, capture))) store_value(l, capture);
+    if (!is_free_to_repeat(operand(l, capture)) && !is_free_sizing(l, capture)) store_value(l, capture);
   for (int i = node->attributes.carries; i < node->args.count; i++)
     if (is_costly(operand(l, node->args.at[i]))) store_value(l, node->args.at[i]);
 }
@@ -74,20 +75,18 @@ const Node *folded_by(Lowering *l, const Value *result) {
 
   Dtype dtype = result->type.dtype;
   bool has_partials = reader->op != OP_ARGMAX && reader->op != OP_ARGMIN && dtype != BERTH_BOOL;
-  bool is_large = (double)type_bytes(&result->type) > cached_bytes(l);
+  bool is_large = estimated_bytes(&result->type) > cached_bytes(l);
   return has_partials && op_may_regroup(reader->op, dtype) && is_large ? reader : NULL;
 }
 
 /* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity, so
  * the reduction that reads it needs no change. */
-void define_folded(Lowering *l, const Value *result, Buffer *partials, int64_t rows) {
-  Type stored = result->type;
-  stored.dims[0] = rows;
+void define_folded(Lowering *l, const Value *result, Buffer *partials, Expr *rows) {
+  const Type *type = &result->type;
+  Expr *row = axis_index(l, type, 0), *last = x_op(l->x, OP_SUB, rows, x_int(l->x, 1));
+  Expr *nearest = x_op(l->x, OP_MINIMUM, row, x_op(l->x, OP_MAXIMUM, last, x_int(l->x, 0)));
+  Expr *partial = x_cast(l->x, x_substitute_one(l->x, whole_load(l, partials, type), row, nearest), type->dtype);
 
-  Expr *row = axis_index(l, &result->type, 0), *last = x_int(l->x, rows - 1);
-  Expr *partial = x_substitute_one(l->x, whole_load(l, partials, &stored), row, x_op(l->x, OP_MINIMUM, row, last));
-  partial = x_cast(l->x, partial, stored.dtype);
-
-  Expr *identity = x_identity(l->x, folded_by(l, result)->op, stored.dtype);
+  Expr *identity = x_identity(l->x, folded_by(l, result)->op, type->dtype);
   define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
 }

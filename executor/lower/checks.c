@@ -1,5 +1,9 @@
 /* Faults. A check is an expression like any other, so it fuses with the work that it guards. */
 #include "executor/lower/lowering.h"
+#include "ops/shape.h"
+
+/* A GPU ranks faults by lane and position together, in 56 bits, which a size with no bound would not leave room for. */
+enum { LAST_RUN_TIME_POSITION = 1 << 28 };
 
 int site_new(Lowering *l, FaultKind kind, int axis) {
   PUSH(l->arena, l->p->sites, (Site){l->node, kind, axis});
@@ -21,7 +25,20 @@ static Expr *position_of(Lowering *l, Expr *holds, Expr *value) {
   x_walk(l->x, EXPRS(holds, value), note_axis, (void *)axes);
   for (int slot = MAX_RANK - 1; slot >= 0; slot--)
     if (axes[slot]) PUSH(l->arena, indices, axes[slot]);
-  return x_position(l->x, indices);
+
+  Expr *position = x_position(l->x, indices);
+  if (!x_any_limit(indices)) return position;
+  return x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MAXIMUM, position, x_int(l->x, 0)), x_int(l->x, LAST_RUN_TIME_POSITION));
+}
+
+/* Whether the node has nothing to compute. A check may still be made then, outside the loops that it does not need. */
+static Expr *has_no_element(Lowering *l) {
+  const Node *node = l->node;
+  Expr *no_lane = is_empty(l, l->lanes);
+  if (!OPS[node->op].infer) return no_lane;
+
+  Type type = node->attributes.subscript_count ? node_access(NULL, node).part : *RESULT;
+  return x_op(l->x, OP_OR, no_lane, is_empty(l, axis_indices(l, &type)));
 }
 
 /* A check that is the same in every lane fails first in lane 0. */
@@ -34,19 +51,25 @@ static Expr *failing_lane(Lowering *l, Slots used) {
   return x_substitute(l->x, l->lane, &first);
 }
 
-Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value) {
+Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value, Expr *other) {
   if (x_is_const(holds) && holds->number.i) return holds;
 
   /* An inlined arm that is not taken reports nothing, though it still needs a safe operand. */
   Expr *passes = l->taken ? x_op(l->x, OP_OR, holds, x_op(l->x, OP_NOT, l->taken, NULL)) : holds;
+  passes = x_op(l->x, OP_OR, passes, has_no_element(l));
+
   Expr *position = position_of(l, passes, value);
   Expr *lane = failing_lane(l, passes->free | value->free);
-  Expr *check = x_check(l->x, site_new(l, kind, axis), passes, x_cast(l->x, value, BERTH_I64), position, lane);
-  return l->taken ? x_after(l->x, check, holds) : check;
+  Expr *args[] = {passes, x_cast(l->x, value, BERTH_I64), position, lane, other ? other : x_int(l->x, 0)};
+  Expr *check = x_check(l->x, site_new(l, kind, axis), args);
+  return passes == holds ? check : x_after(l->x, check, holds);
 }
 
 void append_check(Lowering *l, Expr *check) {
-  if (check->has & HAS_CHECK) append_assignment(l, temporary(l, "holds", BERTH_BOOL, 1), check);
+  if (!(check->has & HAS_CHECK)) return;
+
+  Exprs lanes = indices_among(l, &(Type){0}, check->free);
+  append_store_over(l, temporary_over(l, "holds", BERTH_BOOL, lanes), x_int(l->x, 0), lanes, check);
 }
 
 void flush_checks(Lowering *l) {

@@ -8,7 +8,10 @@
  */
 #include "executor/lower/lowering.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 #include "ops/work.h"
+
+#include <stdlib.h>
 
 enum { MOST_SUMMED_F32_LANES = 1 << 17 };
 
@@ -47,15 +50,15 @@ static Buffer *scalar_holding(Lowering *l, const char *purpose, Expr *x) {
 /* Lanes whose large results are only summed add to one row, as they would to a variable. */
 static Buffer *stacked_buffer(Lowering *l, const Value *result, For *loop) {
   const Node *fold = folded_by(l, result);
-  if (!fold || fold->op != OP_SUM || !loop->independent)
-    return temporary(l, "stacked", result->type.dtype, type_count(&result->type));
+  if (!fold || fold->op != OP_SUM || !loop->independent) return temporary_for(l, "stacked", &result->type);
 
   /* A running f32 total over very many lanes would lose the digits that `sum` promises. */
   Type row = type_row(&result->type);
   bool has_f64 = device_at(l->p, l->device)->dtypes >> BERTH_F64 & 1;
-  if (row.dtype == BERTH_F32 && result->type.dims[0] > MOST_SUMMED_F32_LANES && has_f64) row.dtype = BERTH_F64;
+  if (row.dtype == BERTH_F32 && size_bound(result->type.dims[0]) > MOST_SUMMED_F32_LANES && has_f64)
+    row.dtype = BERTH_F64;
 
-  Buffer *sum = temporary(l, "sum", row.dtype, type_count(&row));
+  Buffer *sum = temporary_for(l, "sum", &row);
   append_store(l, sum, x_int(l->x, 0), &row, x_number(l->x, row.dtype, 0));
   PUSH(l->arena, loop->sums, sum);
   return sum;
@@ -63,7 +66,8 @@ static Buffer *stacked_buffer(Lowering *l, const Value *result, For *loop) {
 
 static void stack_row(Lowering *l, const For *loop, Buffer *stacked, const Value *row) {
   bool sums = buffers_have(loop->sums, stacked);
-  Expr *offset = x_op(l->x, OP_MUL, x_scalar(l->p, loop->counter), x_int(l->x, sums ? 0 : type_count(&row->type)));
+  Expr *offset =
+      sums ? x_int(l->x, 0) : x_scaled(l->x, x_scalar(l->p, loop->counter), x_total(l->x, axis_indices(l, &row->type)));
   Nest *nest = append_store(l, stacked, offset, &row->type, x_cast(l->x, operand(l, row), stacked->dtype));
   if (nest) nest->stores.at[0].adds = sums;
 }
@@ -102,7 +106,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   prepare_loop(l, node);
   Buffers carries = take_carries(l, node);
 
-  Stmt *stmt = loop_new(l, has_lanes ? "lane" : "trip", node->attributes.length);
+  Stmt *stmt = loop_new(l, has_lanes ? "lane" : "trip", size_expr(l, node->attributes.length));
   For *loop = &stmt->counted;
   loop->independent = has_lanes && !(node->traits & PRINTS);
 
@@ -121,7 +125,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   EACH(i, stacked) {
     const Value *result = node->results.at[carries.count + i];
     if (buffers_have(loop->sums, stacked.at[i]))
-      define_folded(l, result, stacked.at[i], 1);
+      define_folded(l, result, stacked.at[i], x_int(l->x, 1));
     else
       define_stored(l, result, stacked.at[i]);
   }
@@ -139,33 +143,67 @@ static void lower_no_trips(Lowering *l, const Node *node) {
 
 static bool is_limited(const Lowering *l, const Node *loop) { return l->max_trips && !loop->bounded; }
 
-/* The trips from the counter's first value up to its bound, as a scalar that the host can read. */
-static Expr *counted_trips(Lowering *l, const Node *node, const Counter *counter) {
-  Expr *first = x_cast(l->x, operand(l, node->args.at[counter->carry]), BERTH_I64);
-  Expr *bound = x_cast(l->x, operand(l, counter->bound), BERTH_I64);
-  Expr *zero = x_int(l->x, 0);
+/* A `while` that counts. */
+typedef struct {
+  Counter counter;
+  Expr *first; /* its counter's first value, as a steady i64 */
+} Counting;
 
-  /* An input is on the host already, so a loop that the host drives reads nothing back. */
-  bool is_input = bound->kind == X_LOAD && bound->buffer->role == BUFFER_INPUT && bound->buffer->count == 1;
-  if (first == zero && is_input) return bound;
+/* The expression if it is steady, and otherwise a scalar that holds it, with its range. */
+static Expr *made_steady(Lowering *l, const char *purpose, Expr *x) {
+  if (is_steady(l, x)) return x;
+
+  Buffer *buffer = scalar_holding(l, purpose, x);
+  buffer->has_range = true;
+  buffer->low = x->low;
+  buffer->high = x->high;
+  return x_scalar(l->p, buffer);
+}
+
+/* Whether the counter could pass the end of its dtype, and wrap instead of stopping. */
+static bool may_wrap(const Counter *counter, const Expr *bound) {
+  int64_t stride = llabs(counter->step) - !counter->inclusive;
+  const DtypeInfo *dtype = &DTYPES[bound->dtype];
+  return counter->step > 0 ? bound->high > dtype->arithmetic.high - stride
+                           : bound->low < dtype->arithmetic.low + stride;
+}
+
+static Expr *counted_trips(Lowering *l, const Counting *c, Expr *bound) {
+  ExprPool *x = l->x;
+  const Counter *counter = &c->counter;
+  Expr *zero = x_int(x, 0), *end = made_steady(l, "bound", x_cast(x, bound, BERTH_I64));
+  if (counter->inclusive) end = x_op(x, OP_ADD, end, x_int(x, counter->step > 0 ? 1 : -1));
 
   /* A distance that overflows is as good as endless. */
-  Expr *distance = x_op(l->x, OP_SUB, bound, first);
-  distance = x_where(l->x, x_op(l->x, OP_LT, distance, zero), x_int(l->x, INT64_MAX), distance);
-  Expr *trips = x_where(l->x, x_op(l->x, OP_LT, first, bound), distance, zero);
-  return x_scalar(l->p, scalar_holding(l, "trips", trips));
+  Expr *low = counter->step > 0 ? c->first : end, *high = counter->step > 0 ? end : c->first;
+  Expr *distance = x_op(x, OP_SUB, high, low);
+  if (distance->low == INT64_MIN && low != zero) {
+    distance = x_where(x, x_op(x, OP_LT, distance, zero), x_int(x, INT64_MAX), distance);
+    distance = x_where(x, x_op(x, OP_LT, low, high), distance, zero);
+  }
+
+  distance = x_op(x, OP_MAXIMUM, distance, zero);
+  if (llabs(counter->step) == 1) return distance;
+
+  Expr *but_first = x_op(x, OP_FLOORDIV, x_op(x, OP_SUB, distance, x_int(x, 1)), x_int(x, llabs(counter->step)));
+  return x_op(x, OP_MINIMUM, x_op(x, OP_MAXIMUM, x_op(x, OP_ADD, but_first, x_int(x, 1)), zero), distance);
 }
 
 /* A `while` whose trips can be counted before it starts becomes a `for`, which needs no condition on each trip. */
-static Stmt *as_counted(Lowering *l, const Node *node, Counter *counter) {
-  if (is_limited(l, node) || node->bodies[0]->nodes.count != 1 || !find_counter(node, counter)) return NULL;
+static Stmt *as_counted(Lowering *l, const Node *node, Counting *c) {
+  if (is_limited(l, node) || node->bodies[0]->nodes.count != 1 || !find_counter(node, &c->counter)) return NULL;
 
   int64_t trips = UNKNOWN_TRIPS;
-  if (known_trips(node, &trips)) return loop_new(l, "trip", trips);
-  if (counter->step != 1 || counter->inclusive) return NULL;
+  Expr *bound = operand(l, c->counter.bound);
+  if (!known_trips(node, &trips) && may_wrap(&c->counter, bound)) return NULL;
 
-  Stmt *stmt = loop_new(l, "trip", UNKNOWN_TRIPS);
-  stmt->counted.end = counted_trips(l, node, counter);
+  c->first = made_steady(l, "first", x_cast(l->x, operand(l, node->args.at[c->counter.carry]), BERTH_I64));
+  Stmt *stmt = for_new(l->p, l->frame->body, node, l->device, "trip", trips);
+  if (trips != UNKNOWN_TRIPS) return stmt;
+
+  For *loop = &stmt->counted;
+  loop->end = counted_trips(l, c, bound);
+  loop->counter->high = MAX(loop->end->high - 1, 0);
   return stmt;
 }
 
@@ -187,14 +225,14 @@ static Stmt *with_test(Lowering *l, const Node *node, Buffers carries) {
 
 static void count_limited_trip(Lowering *l, Buffer *trips) {
   Expr *done = x_scalar(l->p, trips), *limit = x_int(l->x, l->max_trips);
-  Expr *check = checked(l, FAULT_TRIPS, 0, x_op(l->x, OP_LT, done, limit), limit);
+  Expr *check = checked(l, FAULT_TRIPS, 0, x_op(l->x, OP_LT, done, limit), limit, NULL);
   append_assignment(l, trips, x_after(l->x, check, x_op(l->x, OP_ADD, done, x_int(l->x, 1))));
 }
 
 /* The user's counter in terms of the trip. Its range is then known, which spares the checks of subscripts. */
-static void follow_trip(Lowering *l, const Node *node, const Counter *counter, const For *loop) {
-  Expr *first = x_cast(l->x, lowered(l, node->args.at[counter->carry])->expr, BERTH_I64);
-  Expr *now = x_scale_add(l->x, x_scalar(l->p, loop->counter), counter->step, first);
+static void follow_trip(Lowering *l, const Node *node, const Counting *c, const For *loop) {
+  const Counter *counter = &c->counter;
+  Expr *now = x_scale_add(l->x, x_scalar(l->p, loop->counter), counter->step, c->first);
   lowered(l, node->bodies[1]->params.at[counter->carry])->expr = x_cast(l->x, now, counter->bound->type.dtype);
 }
 
@@ -202,8 +240,8 @@ static void lower_while(Lowering *l, const Node *node) {
   const Region *body = node->bodies[1];
   prepare_loop(l, node);
 
-  Counter counter = {0};
-  Stmt *stmt = as_counted(l, node, &counter);
+  Counting counting = {0};
+  Stmt *stmt = as_counted(l, node, &counting);
   Buffers carries = take_carries(l, node);
   Buffer *trips = is_limited(l, node) ? scalar_holding(l, "trips", x_int(l->x, 0)) : NULL;
   if (!stmt) stmt = with_test(l, node, carries);
@@ -212,7 +250,7 @@ static void lower_while(Lowering *l, const Node *node) {
   enter_body(l, &nesting, node, stmt->kind == STMT_FOR ? stmt->counted.body : stmt->repeat.body, carries);
   if (trips) count_limited_trip(l, trips);
   begin_trip(l, body, carries);
-  if (stmt_trips(stmt) > 0) follow_trip(l, node, &counter, &stmt->counted);
+  if (stmt->kind == STMT_FOR && stmt_trips(stmt)) follow_trip(l, node, &counting, &stmt->counted);
   lower_nodes(l, body);
   end_trip(l, body, carries);
   leave_body(l, &nesting);
@@ -247,7 +285,7 @@ static Buffer *result_buffer(Lowering *l, const Node *node, const Value *result,
     FOR_EACH(Buffer, buffer, taken) available = available && buffer != whole_buffer(l, origin);
     if (available) return take_over(l, origin, "chosen");
   }
-  return temporary(l, "chosen", result->type.dtype, type_count(&result->type));
+  return temporary_for(l, "chosen", &result->type);
 }
 
 static void lower_branch(Lowering *l, const Node *node) {
@@ -289,6 +327,8 @@ void lower_control(Lowering *l, const Node *node) {
     lower_no_trips(l, node);
   else if (can_inline(l, node))
     lower_inlined_map(l, node);
+  else if (is_triangle(l, node))
+    lower_blocks(l, node, MIN(l->p->target->thresholds.triangle_lanes, size_bound(node->attributes.length)));
   else
     lower_counted(l, node);
 }

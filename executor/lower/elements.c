@@ -2,7 +2,7 @@
 #include "executor/lower/lowering.h"
 
 Expr *axis_index(Lowering *l, const Type *type, int axis) {
-  return x_index(l->x, type->rank - 1 - axis, type->dims[axis]);
+  return index_to(l, type->rank - 1 - axis, type->dims[axis]);
 }
 
 Exprs axis_indices(Lowering *l, const Type *type) {
@@ -35,7 +35,7 @@ Expr *whole_load(Lowering *l, Buffer *buffer, const Type *type) {
 
 Buffer *whole_buffer(Lowering *l, const Value *value) {
   Expr *x = lowered(l, value)->expr;
-  if (x->kind != X_LOAD || x->buffer->count != type_count(&value->type)) return NULL;
+  if (x->kind != X_LOAD || !has_sizes_of(l, x->buffer, &value->type)) return NULL;
   return x == whole_load(l, x->buffer, &value->type) ? x->buffer : NULL;
 }
 
@@ -45,16 +45,17 @@ Buffer *temporary(Lowering *l, const char *purpose, Dtype dtype, int64_t count) 
   return buffer;
 }
 
-Stmt *loop_new(Lowering *l, const char *purpose, int64_t trips) {
-  return for_new(l->p, l->frame->body, l->node, l->device, purpose, trips);
+Stmt *loop_new(Lowering *l, const char *purpose, Expr *trips) {
+  return for_to(l->p, l->frame->body, l->node, l->device, purpose, trips);
 }
 
 void append_stmt(Lowering *l, Stmt *stmt) { PUSH(l->arena, l->frame->body->stmts, stmt); }
 
 Nest *append_store(Lowering *l, Buffer *buffer, Expr *offset, const Type *type, Expr *value) {
-  if (!type_count(type)) return NULL;
+  return type_count(type) ? append_store_over(l, buffer, offset, axis_indices(l, type), value) : NULL;
+}
 
-  Exprs indices = axis_indices(l, type);
+Nest *append_store_over(Lowering *l, Buffer *buffer, Expr *offset, Exprs indices, Expr *value) {
   Expr *address = x_plus(l->x, offset, x_position(l->x, indices));
   Stmt *stmt = nest_new(l->p, l->node, l->device, indices, store_of(buffer, address, value));
   append_stmt(l, stmt);

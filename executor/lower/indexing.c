@@ -1,6 +1,7 @@
 /* The ops that take a tensor apart or put one together: concat, stack, index, set and add_to. */
 #include "executor/lower/lowering.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,8 +10,8 @@
 enum { LONGEST_CHOSEN_CONCAT = 4 };
 
 /* `x` if it is from 0 to `last`, and otherwise the nearer of those. */
-static Expr *clamped(Lowering *l, Expr *x, int64_t last) {
-  return x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MAXIMUM, x, x_int(l->x, 0)), x_int(l->x, last));
+static Expr *clamped(Lowering *l, Expr *x, Expr *last) {
+  return x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MAXIMUM, x, x_int(l->x, 0)), last);
 }
 
 /* -- Joining -- */
@@ -31,7 +32,7 @@ static Expr *choose_part(Lowering *l, Expr *along) {
     if (!length) continue;
 
     Expr *part = broadcast_over(l, ARG(i), &ARG(i)->type, lanes);
-    Expr *inside = clamped(l, x_op(l->x, OP_SUB, along, x_int(l->x, start)), length - 1);
+    Expr *inside = clamped(l, x_op(l->x, OP_SUB, along, x_int(l->x, start)), x_int(l->x, length - 1));
     if (length > 1) part = x_substitute_one(l->x, part, along, inside);
 
     chosen = chosen ? x_where(l->x, x_op(l->x, OP_LT, along, x_int(l->x, end)), part, chosen) : part;
@@ -42,8 +43,9 @@ static Expr *choose_part(Lowering *l, Expr *along) {
 
 static Expr *store_parts(Lowering *l, Expr *along) {
   Slots lanes = operand_slots(l), slots = lanes | AXIS_SLOTS;
-  Expr *address = x_position(l->x, indices_among(l, RESULT, slots));
-  Buffer *buffer = temporary(l, "joined", RESULT->dtype, address->high + 1);
+  Exprs indices = indices_among(l, RESULT, slots);
+  Expr *address = x_position(l->x, indices);
+  Buffer *buffer = temporary_over(l, "joined", RESULT->dtype, indices);
 
   int64_t start = 0;
   FOR_EACH(Value, part, l->node->args) {
@@ -61,7 +63,7 @@ static Expr *store_parts(Lowering *l, Expr *along) {
 
 Expr *lower_concat(Lowering *l) {
   Expr *along = axis_index(l, RESULT, l->node->attributes.axes[0]);
-  bool is_cheap = x_extent(along) <= LONGEST_CHOSEN_CONCAT;
+  bool is_cheap = x_extent(along) <= LONGEST_CHOSEN_CONCAT || l->node->is_sizing;
   FOR_EACH(Value, part, l->node->args) is_cheap &= !(lowered(l, part)->expr->has & HAS_REDUCE);
   return is_cheap || x_is_const(along) ? choose_part(l, along) : store_parts(l, along);
 }
@@ -77,13 +79,15 @@ typedef struct {
 
 /* A negative index counts from the end. One out of range is reported, and then 0 is used. */
 static Expr *checked_index(Lowering *l, Expr *index, int axis) {
-  int64_t size = ARG(0)->type.dims[axis];
-  Expr *end = x_int(l->x, size), *zero = x_int(l->x, 0);
-  Expr *wrapped = x_where(l->x, x_op(l->x, OP_LT, index, zero), x_op(l->x, OP_ADD, index, end), index);
-  Expr *holds = x_op(l->x, OP_AND, x_op(l->x, OP_GE, index, x_int(l->x, -size)), x_op(l->x, OP_LT, index, end));
+  Expr *end = size_expr(l, ARG(0)->type.dims[axis]), *zero = x_int(l->x, 0);
+  if (index->limit == end || (index->buffer && index->buffer->below == end)) return index;
 
-  Expr *safe = x_where(l->x, checked(l, FAULT_INDEX, axis, holds, index), wrapped, zero);
-  return x_subscript(l->x, index, size, safe);
+  Expr *wrapped = x_where(l->x, x_op(l->x, OP_LT, index, zero), x_op(l->x, OP_ADD, index, end), index);
+  Expr *holds =
+      x_op(l->x, OP_AND, x_op(l->x, OP_GE, index, x_op(l->x, OP_SUB, zero, end)), x_op(l->x, OP_LT, index, end));
+
+  Expr *safe = x_where(l->x, checked(l, FAULT_INDEX, axis, holds, index, end), wrapped, zero);
+  return x_subscript(l->x, index, end, safe);
 }
 
 static Expr *picked_index(Lowering *l, const Access *access, int axis, Coordinates *c) {
@@ -100,9 +104,25 @@ static Expr *picked_index(Lowering *l, const Access *access, int axis, Coordinat
   return checked_index(l, x_cast(l->x, index, BERTH_I64), axis);
 }
 
+/* Where a slice or a window starts, and its step. */
+typedef struct {
+  Expr *start, *step;
+} Stretch;
+
+static Stretch stretch_of(Lowering *l, const Access *access, int axis) {
+  int window = access->axes[axis].window;
+  if (!window) return (Stretch){x_int(l->x, access->axes[axis].start), x_int(l->x, access->axes[axis].step)};
+
+  Expr *start = repeated_operand(l, ARG(window), INFINITY);
+  return (Stretch){start, repeated_operand(l, ARG(window + 2), INFINITY)};
+}
+
+static Expr *place_in(Lowering *l, Stretch stretch, Expr *place) {
+  return x_plus(l->x, x_scaled(l->x, place, stretch.step), stretch.start);
+}
+
 static Expr *sliced_index(Lowering *l, const Access *access, int axis) {
-  Expr *place = axis_index(l, &access->part, access->axes[axis].part_axis);
-  return x_scale_add(l->x, place, access->axes[axis].step, x_int(l->x, access->axes[axis].start));
+  return place_in(l, stretch_of(l, access, axis), axis_index(l, &access->part, access->axes[axis].part_axis));
 }
 
 /* `read` has the axes that the whole's expression depends on. */
@@ -141,7 +161,10 @@ bool update_can_inline(const Node *node) {
   Access access = node_access(NULL, node);
   for (int axis = 0; axis < node->args.at[0]->type.rank; axis++) {
     const Value *index = access.axes[axis].index;
-    bool is_simple = index ? !index->type.rank : llabs(access.axes[axis].step) == 1;
+    int64_t step = access.axes[axis].step;
+    if (access.axes[axis].window && !known_integer(node->args.at[access.axes[axis].window + 2], 0, &step)) return false;
+
+    bool is_simple = index ? !index->type.rank : llabs(step) == 1;
     if (!is_simple) return false;
   }
   return !is_update(node) && type_count(&node->results.at[0]->type);
@@ -150,17 +173,18 @@ bool update_can_inline(const Node *node) {
 /* In an inlined map, each element asks whether it lies in the part. */
 static Expr *chosen_update(Lowering *l, const Access *access) {
   Coordinates c = coordinates(l, access, 0);
-  Expr *inside = x_number(l->x, BERTH_BOOL, 1), *places[MAX_RANK] = {0};
+  Expr *inside = x_op(l->x, OP_NOT, is_empty(l, axis_indices(l, &access->part)), NULL), *places[MAX_RANK] = {0};
   for (int axis = 0; axis < RESULT->rank; axis++) {
     Expr *at = axis_index(l, RESULT, axis), *wanted = c.indices[axis];
 
     /* Along a slice, whose step is 1 or -1, the element is inside if it is the nearest of the part's. */
     if (!access->axes[axis].index) {
-      int64_t start = access->axes[axis].start, step = access->axes[axis].step;
+      Stretch stretch = stretch_of(l, access, axis);
       int part_axis = access->axes[axis].part_axis;
-      Expr *place = x_scale_add(l->x, at, step, x_int(l->x, -start * step));
-      places[part_axis] = clamped(l, place, access->part.dims[part_axis] - 1);
-      wanted = x_scale_add(l->x, places[part_axis], step, x_int(l->x, start));
+      Expr *place = x_scaled(l->x, x_scale_add(l->x, stretch.start, -1, at), stretch.step);
+      Expr *last = x_op(l->x, OP_SUB, size_expr(l, access->part.dims[part_axis]), x_int(l->x, 1));
+      places[part_axis] = clamped(l, place, x_op(l->x, OP_MAXIMUM, last, x_int(l->x, 0)));
+      wanted = place_in(l, stretch, places[part_axis]);
     }
     if (at != wanted) inside = x_op(l->x, OP_AND, inside, x_op(l->x, OP_EQ, at, wanted));
   }
@@ -170,23 +194,33 @@ static Expr *chosen_update(Lowering *l, const Access *access) {
   return x_where(l->x, inside, l->node->op == OP_SET ? value : x_op(l->x, OP_ADD, old, value), old);
 }
 
+/* Where the part lies, if it is made of run-time windows and needs no check; or NULL. */
+static Expr *plain_address(Lowering *l, const Access *access) {
+  if (!has_run_time_size(&access->part)) return NULL;
+
+  Coordinates c = coordinates(l, access, AXIS_SLOTS);
+  Expr *address = x_canonical(l->x, element_at(l, x_position(l->x, axis_indices(l, RESULT)), RESULT, c.indices));
+  return c.gathered || address->has & HAS_CHECK ? NULL : address;
+}
+
 static Expr *update_in_place(Lowering *l, const Access *access) {
-  bool is_empty = !type_count(RESULT);
-  Buffer *buffer = take_over(l, ARG(0), "changed");
+  bool has_no_room = !type_count(RESULT);
+  Buffer *buffer = take_over_part(l, ARG(0), ARG(1), plain_address(l, access));
   Expr *value = broadcast_operand(l, ARG(1), &access->part);
   Expr *whole = whole_load(l, buffer, RESULT);
-  Coordinates c = coordinates(l, access, is_empty ? 0 : whole->free);
+  Coordinates c = coordinates(l, access, has_no_room ? 0 : whole->free);
 
   /* Every index into an empty tensor is a fault. The nest still runs, to report it, and needs a place to store to. */
   Store store = {buffer, x_int(l->x, 0), x_after(l->x, c.unread, value), .adds = l->node->op == OP_ADD_TO};
-  if (is_empty)
+  if (has_no_room)
     store.buffer = temporary(l, "nowhere", RESULT->dtype, 1);
   else
     store.address = x_canonical(l->x, element_at(l, whole->args[0], RESULT, c.indices));
 
   /* Indices may repeat, along any axis that the address does not tell apart for sure. */
   Stmt *stmt = nest_new(l->p, l->node, l->device, axis_indices(l, &access->part), store);
-  stmt->nest.ordered = is_empty ? nest_slots(&stmt->nest) : c.gathered;
+  stmt->nest.ordered = has_no_room ? nest_slots(&stmt->nest) : c.gathered;
+  EACH(i, stmt->nest.loops) stmt->nest.ordered |= stmt->nest.loops.at[i].index->free & ~store.address->free;
   append_stmt(l, stmt);
   return whole;
 }

@@ -1,5 +1,6 @@
 /* Maps and branches that need no control flow: a map only adds an index, and a branch chooses between two values. */
 #include "executor/lower/lowering.h"
+#include "ops/sizes/sizes.h"
 #include "ops/work.h"
 
 #include <math.h>
@@ -14,13 +15,27 @@ enum {
 
 /* -- What can be inlined -- */
 
+static bool holds_a_size(Values values) {
+  FOR_EACH(Value, value, values)
+    if (value->is_size) return true;
+  return false;
+}
+
+bool joins_inlined_body(Lowering *l, const Node *node) {
+  const Node *owner = node->region->node;
+  int device = device_of(l, node);
+
+  /* In a branch it is better to change the tensor in place, in the arm that is taken. */
+  bool changes = (node->op == OP_SET || node->op == OP_ADD_TO) && owner->op == OP_IF;
+  return !changes && can_inline(l, node) && (device == NO_DEVICE || device == device_of(l, owner));
+}
+
+/* A size is the same for every element of a nest, so a body that has its own needs control flow. */
 static bool body_can_inline(Lowering *l, const Region *body) {
-  FOR_EACH(Node, node, body->nodes) {
-    int device = device_of(l, node);
-    /* In a branch it is better to change the tensor in place, in the arm that is taken. */
-    bool changes = (node->op == OP_SET || node->op == OP_ADD_TO) && body->node->op == OP_IF;
-    if (changes || !can_inline(l, node) || (device != NO_DEVICE && device != device_of(l, body->node))) return false;
-  }
+  if (holds_a_size(body->params)) return false;
+
+  FOR_EACH(Node, node, body->nodes)
+    if (holds_a_size(node->results) || !joins_inlined_body(l, node)) return false;
   return true;
 }
 
@@ -33,8 +48,8 @@ static int map_depth(const Node *node) {
 /* Several changes to one large tensor are better made in place than each by a pass over all of it. */
 static bool changes_little(const Node *node) {
   const Node *before = node->args.at[0]->node;
-  return type_count(&node->results.at[0]->type) > LARGEST_CHOSEN_CHAIN && before && before->region == node->region &&
-         (before->op == OP_SET || before->op == OP_ADD_TO) &&
+  return estimated_count(&node->results.at[0]->type) > LARGEST_CHOSEN_CHAIN && before &&
+         before->region == node->region && (before->op == OP_SET || before->op == OP_ADD_TO) &&
          node_work(node) * 8 < estimated_count(&node->args.at[0]->type);
 }
 
@@ -126,9 +141,9 @@ void lower_select(Lowering *l, const Node *node) {
 /* -- Maps -- */
 
 /* Lowers the body for `count` lanes from `first` on, and returns each result's expression over those lanes. */
-static Exprs inline_lanes(Lowering *l, const Node *node, Expr *first, int64_t count) {
+static Exprs inline_lanes(Lowering *l, const Node *node, Expr *first, Expr *count) {
   const Region *body = node->bodies[0];
-  Expr *index = x_index(l->x, FIRST_LANE_SLOT + l->lanes.count, count);
+  Expr *index = x_index_to(l->x, FIRST_LANE_SLOT + l->lanes.count, count);
   Expr *lane = x_plus(l->x, first, index), *outer_lane = l->lane;
   PUSH(l->arena, l->lanes, index);
   if (!outer_lane) l->lane = lane;
@@ -141,7 +156,7 @@ static Exprs inline_lanes(Lowering *l, const Node *node, Expr *first, int64_t co
   Exprs results = {0};
   FOR_EACH(Value, value, body->yields) {
     Expr *x = broadcast_over(l, value, &value->type, index->free);
-    PUSH(l->arena, results, x_substitute_one(l->x, x, index, x_index(l->x, value->type.rank, count)));
+    PUSH(l->arena, results, x_substitute_one(l->x, x, index, x_index_to(l->x, value->type.rank, count)));
   }
 
   release_yields(l, body);
@@ -150,46 +165,59 @@ static Exprs inline_lanes(Lowering *l, const Node *node, Expr *first, int64_t co
   return results;
 }
 
-static int64_t row_count(const Value *value) {
-  Type row = type_row(&value->type);
-  return type_count(&row);
+/* The indices of a map's result, with another number of rows. */
+static Exprs with_rows(Lowering *l, const Value *result, Expr *rows) {
+  Exprs indices = axis_indices(l, &result->type);
+  indices.at[0] = x_index_to(l->x, result->type.rank - 1, rows);
+  return indices;
 }
 
 typedef struct {
   Expr *number, *first;
-  int64_t lanes;
+  Expr *lanes; /* in this one */
+  Expr *done;  /* the lanes in those before it */
 } LaneBlock;
 
 /* Stores the results of a block of lanes, or only their reduction. */
 static void store_block(Lowering *l, const Value *result, Expr *x, Buffer *buffer, LaneBlock block) {
-  Type type = result->type, row = type_row(&type);
-  type.dims[0] = block.lanes;
-  Expr *row_size = x_int(l->x, row_count(result));
+  if (!type_count(&result->type)) return;
 
+  Exprs indices = with_rows(l, result, block.lanes), row = {indices.at + 1, indices.count - 1, 0};
+  Expr *row_size = x_total(l->x, row);
   const Node *fold = folded_by(l, result);
   if (!fold) {
-    append_store(l, buffer, x_op(l->x, OP_MUL, block.first, row_size), &type, x);
+    append_store_over(l, buffer, x_scaled(l->x, block.first, row_size), indices, x);
     return;
   }
 
   /* The lanes that the block before has done must not count twice. */
-  Expr *lane = x_fresh_index(l->x, x->free | x->bound, block.lanes);
-  Expr *done = x_op(l->x, OP_MUL, block.number, x_int(l->x, block.lanes));
-  Expr *is_new = x_op(l->x, OP_GE, x_plus(l->x, block.first, lane), done);
-  Expr *term = x_substitute_one(l->x, x, axis_index(l, &type, 0), lane);
-  term = x_where(l->x, is_new, term, x_identity(l->x, fold->op, type.dtype));
-  append_store(l, buffer, x_op(l->x, OP_MUL, block.number, row_size), &row, x_reduce(l->x, fold->op, lane, term));
+  Expr *lane = x_fresh_index_to(l->x, x->free | x->bound, block.lanes);
+  Expr *term = x_substitute_one(l->x, x, indices.at[0], lane);
+  if (block.first != block.done) {
+    Expr *is_new = x_op(l->x, OP_GE, x_plus(l->x, block.first, lane), block.done);
+    term = x_where(l->x, is_new, term, x_identity(l->x, fold->op, x->dtype));
+  }
+  append_store_over(l, buffer, x_scaled(l->x, block.number, row_size), row, x_reduce(l->x, fold->op, lane, term));
 }
 
-/* The last block overlaps the one before it rather than being shorter. The body is pure, so both write the same. */
-static void lower_blocks(Lowering *l, const Node *node, int64_t lanes) {
-  int64_t length = node->attributes.length, blocks = divide_up(length, lanes);
+/* Where it can, the last block overlaps the one before it rather than being shorter. The body is pure, so both write
+ * the same. */
+static LaneBlock block_at(Lowering *l, Expr *number, int64_t lanes, Expr *length) {
+  Expr *done = x_op(l->x, OP_MUL, number, x_int(l->x, lanes));
+  if (!x_is_const(length)) return (LaneBlock){number, done, x_piece_size(l->x, length, done, lanes), done};
+  return (LaneBlock){number, x_op(l->x, OP_MINIMUM, done, x_int(l->x, length->low - lanes)), x_int(l->x, lanes), done};
+}
+
+void lower_blocks(Lowering *l, const Node *node, int64_t lanes) {
+  Expr *length = size_expr(l, node->attributes.length), *blocks = x_pieces(l->x, length, lanes);
   prepare_loop(l, node);
 
   Buffers stacked = {0};
   FOR_EACH(Value, result, node->results) {
-    int64_t rows = folded_by(l, result) ? blocks : length;
-    PUSH(l->arena, stacked, temporary(l, "stacked", result->type.dtype, rows * row_count(result)));
+    Buffer *buffer = folded_by(l, result)
+                         ? temporary_over(l, "stacked", result->type.dtype, with_rows(l, result, blocks))
+                         : temporary_for(l, "stacked", &result->type);
+    PUSH(l->arena, stacked, buffer);
   }
 
   /* One block fills a GPU, and they take turns there so as to share their memory. */
@@ -198,10 +226,8 @@ static void lower_blocks(Lowering *l, const Node *node, int64_t lanes) {
 
   Nesting nesting;
   enter_body(l, &nesting, node, stmt->counted.body, (Buffers){0});
-  LaneBlock block = {x_scalar(l->p, stmt->counted.counter), .lanes = lanes};
-  block.first =
-      x_op(l->x, OP_MINIMUM, x_op(l->x, OP_MUL, block.number, x_int(l->x, lanes)), x_int(l->x, length - lanes));
-  Exprs results = inline_lanes(l, node, block.first, lanes);
+  LaneBlock block = block_at(l, x_scalar(l->p, stmt->counted.counter), lanes, length);
+  Exprs results = inline_lanes(l, node, block.first, block.lanes);
   EACH(i, results) store_block(l, node->results.at[i], results.at[i], stacked.at[i], block);
   leave_body(l, &nesting);
   append_stmt(l, stmt);
@@ -220,13 +246,18 @@ static double bytes_in_lanes(const Lowering *l, int first, Exprs results) {
   Block stmts = l->frame->body->stmts;
   double bytes = 0;
   for (int i = first; i < stmts.count; i++) {
+    if (stmts.at[i]->kind != STMT_NEST) continue;
     const Nest *nest = &stmts.at[i]->nest;
     const Store *store = &nest->stores.at[0];
 
     bool is_result = false;
     FOR_EACH(Expr, result, results) is_result |= result->buffer == store->buffer;
-    if (!is_result && x_uses(store->address, FIRST_LANE_SLOT))
-      bytes += nest_iterations(nest) * dtype_size(store->buffer->dtype);
+    if (is_result || !x_uses(store->address, FIRST_LANE_SLOT)) continue;
+
+    /* The lanes count by their bound, so that those with none are always done in blocks, which need no allocation. */
+    const Expr *lane = nest->loops.at[0].index;
+    bytes +=
+        nest_iterations(nest) / (double)x_extent(lane) * ((double)lane->high + 1) * dtype_size(store->buffer->dtype);
   }
   return bytes;
 }
@@ -239,7 +270,7 @@ static double most_lane_bytes(const Lowering *l) {
 static bool is_better_in_blocks(Lowering *l, const Node *node, double bytes) {
   double result_bytes = 0;
   FOR_EACH(Value, result, node->results)
-    result_bytes += (double)type_bytes(&result->type) / (folded_by(l, result) ? FEWEST_BLOCK_LANES : 1);
+    result_bytes += estimated_bytes(&result->type) / (folded_by(l, result) ? FEWEST_BLOCK_LANES : 1);
   return bytes > most_lane_bytes(l) && 2 * bytes >= result_bytes;
 }
 
@@ -260,7 +291,7 @@ void lower_inlined_map(Lowering *l, const Node *node) {
   Block *stmts = &l->frame->body->stmts;
   int first = stmts->count;
 
-  int64_t length = node->attributes.length;
+  Expr *length = size_expr(l, node->attributes.length);
   Exprs results = inline_lanes(l, node, x_int(l->x, 0), length);
   double bytes = l->lanes.count ? 0 : bytes_in_lanes(l, first, results);
   if (!is_better_in_blocks(l, node, bytes)) {
@@ -271,5 +302,5 @@ void lower_inlined_map(Lowering *l, const Node *node) {
   stmts->count = first;
   l->frame->computed = (Table){0};
   restore_values(l, inherited, saved);
-  lower_blocks(l, node, lanes_per_block(l, bytes, length));
+  lower_blocks(l, node, lanes_per_block(l, bytes, MAX(length->high, 1)));
 }

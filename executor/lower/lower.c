@@ -1,5 +1,6 @@
 /* Lowers the nodes of a region in order, and at the top level the outputs and the variables' new values. */
 #include "executor/lower/lowering.h"
+#include "ops/sizes/sizes.h"
 
 enum { MOST_DELAYED = 16, MOST_LOWERINGS = 8, SMALL_CARRY_BYTES = 16 << 10 };
 
@@ -28,10 +29,22 @@ static void bring_to_host(Lowering *l, const Node *node) {
   }
 }
 
+/* A size is worked out where the data that it comes from is, so that it need not be copied. */
+static int device_for(const Lowering *l, const Node *node) {
+  if (!node->is_sizing || !l->placement) return device_of(l, node);
+
+  FOR_EACH(Value, arg, node->args)
+    if (value_region(arg) == node->region && l->sources[arg->id]) return l->sources[arg->id] - 1;
+  return NO_DEVICE;
+}
+
 static void lower_node(Lowering *l, const Node *node) {
-  int outer_device = l->device;
+  int outer_device = l->device, device = device_for(l, node);
   l->node = node;
-  if (device_of(l, node) != NO_DEVICE) l->device = device_of(l, node);
+  if (device != NO_DEVICE) l->device = device;
+  if (device != NO_DEVICE && node->args.count)
+    FOR_EACH(Value, result, node->results) l->sources[result->id] = device + 1;
+
   if (node->traits & (PRINTS | CAN_HANG)) flush_checks(l);
   bring_to_host(l, node);
 
@@ -97,9 +110,11 @@ static Buffer *output_buffer(Lowering *l, int slot, const Value *value) {
   if (is_last_state) return l->variables[value->variable];
 
   l->node = value->node;
-  l->device = device_of(l, l->node) == NO_DEVICE ? HOST : device_of(l, l->node);
+  l->device = device_for(l, l->node) == NO_DEVICE ? HOST : device_for(l, l->node);
   Buffer *buffer = in_buffer(l, value);
-  if (buffer->role != BUFFER_TEMPORARY || is_small_gpu_carry(l, value, buffer)) buffer = copy_of(l, value, "out");
+  bool is_own = buffer->role == BUFFER_TEMPORARY || buffer->role == BUFFER_ALLOCATED;
+  if (!is_own || is_small_gpu_carry(l, value, buffer)) buffer = copy_of(l, value, "out");
+  if (has_run_time_size(&value->type)) allocate_output(l, buffer, &value->type);
 
   buffer->role = BUFFER_OUTPUT;
   buffer->purpose = "out";
@@ -162,6 +177,8 @@ static Lowering lowering_new(Arena *arena, const Graph *graph, const Target *tar
                     .readers = NEW_ARRAY(arena, const void *, values),
                     .chains = NEW_ARRAY(arena, int, values),
                     .reads = NEW_ARRAY(arena, int, values),
+                    .sizes = NEW_ARRAY(arena, Size, values),
+                    .sources = NEW_ARRAY(arena, int, values),
                     .compared = NEW_ARRAY(arena, bool, values),
                     .inlines = NEW_ARRAY(arena, signed char, graph->node_count),
                     .variables = NEW_ARRAY(arena, Buffer *, graph->variables.count),

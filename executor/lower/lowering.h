@@ -18,6 +18,13 @@ typedef struct {
   Table computed; /* by costly expression in inlined maps: its first value. Overwriting a buffer empties it. */
 } Frame;
 
+/* A run-time size. */
+typedef struct {
+  Expr *most;  /* what indices run to. It stays true for as long as it is in scope. */
+  Expr *own;   /* in a triangle, each lane's own size; otherwise NULL */
+  Expr *least; /* of those */
+} Size;
+
 /* Who may overwrite a buffer. */
 typedef struct {
   int frame;   /* the id of the only frame that may, or 0 for none */
@@ -37,6 +44,8 @@ typedef struct {
   int *chains;          /* 0, or the number of the accumulator that it is a stage of */
   bool *repeated;       /* a later one is the same expression */
   int *reads;           /* how often the graph names it as an operand, a yield or an output */
+  Size *sizes;          /* of a holder */
+  int *sources;         /* the device that computes it, plus one; 0 if none has to */
   bool *compared;       /* a reader compares it or subtracts it, and so may meet the same value again */
 
   signed char *inlines; /* by node: whether it needs no real control flow; 0 until known */
@@ -83,16 +92,40 @@ Buffer *whole_buffer(Lowering *l, const Value *value);
 /* A buffer of the current frame. */
 Buffer *temporary(Lowering *l, const char *purpose, Dtype dtype, int64_t count);
 /* A loop of the current node, which is not appended yet. */
-Stmt *loop_new(Lowering *l, const char *purpose, int64_t trips);
+Stmt *loop_new(Lowering *l, const char *purpose, Expr *trips);
 void append_stmt(Lowering *l, Stmt *stmt);
 /* Stores `value` for every element of the type, starting at `offset`. Returns the nest, or NULL if there is no element.
  */
 Nest *append_store(Lowering *l, Buffer *buffer, Expr *offset, const Type *type, Expr *value);
+Nest *append_store_over(Lowering *l, Buffer *buffer, Expr *offset, Exprs indices, Expr *value);
 void append_assignment(Lowering *l, Buffer *scalar, Expr *value);
+
+/* -- Run-time sizes (sizes.c) -- */
+
+/* Whether it is small, and reads only integer scalars that never change. */
+bool is_steady(Lowering *l, Expr *x);
+/* Makes the expression of a holder steady, and notes it. */
+void define_size(Lowering *l, const Value *holder);
+Expr *size_expr(Lowering *l, int64_t size);
+Expr *index_to(Lowering *l, int slot, int64_t size);
+/* Whether one of the indices has no value in this run. */
+Expr *is_empty(Lowering *l, Exprs indices);
+/* Adds a scalar to the list for each run-time size of each value. */
+void list_sizes(Lowering *l, Values values, Buffers *sizes);
+/* Gives the buffer an element for each value of the indices. */
+void give_indices(Lowering *l, Buffer *buffer, Exprs indices);
+/* A buffer of the current frame, with an element for each value of the indices, or each of the type. */
+Buffer *temporary_over(Lowering *l, const char *purpose, Dtype dtype, Exprs indices);
+Buffer *temporary_for(Lowering *l, const char *purpose, const Type *type);
+/* Whether the buffer has as many elements as the type, in every run. */
+bool has_sizes_of(Lowering *l, const Buffer *buffer, const Type *type);
+void allocate_output(Lowering *l, Buffer *buffer, const Type *type);
 
 /* -- Inlining or storing (values.c) -- */
 
 bool is_costly(const Expr *x);
+/* Whether it is arithmetic on sizes that every reader does for itself. */
+bool is_free_sizing(Lowering *l, const Value *value);
 /* Gives a value its expression, and stores it if it is not worth inlining. */
 void define(Lowering *l, const Value *value, Expr *expr, int device);
 /* The same for one that a buffer holds. */
@@ -132,6 +165,8 @@ Rights *rights_to(Lowering *l, const Buffer *buffer);
 bool can_take_over(Lowering *l, const Value *value);
 /* A buffer that holds the whole value, which the current node may overwrite: the value's own, or a copy. */
 Buffer *take_over(Lowering *l, const Value *value, const char *purpose);
+/* The same for a node that writes `stored`, which is over the same axes, only at this address. */
+Buffer *take_over_part(Lowering *l, const Value *value, const Value *stored, Expr *address);
 /* Gives each buffer its value, as if all at once. */
 void assign_all(Lowering *l, Buffers buffers, Values values);
 
@@ -139,8 +174,8 @@ void assign_all(Lowering *l, Buffers buffers, Values values);
 
 /* Returns the number of a new site of the current node. */
 int site_new(Lowering *l, FaultKind kind, int axis);
-/* Reports a fault of the current node where `holds` is false, and gives `holds`. */
-Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value);
+/* Reports a fault of the current node where `holds` is false, and gives `holds`. `other` may be NULL. */
+Expr *checked(Lowering *l, FaultKind kind, int axis, Expr *holds, Expr *value, Expr *other);
 void append_check(Lowering *l, Expr *check);
 /* Evaluates every pending value that can fail, so that it fails before what comes next. */
 void flush_checks(Lowering *l);
@@ -160,11 +195,24 @@ bool update_can_inline(const Node *node);
 void lower_control(Lowering *l, const Node *node);
 /* Whether the node can be part of an expression, with no control flow. */
 bool can_inline(Lowering *l, const Node *node);
+/* The same, and on the device of the node round it. */
+bool joins_inlined_body(Lowering *l, const Node *node);
 void lower_select(Lowering *l, const Node *node);
 void lower_inlined_map(Lowering *l, const Node *node);
+/* The same, for so many lanes at a time. */
+void lower_blocks(Lowering *l, const Node *node, int64_t lanes);
 /* Whether a scan only adds to its carries and never reads them, so that its trips are lanes. If so, it numbers their
  * chains. */
 bool find_accumulators(Lowering *l, const Node *scan);
+
+/* -- Triangles (triangles.c) -- */
+
+bool is_triangle(Lowering *l, const Node *map);
+/* For a holder whose expression depends on the lane. */
+void define_ragged_size(Lowering *l, const Value *holder);
+/* The term, or the reduction's identity where the index is beyond a lane's own size. */
+Expr *within_own_size(Lowering *l, int64_t size, Expr *index, Expr *term, OpCode reduction);
+Expr *sum_within_own_size(Lowering *l, int64_t size, Expr *index, Expr *term);
 
 /* -- Bodies (bodies.c) -- */
 
@@ -189,7 +237,7 @@ void define_elements(Lowering *l, const Node *node, Expr *trip);
 void release_yields(Lowering *l, const Region *body);
 /* The reduction over the first axis that is the only reader of a map's large result, or NULL. */
 const Node *folded_by(Lowering *l, const Value *result);
-void define_folded(Lowering *l, const Value *result, Buffer *partials, int64_t rows);
+void define_folded(Lowering *l, const Value *result, Buffer *partials, Expr *rows);
 
 /* What an inlined map may store for all its lanes at once on a CPU. A value above it is large on any device. */
 static inline double cached_bytes(const Lowering *l) { return l->p->target->thresholds.lane_bytes[DEVICE_CPU]; }

@@ -2,6 +2,8 @@
 #include "executor/lower/lowering.h"
 #include "ops/custom.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+#include "ops/work.h"
 
 #include <math.h>
 
@@ -10,8 +12,8 @@
 /* A kernel goes on after a fault, with an operand that is safe. */
 static Expr *guard_second_operand(Lowering *l, Expr *a, Expr *b) {
   Expr *zero = x_number(l->x, b->dtype, 0);
-  Expr *holds = l->node->op == OP_POW ? checked(l, FAULT_POWER, 0, x_op(l->x, OP_GE, b, zero), b)
-                                      : checked(l, FAULT_DIVISION, 0, x_op(l->x, OP_NE, b, zero), a);
+  Expr *holds = l->node->op == OP_POW ? checked(l, FAULT_POWER, 0, x_op(l->x, OP_GE, b, zero), b, NULL)
+                                      : checked(l, FAULT_DIVISION, 0, x_op(l->x, OP_NE, b, zero), a, NULL);
   return x_where(l->x, holds, b, x_number(l->x, b->dtype, 1));
 }
 
@@ -63,7 +65,7 @@ static Expr *reduce_axis_by_axis(Lowering *l, Expr *term) {
   Exprs axes = reduced_indices(l), indices = {0};
   Slots used = term->free | term->bound;
   FOR_EACH(Expr, axis, axes) {
-    Expr *index = x_fresh_index(l->x, used, x_extent(axis));
+    Expr *index = x_fresh_index_to(l->x, used, x_size(l->x, axis));
     used |= index->free;
     substitution_add(&s, axis, index);
     PUSH(l->arena, indices, index);
@@ -80,23 +82,32 @@ static Expr *reduction(Lowering *l) {
 
   /* Of no terms, a maximum is a fault and a sum is zero. */
   if (node->traits & CAN_FAIL) {
-    Expr *fault = checked(l, FAULT_EMPTY, 0, x_number(l->x, BERTH_BOOL, 0), x_int(l->x, 0));
+    Expr *fault = checked(l, FAULT_EMPTY, 0, x_number(l->x, BERTH_BOOL, 0), x_int(l->x, 0), NULL);
     return x_after(l->x, fault, x_number(l->x, RESULT->dtype, 0));
   }
-  if (!reduced_count(node)) return x_identity(l->x, node->op, RESULT->dtype);
-
   bool finds_index = node->op == OP_ARGMAX || node->op == OP_ARGMIN;
+  if (!reduced_count(node)) return finds_index ? x_int(l->x, 0) : x_identity(l->x, node->op, RESULT->dtype);
+
   Expr *term = operand(l, ARG(0));
   if (dtype == BERTH_BOOL) term = x_cast(l->x, term, finds_index ? BERTH_I32 : RESULT->dtype);
+  for (int axis = 0; axis < ARG(0)->type.rank; axis++)
+    if (is_reduced(l, axis))
+      term = within_own_size(l, ARG(0)->type.dims[axis], axis_index(l, &ARG(0)->type, axis), term, node->op);
 
   /* One index for all the axes is best, unless finding them again takes divisions. */
   Substitution s = kept_axes(l);
-  Expr *index = x_fresh_index(l->x, term->free | term->bound, reduced_count(node));
-  substitute_digits(l->x, &s, reduced_indices(l), index);
+  Exprs axes = reduced_indices(l);
+  Expr *index = x_fresh_index_to(l->x, term->free | term->bound, x_total(l->x, axes));
+  bool has_run_time_rows = x_any_limit((Exprs){axes.at + !!axes.count, MAX(axes.count - 1, 0), 0});
+  Expr *by_position = has_run_time_rows ? x_by_position(l->x, term, axes, index) : NULL;
+  if (by_position) return x_reduce(l->x, node->op, index, x_substitute(l->x, by_position, &s));
+
+  substitute_digits(l->x, &s, axes, index);
   Expr *flat_term = x_substitute(l->x, term, &s);
 
   bool needs_one_index = finds_index || !op_may_regroup(node->op, dtype);
-  if (needs_one_index || !(flat_term->has & HAS_QUOTIENT)) return x_reduce(l->x, node->op, index, flat_term);
+  bool divides = has_run_time_rows || flat_term->has & HAS_QUOTIENT;
+  if (needs_one_index || !divides) return x_reduce(l->x, node->op, index, flat_term);
   return reduce_axis_by_axis(l, term);
 }
 
@@ -119,23 +130,28 @@ static Expr *matmul(Lowering *l) {
   if (!terms) return x_number(l->x, RESULT->dtype, 0);
 
   Expr *factors[2];
-  double products = (double)type_count(RESULT) * (double)terms;
+  double products = estimated_count(RESULT) * estimated_size(terms);
   for (int side = 0; side < 2; side++) {
     const Type *type = &ARG(side)->type;
     double lanes = repeats_of(l, ARG(side), type, operand_slots(l));
-    factors[side] = repeated_operand(l, ARG(side), lanes * products / (double)type_count(type));
+    factors[side] = repeated_operand(l, ARG(side), lanes * products / estimated_count(type));
   }
 
-  Expr *k = x_fresh_index(l->x, factors[0]->bound | factors[1]->bound, terms);
+  Expr *k = x_fresh_index_to(l->x, factors[0]->bound | factors[1]->bound, size_expr(l, terms));
   for (int side = 0; side < 2; side++) factors[side] = factor_at(l, side, factors[side], k);
-  return x_reduce(l->x, OP_SUM, k, x_op(l->x, OP_MUL, factors[0], factors[1]));
+  return sum_within_own_size(l, terms, k, x_op(l->x, OP_MUL, factors[0], factors[1]));
 }
 
 /* -- Views, which only rename indices -- */
 
 static Expr *reshape(Lowering *l) {
+  Exprs axes = axis_indices(l, &ARG(0)->type);
+  Expr *position = x_position(l->x, axis_indices(l, RESULT));
+  Expr *by_position = x_any_limit(axes) ? x_by_position(l->x, operand(l, ARG(0)), axes, position) : NULL;
+  if (by_position) return by_position;
+
   Substitution s = {0};
-  substitute_digits(l->x, &s, axis_indices(l, &ARG(0)->type), x_position(l->x, axis_indices(l, RESULT)));
+  substitute_digits(l->x, &s, axes, position);
   return x_substitute(l->x, operand(l, ARG(0)), &s);
 }
 
@@ -155,7 +171,7 @@ static Expr *linspace(Lowering *l) {
   if (x_is_const(index)) return start;
 
   /* The last element is `stop` exactly. */
-  Expr *last = x_int(l->x, RESULT->dims[0] - 1);
+  Expr *one = x_int(l->x, 1), *last = x_op(l->x, OP_MAXIMUM, x_op(l->x, OP_SUB, x_size(l->x, index), one), one);
   Expr *step = x_op(l->x, OP_DIV, x_op(l->x, OP_SUB, stop, start), x_cast(l->x, last, dtype));
   Expr *between = x_op(l->x, OP_ADD, start, x_op(l->x, OP_MUL, x_cast(l->x, index, dtype), step));
   return x_where(l->x, x_op(l->x, OP_EQ, index, last), stop, between);
@@ -171,7 +187,7 @@ static Expr *normal_from(Lowering *l, Expr *first, Expr *second) {
 
 static Expr *random_numbers(Lowering *l) {
   const Type *seed_type = &ARG(1)->type;
-  Expr *seed = repeated_operand(l, ARG(1), (double)type_count(RESULT));
+  Expr *seed = repeated_operand(l, ARG(1), estimated_count(RESULT));
 
   /* A seed has up to three words, and those that it lacks are 0. */
   Expr *zero = x_int(l->x, 0), *seeds[] = {zero, zero, zero};
@@ -194,18 +210,22 @@ static Buffers operand_buffers(Lowering *l) {
 }
 
 static Expr *argsort(Lowering *l) {
-  int64_t count = type_count(RESULT), length = RESULT->dims[RESULT->rank - 1];
+  Exprs axes = axis_indices(l, RESULT);
+  Expr *along = axes.at[--axes.count], *length = x_size(l->x, along);
   Buffer *keys = in_buffer(l, ARG(0));
-  Buffer *order = temporary(l, "order", BERTH_I64, count);
+  Buffer *order = temporary_for(l, "order", RESULT);
 
-  Stmt *rows = loop_new(l, "row", count / length);
+  Stmt *rows = loop_new(l, "row", x_total(l->x, axes));
   For *loop = &rows->counted;
   loop->independent = true;
 
   Stmt *stmt = stmt_new(l->p, STMT_SORT, l->node, l->device);
-  Buffer *spare = buffer_new(l->p, loop->body, "spare", BERTH_I64, length, l->node);
-  stmt->sort = (Sort){keys, order, spare, x_times(l->x, x_scalar(l->p, loop->counter), length), length};
-  PUSH(l->arena, loop->body->stmts, stmt);
+  Frame *outer = l->frame;
+  l->frame = &(Frame){.body = loop->body};
+  Buffer *spare = temporary_over(l, "spare", BERTH_I64, ONE_EXPR(along));
+  stmt->sort = (Sort){keys, order, spare, x_scaled(l->x, x_scalar(l->p, loop->counter), length), length};
+  append_stmt(l, stmt);
+  l->frame = outer;
 
   append_stmt(l, rows);
   return whole_load(l, order, RESULT);
@@ -214,8 +234,14 @@ static Expr *argsort(Lowering *l) {
 static void print(Lowering *l) {
   Stmt *stmt = stmt_new(l->p, STMT_PRINT, l->node, l->device);
   stmt->print.values = operand_buffers(l);
+  list_sizes(l, l->node->args, &stmt->print.values);
   stmt->print.site = site_new(l, FAULT_NONE, 0);
   append_stmt(l, stmt);
+}
+
+static void check_sizes(Lowering *l) {
+  Expr *holds = operand(l, ARG(0)), *first = operand(l, ARG(1));
+  append_check(l, checked(l, FAULT_SIZES, 0, holds, first, operand(l, ARG(2))));
 }
 
 /* A user's op that has an expression fuses like a built-in one. */
@@ -232,7 +258,9 @@ static Expr *user_call(Lowering *l) {
   Stmt *stmt = stmt_new(l->p, STMT_CALL, l->node, l->device);
   UserCall *call = &stmt->call;
   call->operands = operand_buffers(l);
-  call->result = temporary(l, "called", RESULT->dtype, type_count(RESULT));
+  call->result = temporary_for(l, "called", RESULT);
+  list_sizes(l, l->node->args, &call->sizes);
+  list_sizes(l, l->node->results, &call->sizes);
   call->lane = l->lane ? l->lane : x_int(l->x, NO_LANE);
   call->site = site_new(l, FAULT_CUSTOM, 0);
 
@@ -244,11 +272,21 @@ static Expr *user_call(Lowering *l) {
 
 static Buffer *external(Lowering *l, BufferRole role, const char *purpose) {
   Buffer *buffer = buffer_new(l->p, l->p->body, purpose, RESULT->dtype, type_count(RESULT), l->node);
+  if (buffer->count) give_indices(l, buffer, axis_indices(l, RESULT));
   buffer->role = role;
   buffer->slot = l->node->attributes.slot;
   buffer->data = l->node->data;
   buffer->device = role == BUFFER_VARIABLE ? l->device : input_device(l->p->graph, l->node);
   return buffer;
+}
+
+static Expr *dimension(Lowering *l) {
+  Buffer *buffer = buffer_new(l->p, l->p->body, "dimension", BERTH_I64, 1, l->node);
+  buffer->role = BUFFER_DIMENSION;
+  buffer->slot = l->node->attributes.slot;
+  buffer->has_range = true;
+  buffer->high = l->node->attributes.length;
+  return x_scalar(l->p, buffer);
 }
 
 static Expr *variable(Lowering *l) {
@@ -264,7 +302,9 @@ Expr *lower_op(Lowering *l, const Node *node) {
   /* These have their work to do even if they give no element. */
   switch (node->op) {
   case OP_PRINT: print(l); return NULL;
-  case OP_ASSERT: append_check(l, checked(l, FAULT_ASSERT, 0, operand(l, ARG(0)), x_int(l->x, 0))); return NULL;
+  case OP_ASSERT: append_check(l, checked(l, FAULT_ASSERT, 0, operand(l, ARG(0)), x_int(l->x, 0), NULL)); return NULL;
+  case OP_CHECK: check_sizes(l); return NULL;
+  case OP_DIMENSION: return dimension(l);
   case OP_CONST: return whole_load(l, external(l, BUFFER_CONSTANT, "constant"), RESULT);
   case OP_INPUT: return whole_load(l, external(l, BUFFER_INPUT, "in"), RESULT);
   case OP_VAR: return node->args.count ? operand(l, ARG(0)) : variable(l);

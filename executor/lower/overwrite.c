@@ -19,17 +19,39 @@ bool can_take_over(Lowering *l, const Value *value) {
   return buffer->count > 1 || (l->node->op == OP_MAP && buffer->role == BUFFER_VARIABLE);
 }
 
-Buffer *take_over(Lowering *l, const Value *value, const char *purpose) {
+/* Whether `x` loads what a store to this address of the buffer would change. With `in_step`, it is the value being
+ * stored, whose elements may each read the one that they replace. */
+static bool is_disturbed(Lowering *l, Expr *x, const Buffer *buffer, Expr *address, bool in_step) {
+  if (!x_reads(l->x, x, buffer, NULL)) return false;
+  if (!address) return true;
+
+  Exprs parts = x_parts(l->x, ONE_EXPR(x), true);
+  FOR_EACH(Expr, load, parts) {
+    bool is_own = in_step && load->args[0] == address && !(x->has & HAS_REDUCE);
+    if (load->buffer == buffer && !is_own && !x_never_meet(load->args[0], address)) return true;
+  }
+  return false;
+}
+
+static Buffer *take(Lowering *l, const Value *value, const char *purpose, const Value *stored, Expr *address) {
   operand(l, value);
   if (!can_take_over(l, value)) return copy_of(l, value, purpose);
 
-  /* Any value that would still load from the buffer is computed now. */
+  /* Any value that would still load what changes is computed now. */
   Buffer *buffer = whole_buffer(l, value);
   l->frame->computed = (Table){0};
   Values live = live_values(l);
-  FOR_EACH(Value, other, live)
-    if (other != value && x_reads(l->x, lowered(l, other)->expr, buffer, NULL)) store_value(l, other);
+  FOR_EACH(Value, other, live) {
+    bool in_step = other == stored && lowered(l, other)->remaining == 1;
+    if (other != value && is_disturbed(l, lowered(l, other)->expr, buffer, address, in_step)) store_value(l, other);
+  }
   return buffer;
+}
+
+Buffer *take_over(Lowering *l, const Value *value, const char *purpose) { return take(l, value, purpose, NULL, NULL); }
+
+Buffer *take_over_part(Lowering *l, const Value *value, const Value *stored, Expr *address) {
+  return take(l, value, "changed", stored, address);
 }
 
 /* Whether the value can be written straight into buffer `at`, after the buffers before it have been written. */

@@ -20,6 +20,10 @@ bool is_costly(const Expr *x) { return x->has & (HAS_REDUCE | HAS_CHECK | HAS_SL
 
 static const Node *producer(const Value *value) { return value->node ? value->node : value->owner->node; }
 
+bool is_free_sizing(Lowering *l, const Value *value) {
+  return value->node && value->node->is_sizing && is_steady(l, lowered(l, value)->expr);
+}
+
 /* A buffer for the value needs an axis only for each index that it depends on. */
 static Exprs indices_of(Lowering *l, const Value *value) {
   return indices_among(l, &value->type, lowered(l, value)->expr->free);
@@ -44,14 +48,15 @@ static Earlier *first_to_compute(Lowering *l, const Value *value) {
 void store_value(Lowering *l, const Value *value) {
   Lowered *v = lowered(l, value);
   Exprs indices = indices_of(l, value);
-  if (x_count(indices) > (double)MAX_ELEMENTS)
+  if (!x_any_limit(indices) && x_count(indices) > (double)MAX_ELEMENTS)
     fail(l->arena->trap, BERTH_ERROR_MEMORY, producer(value)->where,
          "out of memory: over all its lanes, this value has more than 2^48 elements");
 
   /* The range of an integer outlives its expression, which spares the checks of subscripts that it feeds. */
-  Buffer *buffer = temporary(l, "value", value->type.dtype, (int64_t)x_count(indices));
+  Buffer *buffer = temporary_over(l, "value", value->type.dtype, indices);
   buffer->node = producer(value);
-  buffer->has_range = is_integer(buffer->dtype) && v->expr->low > INT32_MIN && v->expr->high < INT32_MAX;
+  buffer->has_range =
+      is_integer(buffer->dtype) && !buffer->indices.count && v->expr->low > INT32_MIN && v->expr->high < INT32_MAX;
   buffer->low = v->expr->low;
   buffer->high = v->expr->high;
 
@@ -66,7 +71,7 @@ void store_value(Lowering *l, const Value *value) {
 }
 
 Buffer *copy_of(Lowering *l, const Value *value, const char *purpose) {
-  Buffer *buffer = temporary(l, purpose, value->type.dtype, type_count(&value->type));
+  Buffer *buffer = temporary_for(l, purpose, &value->type);
   append_store(l, buffer, x_int(l->x, 0), &value->type, operand(l, value));
   return buffer;
 }
@@ -102,7 +107,8 @@ Expr *operand(Lowering *l, const Value *value) {
 
 Expr *repeated_operand(Lowering *l, const Value *value, double repeats) {
   const Expr *x = lowered(l, value)->expr;
-  if (is_costly(x) && repeats > (x->has & HAS_REDUCE ? 1 : FEW_REPEATS)) store_value(l, value);
+  if (is_costly(x) && repeats > (x->has & HAS_REDUCE ? 1 : FEW_REPEATS) && !is_free_sizing(l, value))
+    store_value(l, value);
   return operand(l, value);
 }
 
@@ -187,7 +193,9 @@ void define(Lowering *l, const Value *value, Expr *expr, int device) {
   v->expr = type_count(&value->type) ? expr : x_number(l->x, value->type.dtype, 0);
   v->device = device;
   PUSH(l->arena, l->frame->live, (Value *)value);
-  if (!v->remaining) return;
+  if (value->is_size) define_size(l, value);
+  if (is_free_sizing(l, value)) v->device = NO_DEVICE;
+  if (!v->remaining || is_free_sizing(l, value)) return;
 
   if (l->lanes.count && is_costly(v->expr)) share_work(l, value);
 

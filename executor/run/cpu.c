@@ -18,8 +18,15 @@ typedef struct Thread {
 
 static Runner *runner_of(Worker *worker) { return ((Thread *)worker)->runner; }
 
-static void on_fault(Worker *worker, i64 key, int site, i64 value, i64 position, i64 lane) {
-  note_failure(runner_of(worker), (Failure){key, site, position, value, lane});
+static void on_fault(Worker *worker, i64 key, int site, i64 value, i64 position, i64 lane, i64 other) {
+  note_failure(runner_of(worker), (Failure){key, site, position, value, lane, other});
+}
+
+/* A kernel lists a node's run-time sizes in the order that they are asked for. */
+static int64_t next_size(const Value *holder, void *list) {
+  (void)holder;
+  const void *const **next = list;
+  return *(const int64_t *)*(*next)++;
 }
 
 /* Kernels that print run alone, so nothing else is using the trap or the line. */
@@ -30,7 +37,10 @@ static void on_print(Worker *worker, int site, const void *const *values) {
     atomic_store(&r->stop, -1);
     return;
   }
-  format_print(&r->line, r->p->sites.at[site].node, values);
+
+  const Node *node = r->p->sites.at[site].node;
+  const void *const *sizes = values + node->args.count;
+  format_print(&r->line, concrete_node(&r->printed, node, next_size, (void *)&sizes), values);
   r->data->log(r->data->log_user, BERTH_LOG_PRINT, r->line.chars);
 }
 
@@ -42,13 +52,24 @@ static i64 on_busy(Worker *worker) {
 static int on_call(Worker *worker, i64 key, int site, i64 lane, void *const *values) {
   const Node *node = runner_of(worker)->p->sites.at[site].node;
   if (notice_cancel(runner_of(worker))) return 0;
+
+  Value copies[MOST_CUSTOM_OPERANDS + 1], *list[LENGTH(copies)];
+  Concrete room = {.values = copies, .list = list};
+  void *const *sizes = values + node->args.count + 1;
+  node = concrete_node(&room, node, next_size, (void *)&sizes);
+
   Fault fault = custom_fault(custom_compute(node, (const void *const *)values, values[node->args.count]));
-  if (fault.kind) on_fault(worker, key, site, fault.value, 0, lane);
+  if (fault.kind) on_fault(worker, key, site, fault.value, 0, lane, 0);
   return !fault.kind;
 }
 
 static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare) {
   stable_argsort(keys, dtype, count, order, spare);
+}
+
+static void set_tasks(Runner *r, const Kernel *kernel, int64_t tasks) {
+  r->tasks[kernel->number] = tasks;
+  r->grains[kernel->number] = MAX(divide_up(tasks, (int64_t)CLAIMS_PER_THREAD * pool_size(r->options.pool)), 1);
 }
 
 void cpu_prepare(Runner *r) {
@@ -74,9 +95,14 @@ void cpu_prepare(Runner *r) {
   r->line.arena = arena_child(p->arena);
   r->line.arena->trap = &r->print_trap;
 
+  int most_printed = 0;
+  EACH(i, p->sites) most_printed = MAX(most_printed, p->sites.at[i].node->args.count);
+  r->printed = (Concrete){.values = NEW_ARRAY(p->arena, Value, most_printed),
+                          .list = NEW_ARRAY(p->arena, Value *, most_printed)};
+
+  r->tasks = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
   r->grains = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
-  FOR_EACH(Kernel, kernel, p->kernels)
-    r->grains[kernel->number] = divide_up(kernel->tasks, (int64_t)CLAIMS_PER_THREAD * threads);
+  FOR_EACH(Kernel, kernel, p->kernels) set_tasks(r, kernel, kernel->tasks);
 }
 
 bool cpu_load(Runner *r) {
@@ -97,7 +123,7 @@ bool cpu_load(Runner *r) {
 }
 
 static int64_t claims_of(const Runner *r, const Kernel *kernel) {
-  return divide_up(kernel->tasks, r->grains[kernel->number]);
+  return divide_up(r->tasks[kernel->number], r->grains[kernel->number]);
 }
 
 static bool is_shared(const Launch *launch) { return launch->kernels.count > 1 || launch->kernels.at[0]->tasks > 1; }
@@ -116,7 +142,7 @@ static void run_claim(void *runner, int thread, int64_t claim) {
 
   struct Span *span = r->costs && is_shared(r->launch) ? &r->threads[thread].spans[kernel->number] : NULL;
   if (span && span->begin == 0) span->begin = seconds_now();
-  r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, kernel->tasks));
+  r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, r->tasks[kernel->number]));
   if (span) span->end = seconds_now();
 }
 
@@ -124,8 +150,9 @@ void cpu_launch(Runner *r, const Launch *launch) {
   int64_t claims = 0;
   double work = 0;
   FOR_EACH(Kernel, kernel, launch->kernels) {
+    if (kernel->end) set_tasks(r, kernel, host_value(r, kernel->end));
     claims += claims_of(r, kernel);
-    work += kernel->work;
+    work += scaled_work(r, kernel);
   }
 
   r->launch = launch;

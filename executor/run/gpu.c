@@ -78,7 +78,7 @@ void gpus_begin(Runner *r) {
 }
 
 static GpuArgument argument_for(Runner *r, const Kernel *kernel, const Buffer *buffer) {
-  size_t bytes = (size_t)buffer_bytes(buffer);
+  size_t bytes = r->rooms[buffer->id].padded_bytes;
   if (buffers_have(kernel->arguments, buffer)) return (GpuArgument){.value = r->memory[buffer->id], .size = bytes};
 
   Residence *residence = r->residences[buffer->id];
@@ -161,7 +161,10 @@ static int64_t bytes_of(const uint64_t *words, int count) {
 
 /* gpu_abi.h explains the record. */
 static Failure failure_in(const uint64_t *words) {
-  return (Failure){.value = bytes_of(words + 1, 8), .lane = bytes_of(words + 9, 8), .site = bytes_of(words + 17, 4)};
+  return (Failure){.value = bytes_of(words + 1, 8),
+                   .lane = bytes_of(words + 9, 8),
+                   .other = bytes_of(words + 17, 8),
+                   .site = bytes_of(words + 25, 4)};
 }
 
 void gpus_check(Runner *r) {

@@ -52,6 +52,8 @@ static void place_buffer(Runner *r, Buffer *buffer, char *block) {
     r->memory[buffer->id] = (void *)buffer->data;
     if (buffer->is_used) *residence = residences_new(p->arena, p->target->devices, 1);
     break;
+  case BUFFER_DIMENSION: PUSH(p->arena, r->dimensions, buffer); break;
+  case BUFFER_ALLOCATED:
   case BUFFER_OUTPUT: *residence = residences_new(p->arena, p->target->devices, 1); break;
   case BUFFER_INPUT:
   case BUFFER_VARIABLE:
@@ -66,6 +68,7 @@ static void allocate(Runner *r) {
   char *block = set_aside(p, BERTH_BOOL, p->memory_bytes, largest_temporary(p))->data;
   r->memory = NEW_ARRAY(p->arena, void *, p->buffers.count);
   r->residences = NEW_ARRAY(p->arena, Residence *, p->buffers.count);
+  rooms_prepare(r);
   FOR_EACH(Buffer, buffer, p->buffers) place_buffer(r, buffer, block);
 }
 
@@ -137,26 +140,26 @@ Runner *runner_new(Program *p, const RunnerOptions *options) {
 /* A copy would wait for the GPU's kernels anyway. A profile waits first, so as not to count that as copying. */
 static void transfer(Runner *r, const Buffer *buffer, int from, int to) {
   Residence *residence = r->residences[buffer->id];
-  if (residence && (residence->current >> to & 1 || !buffer->count)) return;
+  size_t bytes = r->rooms[buffer->id].bytes;
+  if (residence && (residence->current >> to & 1 || !bytes)) return;
   if (residence) from = __builtin_ctzll(residence->current);
 
   if (r->costs) gpus_wait(r);
   double start = r->costs ? seconds_now() : 0;
   if (residence)
-    residence_bring(&r->trap, residence, to, r->memory[buffer->id], (size_t)buffer_bytes(buffer), buffer->node->where,
-                    r->stats);
+    residence_bring(&r->trap, residence, to, r->memory[buffer->id], bytes, buffer->node->where, r->stats);
   else
     gpu_copy_temporary(r, buffer, from, to);
   if (!r->costs) return;
 
   r->clock = seconds_now();
-  profile_copy(r->options.profile, buffer->node, from, to, buffer_bytes(buffer), start, r->clock, false);
+  profile_copy(r->options.profile, buffer->node, from, to, (int64_t)bytes, start, r->clock, false);
 }
 
 /* What the plan does not change is copied only if the device lacks it from an earlier run. */
 static void copy(Runner *r, const Stmt *stmt) {
   const Buffer *buffer = stmt->copy.buffer;
-  if (buffer->role == BUFFER_OUTPUT || r->written[buffer->id])
+  if (buffer->role == BUFFER_OUTPUT || buffer->role == BUFFER_ALLOCATED || r->written[buffer->id])
     r->residences[buffer->id]->current = only_device(stmt->copy.source);
   transfer(r, buffer, stmt->copy.source, stmt->device);
   if (stmt->copy.source != HOST) gpus_check(r);
@@ -189,7 +192,7 @@ static void run_block(Runner *r, Block block);
 
 static void run_counted(Runner *r, const For *loop) {
   int64_t *counter = r->memory[loop->counter->id];
-  int64_t end = x_is_const(loop->end) ? loop->end->number.i : *(int64_t *)r->memory[loop->end->buffer->id];
+  int64_t end = host_value(r, loop->end);
   for (*counter = 0; *counter < end && !stopped(r); ++*counter) {
     run_block(r, loop->body->stmts);
     if (*counter % TRIPS_BETWEEN_CHECKS == TRIPS_BETWEEN_CHECKS - 1) gpus_check(r);
@@ -215,6 +218,7 @@ static void run_block(Runner *r, Block block) {
     switch (stmt->kind) {
     case STMT_LAUNCH: launch(r, stmt); break;
     case STMT_COPY: copy(r, stmt); break;
+    case STMT_ALLOCATE: allocate_buffer(r, stmt); break;
     case STMT_IF: run_branch(r, &stmt->branch); break;
     case STMT_FOR: run_counted(r, &stmt->counted); break;
     case STMT_WHILE: run_while(r, &stmt->repeat); break;
@@ -232,6 +236,8 @@ static void bind_output(Runner *r, int slot) {
   if (buffer->role == BUFFER_VARIABLE) return;
 
   tensor_replace(&r->residences[buffer->id]->lender, NULL);
+  if (has_run_time_size(&value->type)) return;
+
   if (destination) tensor_replace(result, berth_tensor_retain(destination));
   if (!*result) *result = tensor_new(&r->trap, &value->type, value->node->where);
   r->memory[buffer->id] = (*result)->data;
@@ -242,6 +248,7 @@ static void bind_external(Runner *r, const Buffer *buffer) {
   Tensor **tensor = &(buffer->role == BUFFER_INPUT ? r->data->inputs : r->data->variables)[buffer->slot];
   if (r->written[buffer->id] && tensor_is_shared(*tensor)) tensor_replace(tensor, tensor_copy(&r->trap, *tensor));
   r->memory[buffer->id] = (*tensor)->data;
+  if (buffer->indices.count) bind_sized(r, buffer, *tensor);
 
   if (buffer->role == BUFFER_VARIABLE) transfer(r, buffer, HOST, buffer->device);
   if (r->written[buffer->id]) r->residences[buffer->id]->current = only_device(buffer->device);
@@ -250,6 +257,7 @@ static void bind_external(Runner *r, const Buffer *buffer) {
 static void bind_tensors(Runner *r) {
   EACH(slot, r->p->outputs) bind_output(r, slot);
   FOR_EACH(Buffer, buffer, r->external) bind_external(r, buffer);
+  FOR_EACH(Buffer, buffer, r->dimensions) r->memory[buffer->id] = (void *)&r->data->dimensions[buffer->slot];
 }
 
 static berth_error *copy_backup(Runner *r, const Backup *backup, bool restoring) {
@@ -270,7 +278,8 @@ static _Noreturn void fail_as_stopped(Runner *r) {
   fail_if(&r->trap, trap_take(&r->print_trap));
 
   const Site *site = &r->p->sites.at[r->failure.site];
-  fail_with(&r->trap, fault_error(site->node, (Fault){site->kind, r->failure.value, site->axis}, r->failure.lane));
+  Fault fault = {site->kind, r->failure.value, site->axis, r->failure.other};
+  fail_with(&r->trap, fault_error(site->node, fault, r->failure.lane));
 }
 
 static void run(Runner *r) {

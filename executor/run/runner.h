@@ -3,13 +3,14 @@
 
 #include "executor/ir/abi.h"
 #include "executor/run/run.h"
+#include "ops/sizes/sizes.h"
 
 #include <pthread.h>
 
 /* Of several faults, the one that comes first in this order is reported. */
 typedef struct {
   int64_t key, site, position;
-  int64_t value, lane;
+  int64_t value, lane, other;
 } Failure;
 
 typedef struct {
@@ -17,6 +18,12 @@ typedef struct {
   Tensor *copy; /* for a variable on the host, or: */
   GpuMemory *on_gpu;
 } Backup;
+
+/* What a buffer takes in this run. */
+typedef struct {
+  Tensor *tensor; /* NULL, or memory on the host that is the plan's own */
+  size_t bytes, padded_bytes;
+} Room;
 
 /* What a plan keeps on one GPU. */
 typedef struct {
@@ -37,13 +44,15 @@ struct Runner {
   RunnerOptions options;
   void **memory;          /* by buffer: where it is on the host */
   Residence **residences; /* by buffer; NULL for a temporary */
+  Room *rooms;            /* by buffer */
   bool *written;          /* by buffer: a variable that the plan changes */
   Buffers external;       /* the inputs and variables */
+  Buffers dimensions;
   VEC(Backup) backups;
   int undoable; /* the statements of the body that come before any write with no backup */
 
   const KernelFn *cpu_kernels;
-  int64_t *grains; /* by kernel: the tasks in one claim */
+  int64_t *tasks, *grains; /* by kernel: those of its last launch, and how many are in one claim */
   struct Thread *threads;
 
   GpuState *gpus;          /* by device; NULL if the plan uses none */
@@ -62,6 +71,7 @@ struct Runner {
   bool backed_up, cancellable;
   Trap trap, print_trap;
   Text line;
+  Concrete printed; /* room for the node that is being printed */
 };
 
 static inline bool stopped(Runner *r) { return atomic_load(&r->stop) != INT64_MAX; }
@@ -71,6 +81,15 @@ void note_failure(Runner *r, Failure failure);
 /* Memory on the host until the plan is freed. */
 Tensor *set_aside(Program *p, Dtype dtype, int64_t count, Location where);
 Location largest_temporary(const Program *p);
+
+void rooms_prepare(Runner *r);
+/* An integer expression of scalars that the host holds. */
+int64_t host_value(const Runner *r, const Expr *x);
+/* The kernel's work at the sizes of this run. */
+double scaled_work(const Runner *r, const Kernel *kernel);
+/* Makes a tensor the bytes of a buffer whose size changes from run to run. */
+void bind_sized(Runner *r, const Buffer *buffer, const Tensor *tensor);
+void allocate_buffer(Runner *r, const Stmt *stmt);
 
 /* Returns false if there is no compiler, and the cache lacks the kernels. */
 bool cpu_load(Runner *r);

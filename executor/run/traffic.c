@@ -63,7 +63,7 @@ static void count_body(Counting *c, const Body *body, double runs) {
 }
 
 double likely_trips(const Stmt *stmt) {
-  return stmt_trips(stmt) == UNKNOWN_TRIPS ? MAX(1, node_trips(stmt->node)) : (double)stmt_trips(stmt);
+  return stmt_trips(stmt) == UNKNOWN_TRIPS ? MAX(1, node_trips(stmt->node)) : expected_trips(stmt);
 }
 
 Traffic kernel_traffic(Program *p, const Kernel *kernel) {

@@ -51,10 +51,17 @@ static Touches touches_of(const Turns *t, Stmt *stmt) {
   return found;
 }
 
+/* Whether the nest has an iteration for each element of the carry. */
+static bool covers_carry(const Turns *t, const Stmt *nest) {
+  ExprPool *x = t->s->x;
+  return x_total(x, nest_indices(t->s->p, &nest->nest)) == x_size(x, element_index(t->s->p, t->carry));
+}
+
 static bool is_whole(const Turns *t) {
   const Store *store = copy_store(t);
-  return !store->adds && t->next->count == t->carry->count && store->address == store->value->args[0] &&
-         nest_iterations(&t->copy->nest) == (double)t->carry->count;
+  return !store->adds && t->next->count == t->carry->count && covers_carry(t, t->copy) &&
+         store->address == store->value->args[0] &&
+         store->address == x_position(t->s->x, nest_indices(t->s->p, &t->copy->nest));
 }
 
 /* Whether one nest makes the part exactly as the copy takes it, so that it can write to the carry's places instead. */
@@ -70,8 +77,11 @@ static const char *find_obstacle(Turns *t) {
   int64_t trips = stmt_trips(t->loop);
   if (t->carry->count < at->fewest_carry_elements || (trips != UNKNOWN_TRIPS && trips < at->fewest_carry_trips))
     return "copying it costs little";
+  if (!is_plannable(t->carry->indices)) return "its size has no bound";
   if (t->lane && !buffers_have(locals_within(t->s->arena, t->lane), t->carry)) return "other lanes share it";
-  if (t->copy->nest.ordered || copy_store(t)->address->reads) return "it changes at computed places";
+  bool is_run_time_part = x_any_limit(nest_indices(t->s->p, &t->copy->nest)) && !is_whole(t);
+  if (t->copy->nest.ordered || is_run_time_part || (copy_store(t)->address->reads && !is_whole(t)))
+    return "it changes at computed places";
 
   int next_uses = 0;
   bool copied = false;
@@ -123,7 +133,7 @@ static void use_halves(Stmt *stmt, void *turns) {
 /* A nest over the carry's elements. */
 static Stmt *moving(const Turns *t, Buffer *to, Expr *to_start, Buffer *from, Expr *from_start) {
   ExprPool *x = t->s->x;
-  Expr *i = x_index(x, 0, t->carry->count);
+  Expr *i = element_index(t->s->p, t->carry);
   Store store = store_of(to, x_plus(x, i, to_start), x_load(x, from, x_plus(x, from_start, i)));
   return nest_new(t->s->p, t->carry->node, t->copy->device, ONE_EXPR(i), store);
 }
@@ -138,7 +148,7 @@ static bool start_in_half(const Turns *t, Block before) {
 
     bool fills_it = stmt->kind == STMT_NEST && stmt->device == t->copy->device &&
                     stmt->nest.stores.at[0].buffer == t->carry && can_repeat(t->s, &stmt->nest) &&
-                    nest_iterations(&stmt->nest) == (double)t->carry->count;
+                    covers_carry(t, stmt);
     if (fills_it) stmt->nest.stores.at[0].buffer = t->both;
     return fills_it;
   }

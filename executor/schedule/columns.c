@@ -32,6 +32,8 @@ Expr *column_index(const Scheduler *s, const Stmt *stmt, Expr *reduce) {
   if (x_finds_index(reduce) || x_keeps_order(reduce) || reduce->args[1]->has & (HAS_REDUCE | HAS_CHECK)) return NULL;
 
   Expr *column = LAST(nest->loops).index, *row = reduce->args[0];
+  if (column->limit || row->limit) return NULL;
+
   Exprs parts = x_parts(s->x, ONE_EXPR(reduce->args[1]), false);
   FOR_EACH(Expr, load, parts) {
     bool goes_down = load->kind == X_LOAD && x_uses(load, row->slot) && x_is_contiguous(load->args[0], column->slot);
@@ -81,9 +83,10 @@ static void stream(Scheduler *s, Stmt *stmt, Expr *reduce, Expr *column, Block *
 
   Buffer *running = buffer_new(s->p, t.body, "running", reduce->dtype, size, stmt->node);
   Expr *total = x_load(x, running, j);
-  add_step(&t, ONE_EXPR(j), store_of(running, j, reduction_part(s, reduce, x_int(x, 0), first_rows)));
+  add_step(&t, ONE_EXPR(j), store_of(running, j, reduction_part(s, reduce, x_int(x, 0), x_int(x, first_rows))));
 
-  Expr *more = reduction_part(s, reduce, x_scale_add(x, pass, ROWS_AT_ONCE, x_int(x, first_rows)), ROWS_AT_ONCE);
+  Expr *more =
+      reduction_part(s, reduce, x_scale_add(x, pass, ROWS_AT_ONCE, x_int(x, first_rows)), x_int(x, ROWS_AT_ONCE));
   Stmt *folding = add_step(&t, EXPRS(pass, j), store_of(running, j, x_op(x, OPS[reduce->op].combine, total, more)));
   folding->nest.ordered = pass->free;
 

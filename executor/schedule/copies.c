@@ -13,6 +13,7 @@ static const CopyCause READS = {"", " reads it there"};
 static const CopyCause DECIDES = {"the host drives ", ", and decides by it"};
 static const CopyCause CARRIES = {"", " needs it there on its next trip"};
 static const CopyCause JOINS = {"both arms of ", " must leave it in one place"};
+static const CopyCause SIZES = {"the host allocates ", ", and needs its size"};
 static const CopyCause KEEPS = {"", " is kept there"};
 
 typedef struct {
@@ -43,6 +44,26 @@ static void need(Tracker *t, Buffer *buffer, int device, const Node *user, CopyC
 static bool goes_as_argument(const Tracker *t, const Buffer *buffer, int device) {
   return buffer->count == 1 && buffer->role != BUFFER_VARIABLE && on_gpu(t->p, device) &&
          t->holders[buffer->id] & only_device(HOST);
+}
+
+typedef struct {
+  Tracker *t;
+  const Node *user;
+  CopyCause cause;
+  Block *out;
+} HostReading;
+
+static void need_on_host(Buffer *buffer, bool writes, void *reading) {
+  (void)writes;
+  const HostReading *r = reading;
+  need(r->t, buffer, HOST, r->user, r->cause, r->out);
+}
+
+/* What an allocation gives holds nothing yet, on any device. */
+static void track_allocation(Tracker *t, const Stmt *stmt, Block *out) {
+  FOR_EACH(Expr, size, stmt->allocate.sizes)
+    expr_touches(t->p, size, need_on_host, &(HostReading){t, stmt->node, SIZES, out});
+  t->holders[stmt->allocate.buffer->id] = 0;
 }
 
 /* -- Kernels -- */
@@ -132,6 +153,8 @@ static void find_usages(Usages *u, Stmt *stmt) {
   u->device = HOST;
   u->user = stmt->node;
   if (stmt->kind == STMT_FOR || stmt->kind == STMT_COPY) stmt_touches(u->t->p, stmt, note_usage, u);
+  if (stmt->kind == STMT_ALLOCATE)
+    FOR_EACH(Expr, size, stmt->allocate.sizes) expr_touches(u->t->p, size, note_usage, u);
 
   Kernels kernels = stmt_kernels(stmt);
   FOR_EACH(Kernel, kernel, kernels)
@@ -181,8 +204,8 @@ static void enter_loop(Tracker *t, const Usages *u, Block *out) {
 }
 
 static void track_loop(Tracker *t, Stmt *loop, const Usages *u, Block *out) {
-  Buffer *count = loop->kind == STMT_FOR ? loop->counted.end->buffer : NULL;
-  if (count) need(t, count, HOST, loop->node, DECIDES, out);
+  if (loop->kind == STMT_FOR)
+    expr_touches(t->p, loop->counted.end, need_on_host, &(HostReading){t, loop->node, DECIDES, out});
   enter_loop(t, u, out);
 
   /* A `for` ends at the top of a trip, and a `repeat` after its test. */
@@ -239,6 +262,8 @@ static void track_body(Tracker *t, Body *body) {
     Kernels kernels = stmt_kernels(stmt);
     FOR_EACH(Kernel, kernel, kernels) track_kernel(t, kernel, &out);
 
+    if (stmt->kind == STMT_ALLOCATE) track_allocation(t, stmt, &out);
+
     Usages usages = {.t = t};
     if (stmt->driven) find_usages(&usages, stmt);
     if (stmt->kind == STMT_IF) track_branch(t, stmt, &usages, &out);
@@ -252,7 +277,7 @@ void insert_copies(Scheduler *s) {
   Program *p = s->p;
   Tracker t = {p, .holders = NEW_ARRAY(p->arena, DeviceSet, p->buffers.count)};
   FOR_EACH(Buffer, buffer, p->buffers)
-    if (buffer->role != BUFFER_TEMPORARY && buffer->role != BUFFER_OUTPUT)
+    if (buffer->role != BUFFER_TEMPORARY && buffer->role != BUFFER_OUTPUT && buffer->role != BUFFER_ALLOCATED)
       t.holders[buffer->id] = only_device(buffer->device);
 
   track_body(&t, p->body);

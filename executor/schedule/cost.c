@@ -39,6 +39,7 @@ static double access_work(Expr *address, Along vectors) {
 
   bool is_whole = !vectors.index || x_extent(vectors.index) >= vectors.width;
   if (!stride || (stride == 1 && is_whole)) return 1;
+  if (stride == -1 && is_whole) return 2; /* and a shuffle */
   return vectors.lanes * (stride > FAR_STRIDE || stride < -FAR_STRIDE ? 3 : 1.5);
 }
 
@@ -156,15 +157,16 @@ static double body_work(const Scheduler *s, const Body *body) {
 
 static double call_work(const UserCall *call) {
   int64_t elements = MAX(call->result->count, call->operands.count ? call->operands.at[0]->count : 0);
+  if (call->sizes.count) elements = likely_size(elements);
   return (double)MAX(1, elements) * op_cost(OP_CUSTOM);
 }
 
 static double control_work(const Scheduler *s, const Stmt *stmt) {
   Bodies bodies = stmt_bodies(stmt);
   double first = body_work(s, bodies.at[0]), second = bodies.count > 1 ? body_work(s, bodies.at[1]) : 0;
-  if (stmt->kind == STMT_IF) return 1 + MAX(first, second);
+  if (stmt->kind == STMT_IF) return 1 + (stmt->branch.is_rarely_false ? first : MAX(first, second));
 
-  double trips = stmt_trips(stmt) == UNKNOWN_TRIPS ? GUESSED_TRIPS : (double)stmt_trips(stmt);
+  double trips = stmt_trips(stmt) == UNKNOWN_TRIPS ? GUESSED_TRIPS : expected_trips(stmt);
   return trips * (1 + first + second);
 }
 
@@ -178,7 +180,7 @@ double stmt_work(const Scheduler *s, const Stmt *stmt) {
   case STMT_WHILE:
   case STMT_IF: return control_work(s, stmt);
   case STMT_CALL: return call_work(&stmt->call);
-  case STMT_SORT: return (double)stmt->sort.length * op_cost(OP_ARGSORT);
+  case STMT_SORT: return (double)likely_size(stmt->sort.length->high) * op_cost(OP_ARGSORT);
   case STMT_PRINT: return 1;
   default: return 0;
   }

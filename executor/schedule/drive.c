@@ -13,7 +13,8 @@ typedef struct {
   const Scheduler *s;
   const Stmt *outer;
   const Stmt *foreign; /* a statement inside it that is on another device */
-  const Stmt *large;   /* one that could use the whole device */
+  const Stmt *allocation;
+  const Stmt *large; /* one that could use the whole device */
 } Survey;
 
 static bool could_spread(const Stmt *stmt) {
@@ -24,6 +25,10 @@ static bool could_spread(const Stmt *stmt) {
 static void survey(Stmt *stmt, void *context) {
   Survey *v = context;
   if (stmt == v->outer) return;
+  if (stmt->kind == STMT_ALLOCATE) {
+    v->allocation = stmt;
+    return;
+  }
 
   /* Of the nodes on another device, one that is not only a value being handed over is the best to name. */
   bool has_good_name = v->foreign && v->foreign->node != v->outer->node;
@@ -39,7 +44,7 @@ static bool has_enough_lanes(const Scheduler *s, const Stmt *stmt) {
 }
 
 static Driven because(const Scheduler *s, const Stmt *blocker, const char *what) {
-  return (Driven){arena_format(s->arena, "`%s` %s", blocker->node->name, what), blocker->node};
+  return (Driven){arena_format(s->arena, "`%s` %s", node_name(blocker->node), what), blocker->node};
 }
 
 /* Has no reason if the statement can be one kernel. */
@@ -47,6 +52,7 @@ static Driven reason_to_drive(const Scheduler *s, Stmt *stmt) {
   Survey v = {s, .outer = stmt};
   stmt_walk(stmt, survey, &v);
 
+  if (v.allocation) return because(s, v.allocation, "has a size with no bound, so the host allocates it");
   if (v.foreign && v.foreign->kind == STMT_COPY) return because(s, v.foreign, "wants an argument in host memory");
   if (v.foreign) return because(s, v.foreign, "runs on another device");
   if (s->target->drives_all) return (Driven){"the schedule is forced", v.large ? v.large->node : stmt->node};

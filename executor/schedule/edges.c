@@ -52,6 +52,8 @@ static int decisions(const Scheduler *s, const Stmt *stmt) {
 
 /* The narrowest edge along one loop that leaves the fewest decisions inside; 0 if none spares any. */
 static int best_edge(Scheduler *s, const Stmt *stmt, int at) {
+  if (stmt->nest.loops.at[at].index->limit) return 0;
+
   int64_t widest = MIN(WIDEST_EDGE, (x_extent(stmt->nest.loops.at[at].index) - 2) / s->thresholds->edges_across);
   int best = 0, fewest = decisions(s, stmt);
   for (int edge = 1; edge <= widest && fewest; edge++) {

@@ -57,7 +57,7 @@ static Loops unroll_short_loops(const Scheduler *s, Nest *nest, const Expr *vect
   for (int i = nest->loops.count - 1; i >= 0; i--) {
     Loop *loop = &nest->loops.at[i];
     int64_t extent = x_extent(loop->index);
-    if (loop->index == vector || nest->ordered & loop->index->free) continue;
+    if (loop->index == vector || loop->index->limit || nest->ordered & loop->index->free) continue;
     if (extent * copies > LONGEST_UNROLLED_LOOP || extent * size > MOST_UNROLLED_SIZE) continue;
 
     loop->unroll = (int)extent;
@@ -146,6 +146,7 @@ static Exprs take_digits(const Scheduler *s, Nest *nest, int64_t wanted) {
 static Stmt *into_tasks(Scheduler *s, Stmt *stmt) {
   Nest *nest = &stmt->nest;
   const Thresholds *at = s->thresholds;
+  Exprs limits = nest_limits(s->p, nest);
   int64_t wanted = MAX((int64_t)MIN(stmt->work / TASK_WORK, (double)at->most_tasks), at->fewest_tasks);
   Exprs indices = take_digits(s, nest, wanted);
 
@@ -153,12 +154,14 @@ static Stmt *into_tasks(Scheduler *s, Stmt *stmt) {
   Loop *cut = &nest->loops.at[0];
   int64_t extent = x_extent(cut->index), chunks = divide_up(wanted, (int64_t)x_count(indices));
   cut->chunk = round_up(divide_up(extent, chunks), (int64_t)cut->unroll * loop_lanes(nest, cut));
-  Expr *chunk = x_fresh_index(s->x, nest_slots(nest) | x_position(s->x, indices)->free, divide_up(extent, cut->chunk));
+  Slots used = nest_slots(nest) | x_position(s->x, indices)->free;
+  Expr *chunk = next_index_to(s, &used, x_pieces(s->x, x_size(s->x, cut->index), cut->chunk));
   PUSH(s->arena, indices, chunk);
 
   Substitution digits = {0};
   Stmt *loop = task_loop(s, stmt, indices, &digits);
   loop->counted.sharing = SHARED_BY_WORKERS;
+  loop->counted.scales = limits;
   if (!x_is_const(chunk)) cut->begin = x_times(s->x, x_substitute(s->x, chunk, &digits), cut->chunk);
   nest->stores = stores_substituted(s->p, nest->stores, &digits);
   PUSH(s->arena, loop->counted.body->stmts, stmt);

@@ -87,7 +87,7 @@ static Expr *buried_reduction(const Scheduler *s, const Stmt *stmt) {
 
 bool has_pairs_to_store(const Scheduler *s, const Stmt *nest) {
   Expr *reduce = buried_reduction(s, nest);
-  return reduce && x_count(free_indices(s, &nest->nest, reduce)) <= MOST_PAIRS;
+  return reduce && x_most(free_indices(s, &nest->nest, reduce)) <= MOST_PAIRS;
 }
 
 static bool store_if_buried(Scheduler *s, Stmt *stmt, Block *out) {
@@ -146,7 +146,7 @@ static Side cut_side(Tiling *t, Expr *index, int threads, Expr *thread) {
   int each = results_each(t, index, threads), run = MIN(each, RUN);
 
   Side side = {index, .size = (int64_t)each * threads};
-  side.tile = next_index(t->s, &t->used, divide_up(x_extent(index), side.size));
+  side.tile = next_index_to(t->s, &t->used, x_pieces(x, x_size(x, index), side.size));
   side.run = next_index(t->s, &t->used, each / run);
   side.member = next_index(t->s, &t->used, run);
   side.local = x_scale_add(x, x_scale_add(x, side.run, threads, thread), run, side.member);
@@ -154,7 +154,8 @@ static Side cut_side(Tiling *t, Expr *index, int threads, Expr *thread) {
 }
 
 static Expr *clamped(ExprPool *x, Expr *place, const Expr *index) {
-  return x_op(x, OP_MINIMUM, place, x_int(x, x_extent(index) - 1));
+  Expr *last = x_op(x, OP_SUB, x_size(x, index), x_int(x, 1));
+  return x_op(x, OP_MINIMUM, place, x_op(x, OP_MAXIMUM, last, x_int(x, 0)));
 }
 
 static Expr *place_in(ExprPool *x, const Side *side, Expr *local) {
@@ -168,9 +169,9 @@ static Expr *take_results(Tiling *t, const Side *side) {
   PUSH(t->s->arena, t->registers, side->member);
 
   Expr *place = place_in(x, side, side->local);
-  bool is_whole = x_extent(side->index) % side->size == 0;
+  bool is_whole = !side->index->limit && x_extent(side->index) % side->size == 0;
   substitution_add(&t->own, side->index, is_whole ? place : clamped(x, place, side->index));
-  return is_whole ? x_number(x, BERTH_BOOL, 1) : x_op(x, OP_LT, place, x_int(x, x_extent(side->index)));
+  return is_whole ? x_number(x, BERTH_BOOL, 1) : x_op(x, OP_LT, place, x_size(x, side->index));
 }
 
 /* Adds a nest that copies one slab of an expression into shared memory, and returns the load from there. */
@@ -220,9 +221,9 @@ static Stmt *slab_loop(Tiling *t, Body *scope) {
   Scheduler *s = t->s;
   ExprPool *x = s->x;
   Expr *k = t->reduce->args[0];
-  int64_t terms = x_extent(k);
+  Expr *terms = x_size(x, k);
 
-  t->slabs = for_new(s->p, scope, t->nest->node, t->nest->device, "slab", divide_up(terms, SLAB_TERMS));
+  t->slabs = for_to(s->p, scope, t->nest->node, t->nest->device, "slab", x_pieces(x, terms, SLAB_TERMS));
   t->slabs->counted.from_pass = true;
   t->slab_start = x_op(x, OP_MUL, x_scalar(s->p, t->slabs->counted.counter), x_int(x, SLAB_TERMS));
 
@@ -231,8 +232,8 @@ static Stmt *slab_loop(Tiling *t, Body *scope) {
   t->term = x_scalar(s->p, inner->counted.counter);
 
   /* The last slab may be short. */
-  if (terms % SLAB_TERMS)
-    inner->counted.end = x_op(x, OP_MINIMUM, inner->counted.end, x_op(x, OP_SUB, x_int(x, terms), t->slab_start));
+  if (k->limit || x_extent(k) % SLAB_TERMS)
+    inner->counted.end = x_op(x, OP_MINIMUM, inner->counted.end, x_op(x, OP_SUB, terms, t->slab_start));
   inner->counted.unrolled = x_is_const(inner->counted.end);
 
   Substitution rest = t->own;

@@ -40,6 +40,8 @@ static void visit_kernel(Census *c, Kernel *kernel) {
 
   if (kernel->task) count_touch(kernel->task, true, c);
   if (kernel->thread) count_touch(kernel->thread, true, c);
+  expr_touches(c->p, kernel->end, count_touch, c);
+  FOR_EACH(Expr, size, kernel->scales) expr_touches(c->p, size, count_touch, c);
   FOR_EACH(Stmt, stmt, kernel->body->stmts) stmt_touches_within(c->p, stmt, count_touch, c);
 }
 

@@ -29,6 +29,8 @@ static void take_tasks(const Scheduler *s, Kernel *kernel, const Stmt *stmt) {
   kernel->body = loop->body;
   kernel->task = loop->counter;
   kernel->tasks = loop->trips;
+  kernel->end = has_fixed_trips(loop) ? NULL : loop->end;
+  kernel->scales = loop->scales;
   kernel->thread = loop->thread;
   kernel->alone = loop->sharing == SHARED_BY_THREADS;
   kernel->lanes_of = loop->from_pass ? NULL : stmt->node;
@@ -88,7 +90,7 @@ static bool side_by_side(Steps steps, int a, int b) {
 static bool may_share_a_kernel(const Scheduler *s, Steps steps, int i) {
   const Stmt *stmt = steps.at[i].stmt;
   if (!steps.at[i].heavy) return true;
-  if (s->options.outline || is_shared_loop(stmt) || stmt->driven) return false;
+  if (s->options.outline || is_shared_loop(stmt) || stmt_is_hosts(stmt)) return false;
   return on_gpu(s->p, stmt->device) || !(side_by_side(steps, i - 1, i) || side_by_side(steps, i, i + 1));
 }
 
@@ -96,7 +98,7 @@ static Steps ordered_steps(Scheduler *s, const Body *body) {
   Steps steps = {0};
   FOR_EACH(Stmt, stmt, body->stmts) {
     stmt->work = stmt_work(s, stmt);
-    bool fence = stmt->driven || stmt->kind == STMT_COPY;
+    bool fence = stmt_is_hosts(stmt);
     bool heavy = fence || is_shared_loop(stmt) || stmt->work >= TASK_WORK || stmt_traits(stmt) & CAN_HANG;
     PUSH(s->arena, steps, (Step){stmt, heavy, .fence = fence});
   }
@@ -111,7 +113,7 @@ static void form_in_body(Scheduler *s, Body *body) {
   Stmt *launch = NULL; /* the last statement so far, if it is one */
   EACH(i, steps) {
     Stmt *stmt = steps.at[i].stmt;
-    if (stmt->driven || stmt->kind == STMT_COPY) {
+    if (stmt_is_hosts(stmt)) {
       Bodies bodies = stmt_bodies(stmt);
       EACH(which, bodies) form_in_body(s, bodies.at[which]);
       PUSH(s->arena, body->stmts, stmt);

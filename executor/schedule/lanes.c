@@ -12,8 +12,9 @@
  *
  * Each buffer that differs from lane to lane gets the lane as its last axis, and each nest a vector loop along that.
  * Where lanes may part, at a loop's test or a branch, a mask says which are still in it. The others go on computing,
- * but keep their old values, and the group moves on when none is left. That is safe because such lanes can neither fail
- * nor print. The last group overlaps the one before. */
+ * but keep their old values, and the group moves on when none is left. That is safe because such lanes do not print,
+ * and only note a fault. A group that has noted one runs again, lane by lane, to report the first. The last group
+ * overlaps the one before. If the run has too few lanes for a group, they too run one by one. */
 #include "executor/schedule/lanes.h"
 
 enum {
@@ -34,7 +35,9 @@ typedef struct {
   Dtype mask_dtype;
   Body *body;          /* of a group; it owns every buffer of the group */
   Expr *lane, *number; /* within the group, and within the map */
+  Expr *first;         /* of the group's lanes */
   Expr *is_new;        /* the group before does not have the lane too */
+  Buffer *failed;      /* a mask; NULL if the lanes cannot fail */
   int now;             /* the statement being widened, counted as the survey does */
 } Grouping;
 
@@ -146,17 +149,31 @@ static Store local_store(const Grouping *g, const Local *local, Store store, Pla
   return store_of(local->wide, wide_address(g, store.address), value);
 }
 
+static void note_faults(Grouping *g, const Stmt *stmt, Buffer *mask, Block *out) {
+  Scheduler *s = g->s;
+  const Store *store = &stmt->nest.stores.at[0];
+  Expr *holds = x_op(s->x, OP_AND, all_checks_hold(s, store->value), all_checks_hold(s, store->address));
+  Expr *fails = x_op(s->x, OP_AND, is_active(g, mask), x_op(s->x, OP_NOT, widened(g, holds), NULL));
+
+  Exprs indices = loops_used_by(s, &stmt->nest, holds);
+  Store noted = store_of(g->failed, g->lane, x_op(s->x, OP_OR, is_active(g, g->failed), fails));
+  PUSH(s->arena, *out, vector_nest(g, stmt->node, indices, noted));
+  LAST(*out)->nest.ordered = x_position(s->x, indices)->free;
+}
+
 static void widen_nest(Grouping *g, Stmt *stmt, Place place, Block *out) {
   Scheduler *s = g->s;
   Store store = stmt->nest.stores.at[0];
   const Local *local = local_of(&g->survey, store.buffer);
   if (local && !local->varies) {
-    PUSH(s->arena, *out, stmt);
+    PUSH(s->arena, *out, nest_like(s, stmt, nest_indices(s->p, &stmt->nest), store));
+    LAST(*out)->nest.ordered = stmt->nest.ordered;
     return;
   }
 
-  store.value = widened(g, store.value);
-  store.address = x_canonical(s->x, widened(g, store.address));
+  if (stmt_traits(stmt) & CAN_FAIL) note_faults(g, stmt, place.mask, out);
+  store.value = widened(g, with_no_check(s, store.value));
+  store.address = x_canonical(s->x, widened(g, with_no_check(s, store.address)));
   if (!local && store.adds) {
     widen_sum(g, stmt, store, place.mask, out);
     return;
@@ -169,7 +186,8 @@ static void widen_nest(Grouping *g, Stmt *stmt, Place place, Block *out) {
 
   /* A short array stays in registers only if its subscripts are constants. */
   Loop *first = &wide->nest.loops.at[0];
-  if (stmt->nest.loops.count == 1 && !stmt->nest.ordered && x_extent(first->index) <= LONGEST_IN_REGISTERS / 2)
+  if (stmt->nest.loops.count == 1 && !stmt->nest.ordered && !first->index->limit &&
+      x_extent(first->index) <= LONGEST_IN_REGISTERS / 2)
     first->unroll = (int)x_extent(first->index);
 }
 
@@ -203,9 +221,18 @@ static void widen_branch(Grouping *g, const Stmt *branch, Place place, Block *ou
   }
 }
 
+/* Appends a branch that is taken if any lane has failed, and returns its statements. */
+static Block *if_any_failed(const Grouping *g, Block *out) {
+  Stmt *any = stmt_new(g->s->p, STMT_IF, g->lanes->node, g->lanes->device);
+  any->branch.condition = (Condition){g->failed, g->width};
+  PUSH(g->s->arena, *out, any);
+  return &any->branch.then->stmts;
+}
+
 static void narrow_mask(Grouping *g, const Stmt *loop, Buffer *mask, Expr *again, Block *out) {
   Expr *wide_again = widened(g, again);
   set_lanes(g, loop->node, mask, x_op(g->s->x, OP_AND, is_active(g, mask), wide_again), out);
+  if (g->failed) set_lanes(g, loop->node, mask, x_number(g->s->x, BERTH_BOOL, 0), if_any_failed(g, out));
 }
 
 /* The loop goes on while any lane is in it. The lanes of a `for` are all on the same trip, so they share its counter.
@@ -289,14 +316,16 @@ static Slots used_slots(const Scheduler *s, const Body *body) {
 static Stmt *loop_over_groups(Grouping *g, int64_t size) {
   Scheduler *s = g->s;
   const For *lanes = &g->lanes->counted;
-  Stmt *groups = for_new(s->p, s->at.body, g->lanes->node, g->lanes->device, "group", divide_up(lanes->trips, size));
+  Stmt *groups = for_to(s->p, s->at.body, g->lanes->node, g->lanes->device, "group", x_pieces(s->x, lanes->end, size));
   groups->counted.independent = true;
   groups->counted.sums = lanes->sums;
   g->body = groups->counted.body;
 
   Expr *group = x_scalar(s->p, groups->counted.counter);
   g->lane = x_fresh_index(s->x, used_slots(s, lanes->body), size);
-  g->number = x_plus(s->x, piece_start(s, group, size, lanes->trips), g->lane);
+  Expr *last = x_op(s->x, OP_MAXIMUM, x_op(s->x, OP_SUB, lanes->end, x_int(s->x, size)), x_int(s->x, 0));
+  g->first = x_op(s->x, OP_MINIMUM, x_times(s->x, group, size), last);
+  g->number = x_plus(s->x, g->first, g->lane);
   g->is_new = x_op(s->x, OP_GE, g->number, x_op(s->x, OP_MUL, group, x_int(s->x, size)));
 
   EACH(i, g->survey.locals) {
@@ -309,24 +338,70 @@ static Stmt *loop_over_groups(Grouping *g, int64_t size) {
   }
 
   Block stmts = {0};
+  if (g->survey.can_fail) {
+    g->failed = wide_buffer(g, "failed", BERTH_BOOL, 1, g->lanes->node);
+    set_lanes(g, g->lanes->node, g->failed, x_number(s->x, BERTH_BOOL, 0), &stmts);
+  }
   widen_body(g, lanes->body, (Place){0}, &stmts);
   FOR_EACH(Stmt, stmt, stmts) PUSH(s->arena, g->body->stmts, stmt);
   record_work(s, groups);
   return groups;
 }
 
+static void forget_locals(Stmt *stmt, void *context) {
+  (void)context;
+  Bodies bodies = stmt_bodies(stmt);
+  EACH(i, bodies) bodies.at[i]->locals = (Buffers){0};
+}
+
+static Stmt *branch_on(const Grouping *g, Buffer *condition) {
+  Stmt *branch = stmt_new(g->s->p, STMT_IF, g->lanes->node, g->lanes->device);
+  branch->branch.condition.buffer = condition;
+  branch->branch.is_rarely_false = true;
+  return branch;
+}
+
+/* Keeps the lanes as they were, for a group that is not whole or in which one fails. */
+static void add_second_way(Grouping *g, Stmt *lanes) {
+  Scheduler *s = g->s;
+  For *loop = &lanes->counted;
+  Expr *size = x_size(s->x, g->lane);
+  Buffer *done = buffer_new(s->p, g->body, "done", BERTH_BOOL, 1, lanes->node);
+
+  Stmt *together = branch_on(g, done), *singly = branch_on(g, done);
+  together->branch.then->stmts = g->body->stmts;
+  if (g->failed) {
+    Block *undo = if_any_failed(g, &together->branch.then->stmts);
+    PUSH(s->arena, *undo, assignment_new(s->p, lanes->node, lanes->device, done, x_number(s->x, BERTH_BOOL, 0)));
+  }
+
+  g->body->stmts = (Block){0};
+  PUSH(s->arena, g->body->stmts,
+       assignment_new(s->p, lanes->node, lanes->device, done, x_op(s->x, OP_GE, loop->end, size)));
+  PUSH(s->arena, g->body->stmts, together);
+  PUSH(s->arena, g->body->stmts, singly);
+
+  /* The two ways share the buffers that do not vary, so all of them are now the group's. */
+  stmt_walk(lanes, forget_locals, NULL);
+  EACH(i, g->survey.locals)
+    if (g->survey.locals.at[i].varies) PUSH(s->arena, g->body->locals, g->survey.locals.at[i].buffer);
+
+  loop->begin = g->first;
+  loop->end = x_op(s->x, OP_MINIMUM, x_plus(s->x, g->first, size), loop->end);
+  PUSH(s->arena, singly->branch.otherwise->stmts, lanes);
+}
+
 static bool group(Scheduler *s, Stmt *stmt, Block *out) {
   if (!has_independent_trips(stmt) || stmt->driven || on_gpu(s->p, stmt->device)) return false;
 
   /* With no loop in a lane, its nests have vectors of their own. */
-  Grouping g = {s, stmt, .survey = survey_lanes(s, &stmt->counted)};
+  Grouping g = {s, stmt, .survey = survey_lanes(s, stmt)};
   if (!g.survey.has_loops) return false;
-  if (stmt_traits(stmt) & CAN_FAIL) return declined(s, stmt, "they can fail");
   if (g.survey.obstacle) return declined(s, stmt, "%s", g.survey.obstacle);
 
   g.width = s->target->vector_bytes / g.survey.widest;
   g.mask_dtype = integer_of_size(g.survey.widest);
-  int64_t elements = lane_elements(&g.survey), vectors = stmt->counted.trips / g.width;
+  int64_t elements = lane_elements(&g.survey), vectors = (int64_t)expected_trips(stmt) / g.width;
   int64_t most_vectors = MOST_GROUP_BYTES / s->target->vector_bytes / elements;
   if (!most_vectors) return declined(s, stmt, "the arrays of a group would not fit the cache");
   if (vectors < s->thresholds->fewest_groups) return declined(s, stmt, "there are too few");
@@ -340,6 +415,7 @@ static bool group(Scheduler *s, Stmt *stmt, Block *out) {
   if (work >= stmt_work(s, stmt) * s->thresholds->most_group_cost)
     return declined(s, stmt, "groups would take about %.0f steps, and single lanes %.0f", work, stmt_work(s, stmt));
 
+  if (g.failed || !has_fixed_trips(&stmt->counted)) add_second_way(&g, stmt);
   PUSH(s->arena, *out, groups);
   return applied(s, stmt, "groups of %lld take about %.0f steps, and single lanes %.0f", (long long)size, work,
                  stmt_work(s, stmt));

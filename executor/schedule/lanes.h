@@ -12,17 +12,20 @@ typedef struct {
 } Local;
 
 typedef struct {
-  const Scheduler *s;
+  Scheduler *s;
   const For *lanes;
   VEC(Local) locals; /* oldest first */
   int widest;        /* element of those that vary */
-  bool has_loops;
+  bool has_loops, can_fail;
   bool lanes_part;      /* at some loop or branch */
   const char *obstacle; /* to running them in SIMD, or NULL */
 } LaneSurvey;
 
-LaneSurvey survey_lanes(const Scheduler *s, const For *lanes);
+LaneSurvey survey_lanes(Scheduler *s, Stmt *lanes);
+/* Whether every check in an expression holds, and the expression with none (lanes_checks.c). */
+Expr *all_checks_hold(Scheduler *s, Expr *x);
+Expr *with_no_check(Scheduler *s, Expr *x);
 /* NULL if the lanes share the buffer. */
 Local *local_of(const LaneSurvey *survey, const Buffer *buffer);
 /* Whether lanes may go different ways at this loop or branch. */
-bool lanes_part_at(const LaneSurvey *survey, const Stmt *control);
+bool lanes_part_at(const LaneSurvey *survey, Stmt *control);

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include <stdlib.h>
-
 enum {
   MOST_SUMS = 16,     /* that a lane adds to at once; longer ones are vectors of their own */
   LONG_INNER_MAP = 32 /* is a better place for the vectors */
@@ -53,6 +51,7 @@ static void survey_statements(LaneSurvey *survey) {
     survey->has_loops |= stmt_is_loop(stmt);
 
     if (stmt->kind != STMT_NEST && !stmt_bodies(stmt).count) refuse(survey, "they sort, or call a user's function");
+    if (streams_as_nests(survey->s, stmt)) refuse(survey, "their loops run along rows, in vectors of their own");
     if (has_independent_trips(stmt) && stmt->counted.trips >= LONG_INNER_MAP) refuse(survey, "each holds a long map");
   }
 
@@ -102,7 +101,9 @@ static bool reads_varying(const LaneSurvey *survey, Expr *x, bool lane_counts) {
   return false;
 }
 
-bool lanes_part_at(const LaneSurvey *survey, const Stmt *control) {
+bool lanes_part_at(const LaneSurvey *survey, Stmt *control) {
+  /* After a fault, all the lanes leave a long loop. */
+  if (survey->can_fail && is_long_loop(control)) return true;
   if (control->kind == STMT_FOR) return reads_varying(survey, control->counted.end, true);
 
   Condition condition = control->kind == STMT_IF ? control->branch.condition : control->repeat.condition;
@@ -123,7 +124,8 @@ static bool survey_store(LaneSurvey *survey, const Nest *nest, bool masked) {
   if (!local) survey_shared_store(survey, nest, masked);
   if (!local || local->varies) return false;
 
-  local->varies = masked || reads_varying(survey, store->value, true) || reads_varying(survey, store->address, true);
+  local->varies = masked || (store->value->has | store->address->has) & HAS_CHECK ||
+                  reads_varying(survey, store->value, true) || reads_varying(survey, store->address, true);
   if (local->varies) survey->widest = MAX(survey->widest, arithmetic_size(store->buffer->dtype));
   return local->varies;
 }
@@ -144,16 +146,36 @@ static bool find_varying(LaneSurvey *survey, const Body *body, bool masked) {
   return found;
 }
 
-LaneSurvey survey_lanes(const Scheduler *s, const For *lanes) {
-  LaneSurvey survey = {s, lanes, .widest = dtype_size(BERTH_I32)};
+/* Lanes that have left a loop go on with its trips, so those must not reach for elements that only others have. */
+static void survey_sizes(Stmt *stmt, void *context) {
+  LaneSurvey *survey = context;
+  Exprs sizes = {0};
+  if (stmt->kind == STMT_FOR && stmt->counted.counter->below) PUSH(survey->s->arena, sizes, stmt->counted.end);
+  if (stmt->kind == STMT_NEST) {
+    Exprs parts = x_parts(survey->s->x, store_roots(survey->s->p, stmt->nest.stores), true);
+    FOR_EACH(Expr, part, parts)
+      if (part->limit || (part->kind == X_REDUCE && part->args[2]))
+        PUSH(survey->s->arena, sizes, part->limit ? part->limit : part->args[2]);
+  }
+
+  FOR_EACH(Expr, size, sizes)
+    if (reads_varying(survey, size, true)) refuse(survey, "each has a size of its own");
+}
+
+LaneSurvey survey_lanes(Scheduler *s, Stmt *stmt) {
+  const For *lanes = &stmt->counted;
+  LaneSurvey survey = {s, lanes, .widest = dtype_size(BERTH_I32), .can_fail = stmt_traits(stmt) & CAN_FAIL};
   Buffers locals = locals_within(s->arena, lanes->body);
   FOR_EACH(Buffer, buffer, locals) PUSH(s->arena, survey.locals, (Local){.buffer = buffer});
 
+  if (survey.can_fail && lanes->sums.count) refuse(&survey, "they can fail, and add to one buffer");
   survey_statements(&survey);
   body_walk(lanes->body, survey_gathers, &survey);
 
   /* A loop carries what varies back to its top, so this goes on until nothing more is found. */
   bool again = survey.has_loops;
   while (again && !survey.obstacle) again = find_varying(&survey, lanes->body, false);
+
+  body_walk(lanes->body, survey_sizes, &survey);
   return survey;
 }

@@ -12,7 +12,8 @@ enum {
   MOST_SHARED_BYTES = 32 << 10, /* more would leave room for too few teams on a multiprocessor */
   RESERVED_SHARED_BYTES = 768,  /* for the flag that stops loops, and what a driver keeps */
   MOST_SCRATCH_BYTES = 256 << 20,
-  MOST_SCRATCH_GROUPS = 1024
+  MOST_SCRATCH_GROUPS = 1024,
+  MOST_OPEN_GROUPS = 1024 /* where only the run knows the tasks; enough to fill a card */
 };
 
 /* On a clock that ticks once for each statement or launch. */
@@ -160,6 +161,7 @@ static void plan_groups(const Program *p, Kernel *kernel) {
   int64_t wanted = kernel->alone ? divide_up(kernel->tasks, kernel->threads) : kernel->tasks;
   int64_t most =
       kernel->scratch_is_shared ? INT32_MAX : clamp(MOST_SCRATCH_BYTES / kernel->scratch_bytes, 1, MOST_SCRATCH_GROUPS);
+  if (kernel->end) most = MIN(most, MOST_OPEN_GROUPS);
   kernel->groups = MIN(wanted, most);
 }
 

@@ -41,8 +41,8 @@ bool reads_along(const Scheduler *s, Expr *x, const Expr *index) {
   return false;
 }
 
-Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, int64_t length) {
-  Expr *k = x_index(s->x, reduce->args[0]->slot, length);
+Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, Expr *length) {
+  Expr *k = x_index_to(s->x, reduce->args[0]->slot, length);
   Expr *term = x_substitute_one(s->x, reduce->args[1], reduce->args[0], x_plus(s->x, start, k));
   Expr *part = x_reduce(s->x, reduce->op, k, term);
   return x_finds_index(reduce) ? x_op(s->x, OP_ADD, start, part) : part;
@@ -61,9 +61,18 @@ Expr *piece_start(const Scheduler *s, Expr *piece, int64_t size, int64_t extent)
 }
 
 Expr *next_index(const Scheduler *s, Slots *used, int64_t extent) {
-  Expr *index = x_fresh_index(s->x, *used, extent);
+  return next_index_to(s, used, x_int(s->x, MAX(extent, 1)));
+}
+
+Expr *next_index_to(const Scheduler *s, Slots *used, Expr *size) {
+  Expr *index = x_fresh_index_to(s->x, *used, size);
   *used |= index->free;
   return index;
+}
+
+bool is_plannable(Exprs indices) {
+  enum { MOST_PLANNED_ELEMENTS = 1 << 26 };
+  return !x_any_limit(indices) || x_most(indices) <= MOST_PLANNED_ELEMENTS;
 }
 
 typedef struct {
@@ -89,13 +98,21 @@ static bool join_loops(Scheduler *s, Nest *nest, int inner) {
   Expr *first = nest->loops.at[inner - 1].index, *second = nest->loops.at[inner].index;
   if (nest->ordered & (first->free | second->free)) return false;
 
-  Expr *joined = x_index(s->x, first->slot, x_extent(first) * x_extent(second));
-  Substitution digits = {0};
-  substitute_digits(s->x, &digits, EXPRS(first, second), joined);
-  Stores stores = stores_substituted(s->p, nest->stores, &digits);
-  if ((stores.at[0].value->has | stores.at[0].address->has) & HAS_QUOTIENT) return false;
+  Exprs both = EXPRS(first, second);
+  Expr *joined = x_index_to(s->x, first->slot, x_total(s->x, both));
+  Store store = nest->stores.at[0];
+  if (x_any_limit(both)) {
+    store.value = x_by_position(s->x, store.value, both, joined);
+    store.address = x_by_position(s->x, store.address, both, joined);
+    if (!store.value || !store.address || store.guard) return false;
+  } else {
+    Substitution digits = {0};
+    substitute_digits(s->x, &digits, both, joined);
+    store = store_substituted(s->p, store, &digits);
+    if ((store.value->has | store.address->has) & HAS_QUOTIENT) return false;
+  }
 
-  nest->stores = stores;
+  nest->stores.at[0] = store;
   nest->loops.at[inner - 1].index = joined;
   for (int i = inner + 1; i < nest->loops.count; i++) nest->loops.at[i - 1] = nest->loops.at[i];
   nest->loops.count--;
@@ -104,7 +121,7 @@ static bool join_loops(Scheduler *s, Nest *nest, int inner) {
 
 /* A nest with a reduction keeps its loops, since the schedules choose between them. */
 bool collapse_loops(Scheduler *s, Nest *nest) {
-  if (nest->stores.at[0].value->has & HAS_REDUCE) return false;
+  if (nest->stores.count > 1 || nest->stores.at[0].value->has & HAS_REDUCE) return false;
 
   bool any = false;
   for (int inner = nest->loops.count - 1; inner > 0; inner--) any |= join_loops(s, nest, inner);
@@ -125,11 +142,14 @@ Exprs take_unordered_loops(Scheduler *s, Nest *nest) {
 }
 
 Stmt *task_loop(Scheduler *s, const Stmt *nest, Exprs indices, Substitution *digits) {
-  int64_t tasks = x_position(s->x, indices)->high + 1;
-  Stmt *loop = for_new(s->p, s->at.body, nest->node, nest->device, "task", tasks);
+  Stmt *loop = for_to(s->p, s->at.body, nest->node, nest->device, "task", x_total(s->x, indices));
   loop->counted.independent = true;
   loop->counted.from_pass = true;
   loop->work = nest->work;
+
+  /* The loops that are still in the nest count too. */
+  Exprs limits = nest_limits(s->p, &nest->nest);
+  if (limits.count) loop->counted.scales = limits;
 
   substitute_digits(s->x, digits, indices, x_scalar(s->p, loop->counted.counter));
   return loop;

@@ -73,6 +73,7 @@ void alternate_carries(Scheduler *s);
 void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);
+void check_ranges_once(Scheduler *s);
 void fuse_rows(Scheduler *s);
 void scatter_as_lanes(Scheduler *s);
 void add_atomically(Scheduler *s);
@@ -132,13 +133,16 @@ bool can_repeat(const Scheduler *s, const Nest *nest);
 /* Whether some load in `x` moves one element at a time along the index. */
 bool reads_along(const Scheduler *s, Expr *x, const Expr *index);
 /* The reduction of `length` of the terms, from `start` on. */
-Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, int64_t length);
+Expr *reduction_part(const Scheduler *s, const Expr *reduce, Expr *start, Expr *length);
 /* The size of the fewest equal pieces, of about `most`, that cover the extent. It is a multiple of `step`. */
 int64_t piece_size(int64_t extent, int64_t most, int64_t step);
 /* Where a piece starts, if pieces of this size cover the extent. The last overlaps the one before it. */
 Expr *piece_start(const Scheduler *s, Expr *piece, int64_t size, int64_t extent);
 /* An index in a slot that is not among those used, and then is. */
 Expr *next_index(const Scheduler *s, Slots *used, int64_t extent);
+Expr *next_index_to(const Scheduler *s, Slots *used, Expr *size);
+/* Whether a temporary over these indices can be planned by its bound. */
+bool is_plannable(Exprs indices);
 
 /* Replaces a reduction in the nest's values. Its estimate no longer holds, and is dropped. */
 void replace_reduction(Scheduler *s, Stmt *nest, Expr *reduce, Expr *with);
@@ -155,6 +159,8 @@ void add_tasks(Scheduler *s, Stmt *tasks, bool shared, Block *out);
 
 /* The nest's index along the rows, if the reduction goes down the columns of a large matrix; or NULL (columns.c). */
 Expr *column_index(const Scheduler *s, const Stmt *stmt, Expr *reduce);
+/* Whether the pass `ranges` would make nests of a loop that reads along a row of its own (ranges.c). */
+bool streams_as_nests(Scheduler *s, const Stmt *loop);
 /* Whether each result of a GPU's nest is better off with a team than with a thread (spread.c). */
 bool reduces_along_rows(const Scheduler *s, const Nest *nest);
 /* Whether the pass `pairs` would take a reduction out of this nest (gpu_tile.c). */

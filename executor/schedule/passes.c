@@ -21,6 +21,7 @@ static const Pass PASSES[] = {
     {"estimate", estimate_work, OUTLINE, "records the work of each statement"},
     {"drive", choose_driven, OUTLINE, "picks the loops and branches that the host drives"},
     {"lanes", group_lanes, OPTIONAL, "CPU: runs lanes that hold loops in SIMD"},
+    {"ranges", check_ranges_once, OPTIONAL, "checks a counted loop's subscripts once; CPU: makes nests of its trips"},
     {"rows", fuse_rows, OPTIONAL, "CPU: makes several passes over a few rows at a time"},
     {"scatter", scatter_as_lanes, OPTIONAL, "CPU: makes lanes of the additions of a large scatter"},
     {"atomics", add_atomically, OPTIONAL | OUTLINE, "GPU: lets lanes add to one buffer atomically"},

@@ -44,7 +44,7 @@ static void poll_in_loop(Scheduler *s, Stmt *loop) {
   if (!is_from_pass(loop) && stmt_traits(loop) & (CAN_FAIL | CAN_HANG)) add_fault_poll(s, loop, &polls);
 
   if (is_long_loop(loop) && !on_gpu(s->p, loop->device)) {
-    double trips = stmt_trips(loop) == UNKNOWN_TRIPS ? GUESSED_TRIPS : (double)stmt_trips(loop);
+    double trips = stmt_trips(loop) == UNKNOWN_TRIPS ? GUESSED_TRIPS : expected_trips(loop);
     double work = MIN(1 + loop->work / trips, (double)WORKER_BUDGET);
     PUSH(s->arena, polls, poll_new(s, loop->device, (Poll){POLL_CANCEL, .work = work}));
   }

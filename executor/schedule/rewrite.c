@@ -78,7 +78,7 @@ Stmt *nest_like(Scheduler *s, const Stmt *like, Exprs indices, Store store) {
 
 Expr *stored_first(Scheduler *s, const Stmt *user, const char *purpose, Exprs indices, Expr *value, Block *out) {
   Expr *address = x_position(s->x, indices);
-  Buffer *buffer = local_new(s, user, purpose, value->dtype, address->high + 1);
+  Buffer *buffer = local_new(s, user, purpose, value->dtype, (int64_t)x_most(indices));
   PUSH(s->arena, *out, nest_like(s, user, indices, store_of(buffer, address, value)));
   return x_load(s->x, buffer, address);
 }

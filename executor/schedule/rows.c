@@ -83,7 +83,7 @@ static bool is_row_pass(const Scheduler *s, const Stmt *stmt) {
 /* A pass joins if it needs only its own rows of what the others write, and shares some rows with them. */
 static bool can_join(const Fusion *f, const Stmt *pass, Operands accesses) {
   if (f->passes.count == MOST_PASSES) return false;
-  if (f->passes.count && x_extent(row_index(pass)) != x_extent(row_index(f->passes.at[0]))) return false;
+  if (f->passes.count && x_size(f->s->x, row_index(pass)) != x_size(f->s->x, row_index(f->passes.at[0]))) return false;
 
   bool shares = !f->passes.count;
   EACH(i, accesses) {
@@ -124,10 +124,10 @@ static Expr *load_from_block(Expr *x, void *fusion) {
   return x_load(f->s->x, operand->block, block_address(f, operand, address));
 }
 
-static Stmt *over_block(Fusion *f, const Stmt *pass, int64_t size) {
+static Stmt *over_block(Fusion *f, const Stmt *pass, Expr *size) {
   Scheduler *s = f->s;
   Exprs indices = nest_indices(s->p, &pass->nest);
-  indices.at[0] = x_index(s->x, row_index(pass)->slot, size);
+  indices.at[0] = x_index_to(s->x, row_index(pass)->slot, size);
   Substitution within = {0};
   substitution_add(&within, row_index(pass), x_plus(s->x, f->first, indices.at[0]));
 
@@ -140,13 +140,17 @@ static Stmt *over_block(Fusion *f, const Stmt *pass, int64_t size) {
   return nest_like(s, pass, indices, store);
 }
 
-static Stmt *loop_over_blocks(Fusion *f, int64_t rows, int64_t size) {
+static Stmt *loop_over_blocks(Fusion *f, Expr *rows, int64_t size) {
   Scheduler *s = f->s;
   const Stmt *last = LAST(f->passes);
-  Stmt *stmt = for_new(s->p, f->scope, last->node, last->device, "block", divide_up(rows, size));
+  Stmt *stmt = for_to(s->p, f->scope, last->node, last->device, "block", x_pieces(s->x, rows, size));
   For *blocks = &stmt->counted;
   blocks->independent = blocks->from_pass = true;
-  f->first = piece_start(s, x_scalar(s->p, blocks->counter), size, rows);
+
+  /* The last block overlaps the one before it, or of a run-time size is shorter. */
+  Expr *block = x_scalar(s->p, blocks->counter);
+  f->first = x_is_const(rows) ? piece_start(s, block, size, rows->low) : x_times(s->x, block, size);
+  Expr *in_block = x_is_const(rows) || size == 1 ? x_int(s->x, size) : x_piece_size(s->x, rows, f->first, size);
 
   EACH(i, f->operands) {
     Operand *operand = &f->operands.at[i];
@@ -156,7 +160,7 @@ static Stmt *loop_over_blocks(Fusion *f, int64_t rows, int64_t size) {
           buffer_new(s->p, blocks->body, whole->purpose, whole->dtype, size * operand->stride, whole->node);
   }
 
-  FOR_EACH(Stmt, pass, f->passes) PUSH(s->arena, blocks->body->stmts, over_block(f, pass, size));
+  FOR_EACH(Stmt, pass, f->passes) PUSH(s->arena, blocks->body->stmts, over_block(f, pass, in_block));
   record_work(s, stmt);
   return stmt;
 }
@@ -173,9 +177,10 @@ static bool fuse(Fusion *f, Block *out) {
 
   int64_t size = bytes >= LONG_ROW_BYTES ? 1 : round_up((int64_t)(BLOCK_BYTES / bytes), SHORT_ROWS);
   size = MIN(size, at->most_block_rows);
-  if (rows < size * at->fewest_row_blocks) return declined(f->s, last, "too few blocks for threads to share");
+  if (rows < size * at->fewest_row_blocks || !x_size(f->s->x, row_index(last))->high)
+    return declined(f->s, last, "too few blocks for threads to share");
 
-  PUSH(f->s->arena, *out, loop_over_blocks(f, rows, size));
+  PUSH(f->s->arena, *out, loop_over_blocks(f, x_size(f->s->x, row_index(last)), size));
   return applied(f->s, last, "%d passes, %lld row%s at a time", f->passes.count, (long long)size, plural(size));
 }
 

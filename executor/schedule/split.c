@@ -56,6 +56,39 @@ static Expr *best_of_parts(Scheduler *s, const Stmt *stmt, const Expr *reduce, E
   return x_substitute_one(s->x, place, part, winner);
 }
 
+/* Of a run-time size there are at most as many parts as its estimate has, and they are as long as that takes. */
+static Expr *split_at_run_time(Scheduler *s, const Stmt *stmt, Expr *reduce, int64_t length, Wanted wanted,
+                               Block *out) {
+  ExprPool *x = s->x;
+  Expr *terms = reduce->args[2];
+  int64_t most = divide_up(x_extent(reduce->args[0]), length);
+  Expr *even = x_times(x, x_pieces(x, terms, most * PART_MULTIPLE), PART_MULTIPLE);
+  Expr *each = x_op(x, OP_MAXIMUM, even, x_int(x, MIN(wanted.shortest, length)));
+  Expr *parts = x_op(x, OP_MINIMUM, x_op(x, OP_FLOORDIV, terms, each), x_int(x, most));
+
+  Expr *part = x_fresh_index_to(x, nest_slots(&stmt->nest), parts);
+  Exprs indices = {0}, own = loops_used_by(s, &stmt->nest, reduce);
+  PUSH(s->arena, indices, part);
+  FOR_EACH(Expr, index, own) PUSH(s->arena, indices, index);
+
+  Expr *partial =
+      stored_first(s, stmt, "partial", indices, reduction_part(s, reduce, x_scaled(x, part, each), each), out);
+  Expr *rest = reduction_part(s, reduce, x_scaled(x, parts, each), x_op(x, OP_MOD, terms, each));
+  return x_op(x, OPS[reduce->op].combine, x_reduce(x, reduce->op, part, partial), rest);
+}
+
+/* Why the parts cannot be stored, or NULL. */
+static const char *obstacle_to(const Scheduler *s, const Stmt *stmt, const Expr *reduce, int64_t length) {
+  Expr *index = reduce->args[0];
+  if (x_extent(index) < 2 * length)
+    return x_keeps_order(reduce) ? "a float product keeps its order" : "it has results enough for its terms";
+  if (index->limit && length > 1 && x_finds_index(reduce)) return "it looks for an index among a run-time size";
+
+  Exprs stored = loops_used_by(s, &stmt->nest, reduce);
+  PUSH(s->arena, stored, length == 1 ? index : x_index(s->x, index->slot, x_extent(index) / length));
+  return is_plannable(stored) ? NULL : "its parts have no bound";
+}
+
 /* Appends the nests that store a result for each part, and returns the expression that combines them. */
 static Expr *split(Scheduler *s, const Stmt *stmt, Expr *reduce, int64_t length, Block *out) {
   ExprPool *x = s->x;
@@ -67,20 +100,21 @@ static Expr *split(Scheduler *s, const Stmt *stmt, Expr *reduce, int64_t length,
   int64_t parts = overlaps ? divide_up(terms, length) : terms / length;
   int64_t left_over = overlaps ? 0 : terms % length;
 
-  Expr *part = x_fresh_index(x, nest_slots(&stmt->nest), parts);
+  Expr *part = x_fresh_index_to(x, nest_slots(&stmt->nest), length == 1 ? x_size(x, reduce->args[0]) : x_int(x, parts));
   Exprs indices = {0}, own = loops_used_by(s, &stmt->nest, reduce);
   PUSH(s->arena, indices, part);
   FOR_EACH(Expr, index, own) PUSH(s->arena, indices, index);
 
   Expr *start = x_op(x, OP_MINIMUM, x_op(x, OP_MUL, part, x_int(x, length)), x_int(x, terms - length));
   Expr *value = length == 1 ? x_substitute_one(x, reduce->args[1], reduce->args[0], part)
-                            : reduction_part(s, reduce, start, length);
+                            : reduction_part(s, reduce, start, x_int(x, length));
   Expr *partial = stored_first(s, stmt, "partial", indices, value, out);
   if (x_finds_index(reduce) && length > 1) return best_of_parts(s, stmt, reduce, part, partial, out);
 
   Expr *total = x_reduce(x, reduce->op, part, partial);
   if (!left_over) return total;
-  return x_op(x, OPS[reduce->op].combine, total, reduction_part(s, reduce, x_int(x, parts * length), left_over));
+  return x_op(x, OPS[reduce->op].combine, total,
+              reduction_part(s, reduce, x_int(x, parts * length), x_int(x, left_over)));
 }
 
 static int reduction_depth(const Stmt *stmt) { return __builtin_popcountll(stmt->nest.stores.at[0].value->bound); }
@@ -95,14 +129,17 @@ static void split_nest(Scheduler *s, Stmt *stmt, Block *out) {
   Block parts = {0};
   FOR_EACH(Expr, reduce, reductions) {
     int64_t terms = x_extent(reduce->args[0]), length = part_length(s, stmt, reduce, wanted);
-    if (terms < 2 * length) {
-      declined(s, stmt,
-               x_keeps_order(reduce) ? "a float product keeps its order" : "it has results enough for its terms");
+    const char *obstacle = obstacle_to(s, stmt, reduce, length);
+    if (obstacle) {
+      declined(s, stmt, "%s", obstacle);
       continue;
     }
 
     applied(s, stmt, "%lld terms, in parts of %lld", (long long)terms, (long long)length);
-    replace_reduction(s, stmt, reduce, split(s, stmt, reduce, length, &parts));
+    bool at_run_time = reduce->args[2] && length > 1;
+    replace_reduction(s, stmt, reduce,
+                      at_run_time ? split_at_run_time(s, stmt, reduce, length, wanted, &parts)
+                                  : split(s, stmt, reduce, length, &parts));
   }
 
   FOR_EACH(Stmt, part, parts) {

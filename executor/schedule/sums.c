@@ -27,7 +27,7 @@ static int64_t padded_count(const Buffer *sum) {
 
 int64_t chunk_count(const Scheduler *s, int device, Buffers sums, int64_t lanes, double work) {
   int64_t bytes = 1;
-  FOR_EACH(Buffer, sum, sums) bytes += padded_count(sum) * dtype_size(sum->dtype);
+  FOR_EACH(Buffer, sum, sums) bytes = MIN(bytes + padded_count(sum) * dtype_size(sum->dtype), MAX_ELEMENTS);
 
   /* Each chunk's sums must be cleared and added up. A CPU gains nothing from more chunks than its cache holds. */
   double affordable = work / (s->thresholds->work_per_partial_byte * (double)bytes);
@@ -67,14 +67,14 @@ static void add_to_partials(Stmt *stmt, void *partials) {
 
 static Stmt *clearing(const Partials *p, const Stmt *lanes) {
   ExprPool *x = p->s->x;
-  Expr *i = x_index(x, 0, p->sum->count);
+  Expr *i = element_index(p->s->p, p->sum);
   return nest_like(p->s, lanes, ONE_EXPR(i),
                    store_of(p->partials, x_plus(x, p->offset, i), x_number(x, p->partials->dtype, 0)));
 }
 
 static Stmt *adding_up(const Partials *p, const Stmt *lanes, int64_t chunks) {
   ExprPool *x = p->s->x;
-  Expr *i = x_index(x, 0, p->sum->count), *chunk = x_fresh_index(x, 0, chunks);
+  Expr *i = element_index(p->s->p, p->sum), *chunk = x_fresh_index(x, 0, chunks);
   Expr *partial = x_load(x, p->partials, x_scale_add(x, chunk, padded_count(p->sum), i));
   Expr *total = x_cast(x, x_reduce(x, OP_SUM, chunk, partial), p->sum->dtype);
 
@@ -94,21 +94,22 @@ static void cut_into_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *ou
   Stmt *loop = for_new(s->p, s->at.body, lanes->node, lanes->device, "chunk", chunks);
   loop->counted.independent = true;
   loop->counted.from_pass = lanes->counted.from_pass;
+  loop->counted.scales = lanes->counted.scales;
   loop->work = stmt_work(s, lanes);
   share_out(s, loop, &lanes->counted);
   PUSH(s->arena, *out, loop);
 
   /* The lanes now cover only their chunk. */
   For *inner = &lanes->counted;
-  int64_t length = divide_up(inner->trips, chunks);
+  Expr *length = x_pieces(x, inner->end, chunks);
   Expr *chunk = x_scalar(s->p, loop->counted.counter);
-  inner->begin = x_op(x, OP_MUL, chunk, x_int(x, length));
-  inner->end = x_op(x, OP_MINIMUM, x_op(x, OP_ADD, inner->begin, x_int(x, length)), inner->end);
+  inner->begin = x_op(x, OP_MUL, chunk, length);
+  inner->end = x_op(x, OP_MINIMUM, x_op(x, OP_ADD, inner->begin, length), inner->end);
 
   FOR_EACH(Buffer, sum, inner->sums) {
     if (!sum->count) continue;
 
-    Dtype dtype = partial_dtype(s, lanes, sum, length);
+    Dtype dtype = partial_dtype(s, lanes, sum, length->high);
     Partials partials = {s, sum, buffer_new(s->p, s->at.body, "partial", dtype, chunks * padded_count(sum), sum->node),
                          x_op(x, OP_MUL, chunk, x_int(x, padded_count(sum)))};
     stmt_walk(lanes, add_to_partials, &partials);

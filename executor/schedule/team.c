@@ -113,7 +113,8 @@ static bool deal_nest(Scheduler *s, Stmt *stmt, Block *out) {
   Nest *nest = &stmt->nest;
   if (lives_in_registers(nest->stores.at[0].buffer)) {
     EACH(i, nest->loops)
-      if (!nest->ordered) nest->loops.at[i].unroll = (int)x_extent(nest->loops.at[i].index);
+      if (!nest->ordered && !nest->loops.at[i].index->limit)
+        nest->loops.at[i].unroll = (int)x_extent(nest->loops.at[i].index);
     return false;
   }
 

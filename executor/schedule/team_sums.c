@@ -20,12 +20,12 @@ static Expr *store_parts(Scheduler *s, const Stmt *nest, Exprs indices, Expr *va
 /* Appends the nests that store the parts, and returns the expression that combines them. */
 static Expr *interleave(Scheduler *s, const Stmt *nest, const Expr *reduce, int64_t parts, Block *out) {
   ExprPool *x = s->x;
-  int64_t terms = x_extent(reduce->args[0]);
+  Expr *terms = x_size(x, reduce->args[0]);
   Expr *part = x_fresh_index(x, nest_slots(&nest->nest), parts);
-  Expr *k = x_index(x, reduce->args[0]->slot, divide_up(terms, parts));
+  Expr *k = x_index_to(x, reduce->args[0]->slot, x_pieces(x, terms, parts));
 
   /* Past the last term, a part takes the identity. */
-  Expr *last = x_int(x, terms - 1), *at = x_scale_add(x, k, parts, part);
+  Expr *last = x_op(x, OP_SUB, terms, x_int(x, 1)), *at = x_scale_add(x, k, parts, part);
   Expr *term = x_substitute_one(x, reduce->args[1], reduce->args[0], x_op(x, OP_MINIMUM, at, last));
   term = x_where(x, x_op(x, OP_LE, at, last), term, x_identity(x, reduce->op, term->dtype));
 
@@ -40,7 +40,7 @@ static Expr *interleave(Scheduler *s, const Stmt *nest, const Expr *reduce, int6
   Expr *places = store_parts(s, nest, indices, x_scale_add(x, x_reduce(x, reduce->op, k, term), parts, part), out);
   Expr *best = store_parts(s, nest, results, x_reduce(x, extreme, part, values), out);
   Expr *wins = x_op(x, OP_OR, x_op(x, OP_EQ, values, best), x_op(x, OP_NE, values, values));
-  return x_reduce(x, OP_MIN, part, x_where(x, wins, places, last));
+  return x_reduce(x, OP_MIN, part, x_where(x, wins, places, x_op(x, OP_MAXIMUM, last, x_int(x, 0))));
 }
 
 /* A power of two that the threads can cover and that leaves each some terms; 1 if parts would not gain. */

@@ -8,7 +8,9 @@
  *           c[...] = sum(k < 256: a[..., k] * packed[panel, k, lane])
  *       }
  *
- * The last panel and the last block overlap those before them, so that one body serves every size. */
+ * The last panel and the last block overlap those before them, so that one body serves every size. Where only the run
+ * knows the rows, those past the end repeat the last. Where it may find too few columns for a panel, a plain nest
+ * follows, which does them then. */
 #include "executor/schedule/tile.h"
 
 enum {
@@ -53,7 +55,9 @@ static Expr *hoist(Expr *x, void *hoisting) {
 
   Exprs indices = free_indices(h->s, &h->nest->nest, x), parts = x_parts(h->s->x, ONE_EXPR(x), false);
   FOR_EACH(Expr, load, parts) {
-    if (!load->buffer || load->free != x->free || x_count(indices) > (double)load->buffer->count) continue;
+    if (!load->buffer || load->free != x->free || x_count(indices) > (double)load->buffer->count ||
+        !is_plannable(indices))
+      continue;
 
     sort_by_stride(indices, load->args[0]);
     return stored_first(h->s, h->nest, "factor", indices, x, h->out);
@@ -80,6 +84,7 @@ typedef struct {
   const TileShape *shape;
   Slots loops;
   Expr *group, *panel, *lane;
+  int64_t group_size;
   Expr *across; /* in terms of those */
   Block *out;
 } Panels;
@@ -100,12 +105,43 @@ static Panels cut_across(Scheduler *s, const Stmt *nest, const Tile *t, int64_t 
   int64_t extent = x_extent(t->shape.across), lanes = (int64_t)t->vectors * t->width, panels = divide_up(extent, lanes);
   int64_t size = group_size(t, panels, other_tasks);
 
-  Panels p = {s, nest, &t->shape, .loops = x_position(s->x, nest_indices(s->p, &nest->nest))->free};
-  p.group = next_index(s, used, divide_up(panels, size));
-  p.panel = next_index(s, used, size);
+  Panels p = {s, nest, &t->shape, .loops = x_position(s->x, nest_indices(s->p, &nest->nest))->free, .group_size = size};
+  Expr *limit = t->shape.across->limit;
+  if (!limit) {
+    p.group = next_index(s, used, divide_up(panels, size));
+    p.panel = next_index(s, used, size);
+    p.lane = next_index(s, used, lanes);
+    p.across = x_plus(s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, extent), p.lane);
+    return p;
+  }
+
+  /* Here `panel` counts through all the groups, until take_group gives each task its own. */
+  Expr *zero = x_int(s->x, 0), *last = x_op(s->x, OP_SUB, limit, x_int(s->x, lanes));
+  p.group = zero;
+  p.panel = next_index_to(s, used, x_where(s->x, x_op(s->x, OP_LT, last, zero), zero, x_pieces(s->x, limit, lanes)));
   p.lane = next_index(s, used, lanes);
-  p.across = x_plus(s->x, piece_start(s, x_scale_add(s->x, p.group, size, p.panel), lanes, extent), p.lane);
+  p.across =
+      x_plus(s->x, x_op(s->x, OP_MINIMUM, x_times(s->x, p.panel, lanes), x_op(s->x, OP_MAXIMUM, last, zero)), p.lane);
   return p;
+}
+
+/* The nest, for a run in which `across` is shorter than a panel. In any other it has nothing to do. */
+static Stmt *narrow_version(Scheduler *s, const Stmt *stmt, const Tile *t) {
+  const Expr *across = t->shape.across;
+  Expr *lanes = x_int(s->x, (int64_t)t->vectors * t->width);
+  Expr *size = x_where(s->x, x_op(s->x, OP_LT, across->limit, lanes), x_op(s->x, OP_MINIMUM, across->limit, lanes),
+                       x_int(s->x, 0));
+
+  /* It is the first loop, so that the others are not entered for nothing. */
+  Exprs indices = {0}, others = loops_except(s, &stmt->nest, across, NULL);
+  PUSH(s->arena, indices, x_index_to(s->x, across->slot, size));
+  FOR_EACH(Expr, index, others) PUSH(s->arena, indices, index);
+
+  Substitution narrower = {0};
+  substitution_add(&narrower, across, indices.at[0]);
+  Stmt *narrow = nest_like(s, stmt, indices, store_substituted(s->p, stmt->nest.stores.at[0], &narrower));
+  narrow->nest.is_edge = true;
+  return narrow;
 }
 
 /* A panel's terms lie one after another, with its lanes innermost, which is the order that the tile reads them in. */
@@ -136,8 +172,10 @@ static Expr *pack(Expr *x, void *panels) {
   bool is_in_reduction = x->free & ~p->loops;
   if (!is_in_reduction || !x->reads) return x;
 
-  Expr *value = x_substitute_one(p->s->x, x, p->shape->across, p->across);
-  return stored_first(p->s, p->nest, "packed", packing_order(p, x), value, p->out);
+  Exprs order = packing_order(p, x);
+  if (!is_plannable(order)) return x;
+  return stored_first(p->s, p->nest, "packed", order, x_substitute_one(p->s->x, x, p->shape->across, p->across),
+                      p->out);
 }
 
 /* -- The tile itself -- */
@@ -145,6 +183,7 @@ static Expr *pack(Expr *x, void *panels) {
 static int64_t block_rows(const Tile *t) {
   int64_t down = x_extent(t->shape.down);
   if (!t->shape.down_is_loop) return 1;
+  if (t->shape.down->limit) return round_up(BLOCK_ROWS, t->rows);
   return down <= BLOCK_ROWS ? down : round_up(divide_up(down, divide_up(down, BLOCK_ROWS)), t->rows);
 }
 
@@ -172,50 +211,94 @@ static Stmt *through_buffers(Scheduler *s, Stmt *last, Body *task, Exprs inner, 
   FOR_EACH(Expr, reduce, reductions) {
     if (!x_uses(reduce, lane->slot) || !x_uses(reduce, row->slot)) continue;
 
-    Buffer *block = buffer_new(s->p, task, "block", reduce->dtype, address->high + 1, last->node);
+    Buffer *block = buffer_new(s->p, task, "block", reduce->dtype, (int64_t)x_most(inner), last->node);
     PUSH(s->arena, first->nest.stores, store_of(block, address, reduce));
     replace_reduction(s, last, reduce, x_load(s->x, block, address));
   }
   return first;
 }
 
+/* The loops of one task, and what they stand for. */
+typedef struct {
+  Substitution digits; /* the task's number, as the indices outside it */
+  Substitution own;    /* indices of run-time sizes, as the task's part of them */
+  Slots used;
+  Expr *pass; /* over a few rows at a time; a constant unless only the run knows the rows */
+  Expr *row, *panel;
+} Task;
+
+static void take_block(Scheduler *s, Task *task, const Tile *t, Expr *block, int64_t rows) {
+  ExprPool *x = s->x;
+  Expr *limit = t->shape.down->limit, *first = x_times(x, x_substitute(x, block, &task->digits), rows);
+  task->pass = next_index_to(s, &task->used, x_pieces(x, x_piece_size(x, limit, first, rows), t->rows));
+
+  Expr *place = x_plus(x, first, x_scale_add(x, task->pass, t->rows, task->row));
+  Expr *last = x_op(x, OP_MAXIMUM, x_op(x, OP_SUB, limit, x_int(x, 1)), x_int(x, 0));
+  substitution_add(&task->own, t->shape.down, x_op(x, OP_MINIMUM, place, last));
+}
+
+static void take_group(Scheduler *s, Task *task, const Panels *panels, Expr *group) {
+  ExprPool *x = s->x;
+  Expr *first = x_times(x, x_substitute(x, group, &task->digits), panels->group_size);
+  task->panel = next_index_to(s, &task->used, x_piece_size(x, x_size(x, panels->panel), first, panels->group_size));
+  substitution_add(&task->own, panels->panel, x_plus(x, first, task->panel));
+}
+
+/* The tasks that there are in every run. */
+static int64_t least_count(Exprs indices) {
+  int64_t count = 1;
+  FOR_EACH(Expr, index, indices) count *= index->limit ? 1 : x_extent(index);
+  return count;
+}
+
 static void build_tile(Scheduler *s, Stmt *stmt, const Tile *t, Block *out) {
   const TileShape *shape = &t->shape;
   Store store = stmt->nest.stores.at[0];
-  Slots used = nest_slots(&stmt->nest);
+  Task task = {.used = nest_slots(&stmt->nest), .pass = x_int(s->x, 0)};
   Exprs outer = loops_except(s, &stmt->nest, shape->across, shape->down);
-  bool shared = s->at.on_host && is_large(s, stmt);
+  bool shared = s->at.on_host && is_large(s, stmt), has_open_rows = shape->down_is_loop && shape->down->limit;
 
   /* Cut `down` into blocks of rows, and `across` into groups of panels. */
   int64_t rows = block_rows(t);
-  Expr *row = next_index(s, &used, rows);
-  Expr *block = next_index(s, &used, shape->down_is_loop ? divide_up(x_extent(shape->down), rows) : 1);
-  int64_t other_tasks = shared ? (int64_t)x_count(outer) * x_extent(block) : FEWEST_TASKS;
-  Panels panels = cut_across(s, stmt, t, other_tasks, &used);
+  task.row = next_index(s, &task.used, has_open_rows ? t->rows : rows);
+  Expr *blocks = shape->down_is_loop ? x_pieces(s->x, x_size(s->x, shape->down), rows) : x_int(s->x, 1);
+  Expr *block = next_index_to(s, &task.used, blocks);
+  int64_t other_tasks = shared ? least_count(outer) * least_count(ONE_EXPR(block)) : FEWEST_TASKS;
+  Panels panels = cut_across(s, stmt, t, other_tasks, &task.used);
 
   panels.out = out;
   if (t->packs) store.value = x_rewrite(s->x, store.value, pack, &panels);
 
-  /* A task is one block and one group, for one iteration of any other loops. */
-  Substitution pieces = {0}, digits = {0};
+  Substitution pieces = {0};
   substitution_add(&pieces, shape->across, panels.across);
-  if (shape->down_is_loop)
-    substitution_add(&pieces, shape->down, x_plus(s->x, piece_start(s, block, rows, x_extent(shape->down)), row));
-  PUSH(s->arena, outer, panels.group);
+  if (shape->down_is_loop && !has_open_rows)
+    substitution_add(&pieces, shape->down, x_plus(s->x, piece_start(s, block, rows, x_extent(shape->down)), task.row));
+
+  /* A task is one block and one group, for one iteration of any other loops. */
+  Expr *group = panels.group;
+  if (shape->across->limit)
+    group = next_index_to(s, &task.used, x_pieces(s->x, x_size(s->x, panels.panel), panels.group_size));
+  PUSH(s->arena, outer, group);
   PUSH(s->arena, outer, block);
-  Stmt *tasks = task_loop(s, stmt, outer, &digits);
+  Stmt *tasks = task_loop(s, stmt, outer, &task.digits);
   Body *body = tasks->counted.body;
   tasks->counted.over_tiles = true;
 
-  Exprs inner = EXPRS(row, panels.panel, panels.lane);
-  Stmt *last = nest_like(s, stmt, inner, store_substituted(s->p, store_substituted(s->p, store, &pieces), &digits));
-  Stmt *first = t->turns ? through_buffers(s, last, body, inner, row, panels.lane) : last;
-  first->work = stmt->work / (double)tasks->counted.trips;
-  hold_in_registers(&first->nest, t, row, panels.lane);
+  task.panel = panels.panel;
+  if (has_open_rows) take_block(s, &task, t, block, rows);
+  if (shape->across->limit) take_group(s, &task, &panels, group);
+  store = store_substituted(s->p, store_substituted(s->p, store, &pieces), &task.own);
+
+  Exprs inner = EXPRS(task.pass, task.row, task.panel, panels.lane);
+  Stmt *last = nest_like(s, stmt, inner, store_substituted(s->p, store, &task.digits));
+  Stmt *first = t->turns ? through_buffers(s, last, body, inner, task.row, panels.lane) : last;
+  first->work = stmt->work / expected_trips(tasks);
+  hold_in_registers(&first->nest, t, task.row, panels.lane);
 
   PUSH(s->arena, body->stmts, first);
   if (t->turns) PUSH(s->arena, body->stmts, last);
   add_tasks(s, tasks, shared, out);
+  if (shape->across->limit) PUSH(s->arena, *out, narrow_version(s, stmt, t));
 }
 
 static bool tile(Scheduler *s, Stmt *stmt, Block *out) {

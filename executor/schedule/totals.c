@@ -98,7 +98,9 @@ static ReductionPlan plan_for(const Planner *p, Exprs group, const Surroundings 
 
   int64_t passes = terms / plan.width / plan.totals;
   plan.block_passes = block_passes(p, group, passes);
-  if (is_worth_unrolling(p, first->args[1], plan.block_passes ? plan.block_passes : passes))
+
+  bool may_unroll = !first->args[2] || p->nest->nest.form == NEST_TILE;
+  if (may_unroll && is_worth_unrolling(p, first->args[1], plan.block_passes ? plan.block_passes : passes))
     plan.unroll = UNROLLED_PASSES;
 
   /* Which of a few terms is the best cannot be predicted, and compilers make branches of choices between scalars. */
@@ -135,8 +137,8 @@ static void plan_group(Planner *p, Exprs group, const Surroundings *around) {
 
   FOR_EACH(Expr, reduce, group) {
     Expr *term = x_rewrite(s->x, reduce->args[1], use_planned, p);
-    Expr *planned =
-        x_intern(s->x, (Expr){X_REDUCE, reduce->op, reduce->dtype, .plan = plan, .args = {reduce->args[0], term}});
+    Expr *planned = x_intern(s->x, (Expr){X_REDUCE, reduce->op, reduce->dtype, .plan = plan,
+                                          .args = {reduce->args[0], term, reduce->args[2]}});
     *table_slot(s->arena, &p->planned, &reduce->id, sizeof reduce->id) = planned;
   }
 }

@@ -66,6 +66,7 @@ static bool turn_if_crossed(Scheduler *s, Stmt *stmt, Block *out) {
   Expr *reading = reading_index(s, nest, writing, width);
   if (!reading) return false;
 
+  if (reading->limit || writing->limit) return declined(s, stmt, "only the run knows whether it has a whole square");
   if (x_extent(writing) < width) return declined(s, stmt, "its rows are shorter than a vector");
   if (!can_repeat(s, nest)) return declined(s, stmt, "it reads what it writes");
   if (store->value->has & HAS_SLOW_OP || store->value->size > LARGEST_TURNED)

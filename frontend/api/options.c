@@ -4,6 +4,7 @@
 #include "frontend/api/flags.h"
 #include "frontend/builder/context.h"
 #include "frontend/import/format.h"
+#include "ops/specialise.h"
 #include "runtime/cpu.h"
 #include "runtime/processors.h"
 
@@ -49,6 +50,7 @@ static const struct {
     {"verify", SWITCH, AT(verify), 0},
     {"schedule", SCHEDULE, AT(schedule), 0},
     {"skip", STRING, AT(skip), 0},
+    {"bound", STRING, AT(bound), 0},
     {"copy-policy", POLICY, AT(copy_policy), 0},
     {"vector-bytes", NUMBER, AT(vector_bytes), 64},
 #undef AT
@@ -109,6 +111,26 @@ static int read_choice(berth_options *options, const char *name, const char *val
   refuse(options, name, value, expected);
 }
 
+/* "n=512,batch=8" */
+static Bounds read_bounds(Arena *arena, const char *text) {
+  Bounds bounds = {0};
+  char *rest = NULL;
+  for (char *item = strtok_r(arena_string(arena, text), ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+    char *equals = strrchr(item, '='), *end = item;
+    int64_t most = equals ? strtoll(equals + 1, &end, 10) : 0;
+    if (equals == item || most < 1 || most > MAX_ELEMENTS || *end)
+      fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE,
+           "the option `bound` takes names with sizes from 1 to 2^48, such as n=512,batch=8, not `%s`", item);
+
+    *equals = '\0';
+    item += strspn(item, " ");
+    if (find_bound(bounds, item) != NO_BOUND)
+      fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "the option `bound` gives `%s` twice", item);
+    PUSH(arena, bounds, (Bound){item, most});
+  }
+  return bounds;
+}
+
 static void set_option(berth_options *options, const char *name, const char *value) {
   static const char *const TRUTHS[] = {"false", "true", "0", "1", NULL}, *const SCHEDULES[] = {"auto", "flat", "tile",
                                                                                                "team", "host", NULL},
@@ -117,6 +139,7 @@ static void set_option(berth_options *options, const char *name, const char *val
   bool found = false;
   if (!strcmp(name, "devices")) devices_pretend(&options->arena, value);
   if (!strcmp(name, "skip")) check_skipped(&options->arena, value);
+  if (!strcmp(name, "bound")) read_bounds(&options->arena, value);
 
   for (int i = 0; i < LENGTH(OPTIONS); i++) {
     guess_offer(&guess, OPTIONS[i].name);
@@ -157,6 +180,25 @@ Settings settings_from(Arena *arena, const berth_options *options) {
   if (!settings.threads) settings.threads = processor_count(arena);
   if (!settings.vector_bytes) settings.vector_bytes = cpu_target().vector_bytes;
   return settings;
+}
+
+static _Noreturn void refuse_bound(Arena *arena, const Graph *g, const char *name) {
+  Guess guess = {.typed = name};
+  EACH(i, g->inputs)
+    for (int axis = 0; axis < g->inputs.at[i].declared.rank; axis++)
+      if (g->inputs.at[i].dim_names[axis]) guess_offer(&guess, g->inputs.at[i].dim_names[axis]);
+  fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "the graph has no dimension `%s` to bound%s", name,
+       guess_hint(arena, &guess));
+}
+
+Bounds settings_bounds(Arena *arena, const Settings *settings, const Graph *g) {
+  Bounds bounds = settings->bound ? read_bounds(arena, settings->bound) : (Bounds){0};
+  EACH(i, bounds)
+    if (!has_dimension(g, bounds.at[i].name)) refuse_bound(arena, g, bounds.at[i].name);
+
+  EACH(i, g->bounds)
+    if (find_bound(bounds, g->bounds.at[i].name) == NO_BOUND) PUSH(arena, bounds, g->bounds.at[i]);
+  return bounds;
 }
 
 Devices settings_devices(Arena *arena, const Settings *settings, bool with_gpus) {

@@ -12,12 +12,14 @@ typedef struct {
   bool as_flags; /* messages name an option as the command takes it */
   Preference schedule;
   CopyPolicy copy_policy;
-  const char *device, *devices, *kernels, *skip; /* or NULL */
+  const char *device, *devices, *kernels, *skip, *bound; /* or NULL */
   berth_log_fn log;
   void *log_user;
 } Settings;
 
 /* A copy that lives in the arena. NULL gives the defaults. */
 Settings settings_from(Arena *arena, const berth_options *options);
+/* Those of the graph, and those of the option `bound`, which come first. */
+Bounds settings_bounds(Arena *arena, const Settings *settings, const Graph *g);
 Devices settings_devices(Arena *arena, const Settings *settings, bool with_gpus);
 KernelTable settings_kernels(Arena *arena, const Settings *settings, const CustomOps *customs);

@@ -29,6 +29,7 @@ Request session_request(const Session *s, Purpose purpose) {
                    s->inputs,
                    s->variables,
                    s->input_devices,
+                   s->bounds,
                    .simplify = s->settings.optimize,
                    .lacks_f64 = lacks_f64(s)};
 }
@@ -138,11 +139,23 @@ static void add_tensor_key(Arena *arena, Key *key, const Tensor *tensor, bool wi
     PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, i).i);
 }
 
+/* One plan for a run serves every size of a bounded dimension. */
+static void add_input_key(Arena *arena, Key *key, const Session *s, const Request *request, int slot) {
+  const Input *input = &s->graph->inputs.at[slot];
+  const Tensor *tensor = request->inputs[slot];
+  Bounds bounds = request->purpose == FOR_RUN ? request->bounds : (Bounds){0};
+
+  int first_axis = key->count + 1;
+  add_tensor_key(arena, key, tensor, s->keyed[slot] && find_bound(bounds, input->name) == NO_BOUND);
+  for (int axis = 0; tensor && axis < input->declared.rank; axis++)
+    if (find_bound(bounds, input->dim_names[axis]) != NO_BOUND) key->at[first_axis + axis] = BERTH_ANY;
+}
+
 static Key key_of(Arena *arena, const Session *s, const Request *request) {
   const Graph *graph = s->graph;
   Key key = {0};
   PUSH(arena, key, 2 * (int64_t)request->purpose + request->read_only);
-  EACH(i, graph->inputs) add_tensor_key(arena, &key, request->inputs[i], s->keyed[i]);
+  EACH(i, graph->inputs) add_input_key(arena, &key, s, request, i);
   EACH(i, graph->inputs) PUSH(arena, key, request->input_devices[i]);
   EACH(i, graph->variables) add_tensor_key(arena, &key, request->variables[i], false);
   EACH(i, request->outputs) {
@@ -192,6 +205,7 @@ Plan *session_plan(Session *s, Arena *scratch, const Request *request) {
   if (plan->key) return plan;
   plan->arena.trap = &s->trap;
   make_plan(s, plan, request);
+  if (plan->runner && request->purpose == FOR_RUN) note_compile(s, scratch);
   key = key_of(scratch, s, request); /* translating may have found that it depends on more */
   plan->key = arena_copy(&plan->arena, key.at, (size_t)key.count * sizeof *key.at);
   plan->key_length = key.count;
@@ -216,8 +230,8 @@ void variable_to_host(Session *s, int slot, RunStats *stats) {
 }
 
 berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats) {
-  RunData data = {s->inputs,     s->variables,    plan->results,       plan->destinations,
-                  &s->cancelled, s->settings.log, s->settings.log_user};
+  RunData data = {s->inputs,     s->variables,  plan->results,   plan->destinations,
+                  s->dimensions, &s->cancelled, s->settings.log, s->settings.log_user};
   *stats = (RunStats){0};
   if (plan->runner) return runner_run(plan->runner, &data, stats);
   inputs_to_host(s, stats);

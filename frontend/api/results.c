@@ -125,9 +125,9 @@ static void bind_result(Session *s, const char *name, Tensor *tensor) {
          name);
 
   int i = 0;
-  while (i < s->bound.count && strcmp(s->bound.at[i].name, result.name) != 0) i++;
-  if (i == s->bound.count) PUSH(&s->arena, s->bound, (Bound){result.name, NULL});
-  tensor_replace(&s->bound.at[i].tensor, berth_tensor_retain(tensor));
+  while (i < s->wanted.count && strcmp(s->wanted.at[i].name, result.name) != 0) i++;
+  if (i == s->wanted.count) PUSH(&s->arena, s->wanted, (Destination){result.name, NULL});
+  tensor_replace(&s->wanted.at[i].tensor, berth_tensor_retain(tensor));
 }
 
 berth_error *berth_fetch_into(berth_session *s, const char *name, berth_tensor *tensor) {
@@ -137,36 +137,39 @@ berth_error *berth_fetch_into(berth_session *s, const char *name, berth_tensor *
   return NULL;
 }
 
-static void require_apart(Session *s, const Bound *bound, const Tensor *other, const char *name) {
+static void require_apart(Session *s, const Destination *wanted, const Tensor *other, const char *name) {
   if (!other || !other->data) return;
-  uintptr_t a = (uintptr_t)bound->tensor->data, b = (uintptr_t)other->data;
-  if (MAX(a, b) < MIN(a + type_bytes(&bound->tensor->type), b + type_bytes(&other->type)))
+  uintptr_t a = (uintptr_t)wanted->tensor->data, b = (uintptr_t)other->data;
+  if (MAX(a, b) < MIN(a + type_bytes(&wanted->tensor->type), b + type_bytes(&other->type)))
     fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE,
-         "the buffer for the result `%s` overlaps that of `%s`: give each its own", bound->name, name);
+         "the buffer for the result `%s` overlaps that of `%s`: give each its own", wanted->name, name);
+}
+
+static void require_fit(Session *s, const Output *output, const Type *type, const Tensor *tensor) {
+  if (type_compatible(type, &tensor->type)) return;
+  fail(&s->trap, BERTH_ERROR_DATA, output->value->node->where, "the result `%s` is %s, but the tensor for it is %s",
+       output->name, type_string(s->scratch, type), type_string(s->scratch, &tensor->type));
 }
 
 void aim_results(Session *s, const Plan *plan) {
   Outputs outputs = plan->specialised.graph->outputs;
   EACH(i, outputs) plan->destinations[i] = NULL;
-  EACH(b, s->bound) {
-    const Bound *bound = &s->bound.at[b];
+  EACH(b, s->wanted) {
+    const Destination *wanted = &s->wanted.at[b];
     bool computed = false;
-    EACH(i, outputs) computed |= !strcmp(outputs.at[i].name, bound->name);
-    if (bound->tensor && !computed)
+    EACH(i, outputs) computed |= !strcmp(outputs.at[i].name, wanted->name);
+    if (wanted->tensor && !computed)
       fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE,
            "`%s` has a tensor to be fetched into, but the run does not compute it: declare it as an output, select it, "
            "or pass NULL to berth_fetch_into",
-           bound->name);
+           wanted->name);
     EACH(i, outputs) {
-      if (!bound->tensor || strcmp(outputs.at[i].name, bound->name) != 0) continue;
+      if (!wanted->tensor || strcmp(outputs.at[i].name, wanted->name) != 0) continue;
       const Type *type = &outputs.at[i].value->type;
-      if (!type_equal(type, &bound->tensor->type))
-        fail(&s->trap, BERTH_ERROR_DATA, outputs.at[i].value->node->where,
-             "the result `%s` is %s, but the tensor for it is %s", bound->name, type_string(s->scratch, type),
-             type_string(s->scratch, &bound->tensor->type));
-      EACH(j, s->graph->inputs) require_apart(s, bound, s->inputs[j], s->graph->inputs.at[j].name);
-      for (int j = 0; j < b; j++) require_apart(s, bound, s->bound.at[j].tensor, s->bound.at[j].name);
-      plan->destinations[i] = bound->tensor;
+      require_fit(s, &outputs.at[i], type, wanted->tensor);
+      EACH(j, s->graph->inputs) require_apart(s, wanted, s->inputs[j], s->graph->inputs.at[j].name);
+      for (int j = 0; j < b; j++) require_apart(s, wanted, s->wanted.at[j].tensor, s->wanted.at[j].name);
+      plan->destinations[i] = wanted->tensor;
     }
   }
 }
@@ -175,6 +178,8 @@ void deliver_results(Session *s, const Plan *plan) {
   EACH(i, plan->specialised.graph->outputs) {
     const Tensor *destination = plan->destinations[i];
     if (!destination) continue;
+
+    require_fit(s, &plan->specialised.graph->outputs.at[i], &plan->results[i]->type, destination);
     bring_result(s, plan, i);
     if (plan->results[i] != destination && type_count(&destination->type))
       memcpy(destination->data, plan->results[i]->data, type_bytes(&destination->type));

@@ -77,6 +77,9 @@ static berth_error *start(Session *s, const berth_options *options, const Sessio
   s->keyed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   EACH(i, s->graph->inputs) s->keyed[i] = s->graph->inputs.at[i].node->results.at[0]->shapes;
   if (!like) check_table_format(s);
+
+  s->bounds = like ? s->graph->bounds : settings_bounds(arena, &s->settings, s->graph);
+  s->dimensions = NEW_ARRAY(arena, int64_t, s->bounds.count);
   s->fed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   s->fresh = NEW_ARRAY(arena, bool, s->graph->variables.count);
   s->inputs = NEW_ARRAY(arena, Tensor *, s->graph->inputs.count);
@@ -113,7 +116,7 @@ berth_error *session_open_like(berth_graph *g, const Session *like, Session **se
 void berth_session_close(berth_session *s) {
   if (!s) return;
   plans_free(s->plans);
-  EACH(i, s->bound) berth_tensor_release(s->bound.at[i].tensor);
+  EACH(i, s->wanted) berth_tensor_release(s->wanted.at[i].tensor);
   for (int i = 0; s->inputs && i < s->graph->inputs.count; i++) berth_tensor_release(s->inputs[i]);
   for (int i = 0; s->variables && i < s->graph->variables.count; i++) berth_tensor_release(s->variables[i]);
   arena_free(&s->arena);
@@ -155,11 +158,14 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
   /* A size is needed on the host, and the memory of another context is out of reach. */
   if (device == NO_HOME || device >= s->devices.all.count || shapes || !s->devices.all.at[device].gpu) device = HOST;
+  if (tensor && s->bounds.count && (!type_count(&tensor->type) || find_bound(s->bounds, input->name) != NO_BOUND))
+    device = HOST;
+
   bool same = tensor && old && type_equal(&old->type, &tensor->type) && device == s->input_devices[slot];
   Tensor *host = NULL;
   if (tensor && device == HOST) fail_if(&s->trap, tensor_on_host(tensor, &host));
   if (device != HOST) host = same ? berth_tensor_retain(s->inputs[slot]) : tensor_new(&s->trap, &tensor->type, NOWHERE);
-  if (!same || shapes) forget_plans(s);
+  if (!same || shapes || find_bound(s->bounds, input->name) != NO_BOUND) forget_plans(s);
   tensor_replace(&s->inputs[slot], host);
   Residence *home = &s->input_homes[slot];
   tensor_replace(&home->lender, device == HOST ? NULL : berth_tensor_retain(tensor));
@@ -259,6 +265,8 @@ static void prepare(Session *s, bool read_only) {
   find_needed(s->scratch, s->graph, &request, needed);
   double start = profile_clock(s);
   run_setup(s, needed);
+  if (s->bounds.count) measure_dimensions(s->scratch, s->graph, &request, s->dimensions);
+
   double fed = profile_clock(s);
   s->ready[read_only] = session_plan(s, s->scratch, &request);
   if (s->profile) {
@@ -273,14 +281,14 @@ static berth_error *try_run(Session *s, bool read_only) {
   IN_SESSION(s);
   if (!s->ready[read_only]) prepare(s, read_only);
   const Plan *plan = s->ready[read_only];
-  if (s->bound.count) aim_results(s, plan);
+  if (s->wanted.count) aim_results(s, plan);
   berth_error *error = plan_run(s, plan, &s->stats);
   if (s->profile) {
     s->profile->steps++;
     s->profile->interpreted_steps += !plan->runner;
     s->profile->running += s->stats.seconds;
   }
-  if (!error && s->bound.count) deliver_results(s, plan);
+  if (!error && s->wanted.count) deliver_results(s, plan);
   return error;
 }
 

@@ -20,7 +20,13 @@ typedef struct Plan {
 typedef struct {
   const char *name;
   Tensor *tensor; /* or NULL */
-} Bound;
+} Destination;
+
+/* What the session has compiled for, so that it can say when a bound would spare it that. */
+typedef struct {
+  Table dimensions; /* by name: the sizes that it has had */
+  bool warned;
+} Recompiles;
 
 struct berth_session {
   Trap trap;
@@ -37,11 +43,14 @@ struct berth_session {
   bool *fed;
   bool *keyed;        /* by input: plans depend on its value */
   int *input_devices; /* for one that was fed on a GPU, `inputs` has room for a copy */
+  Bounds bounds;
+  int64_t *dimensions; /* by bound: its size in the inputs */
+  Recompiles recompiles;
   Tensor **variables;
   Residence *input_homes, *variable_homes; /* where those are up to date */
   Outputs selection;
   Table imported_results; /* the outputs that stand for values of an imported model, by name */
-  VEC(Bound) bound;
+  VEC(Destination) wanted;
   atomic_bool cancelled;
   Arena *scratch; /* emptied by each call that uses it */
 
@@ -87,6 +96,9 @@ berth_error *session_open_like(berth_graph *g, const Session *like, Session **se
 /* Fails unless it is an output or a top-level name. */
 Output session_result(Session *s, const char *name);
 double stat_of(const RunStats *run, const CompileStats *compiles, berth_stat stat);
+
+/* Notes that a plan is compiled for the inputs at hand, and warns if that keeps happening (recompiles.c). */
+void note_compile(Session *s, Arena *scratch);
 
 /* -- Results (results.c) -- */
 

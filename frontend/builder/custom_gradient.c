@@ -1,8 +1,8 @@
 /* The gradient of a user's op. The user's rule builds a small graph through the public API, on inputs that stand for
  * the operands, the result and its cotangent. That graph is then copied in where the gradient is needed. */
 #include "frontend/builder/builder.h"
-#include "ops/rewrite.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 static void free_graph(void *graph) { berth_graph_free(graph); }
 
@@ -31,8 +31,9 @@ static void adopt_node(Node *node, void *graph) {
 static void build_rule(berth_graph *rule, const CustomOp *op, Values inputs, berth_value *gradients) {
   berth_value handles[MOST_CUSTOM_OPERANDS + 2];
   EACH(i, inputs) {
-    const Type *type = &inputs.at[i]->type;
-    handles[i] = berth_input(rule, (char[]){'$', (char)('a' + i), '\0'}, type->dtype, type->rank, type->dims);
+    Type type = inputs.at[i]->type;
+    for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = MAX(type.dims[axis], BERTH_ANY);
+    handles[i] = berth_input(rule, (char[]){'$', (char)('a' + i), '\0'}, type.dtype, type.rank, type.dims);
   }
   int count = op->is.operands;
   op->is.gradient(op->is.user, rule, handles, handles[count], handles[count + 1], gradients);
@@ -67,13 +68,16 @@ void differentiate_by_rule(Graph *g, const CustomOp *op, Values operands, Value 
                 NEW_ARRAY(g->tables, Value *, from->values.count),
                 NEW_ARRAY(g->tables, Node *, from->node_count),
                 stood_for,
-                &operands};
+                &operands,
+                .keeps_reduces = true};
   const Node *origin = g->origin;
   rewrite_nodes(&r, from->top);
   g->origin = origin;
   for (int i = 0, next = 0; i < op->is.operands; i++) {
     shares[i] = berth_is_none(gradients[i]) ? NULL : rewritten(&r, from->outputs.at[next++].value);
     const Type *wanted = &operands.at[i]->type;
+    if (shares[i])
+      shares[i] = with_sizes_of(g, shares[i], wanted, "an operand has the size %, but its gradient rule gave %");
     if (shares[i] && !type_equal(&shares[i]->type, wanted))
       graph_fail(g, "the gradient rule of %s gave %s for operand %d, which is %s", op->is.name,
                  type_string(g->arena, &shares[i]->type), i, type_string(g->arena, wanted));

@@ -3,6 +3,7 @@
 #include "ops/specialise.h"
 #include "runtime/pool.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -229,6 +230,21 @@ berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const ch
   *name_slot(&g->arena, &g->dimensions, name) = size;
   bind_name(g, name, size);
   return handle_of(g, size);
+}
+
+void berth_bound_dim(berth_graph *g, const char *name, int64_t most) {
+  BUILDING(g, );
+  Bound bound = {required_text(g, name, "a name"), most};
+  Graph *graph = g->graph;
+  if (!has_dimension(graph, name)) graph_fail(graph, "no input has a dimension `%s` to bound", name);
+  if (most < 1 || most > MAX_ELEMENTS)
+    graph_fail(graph, "the bound of `%s` must be from 1 to 2^48, not %" PRId64, name, most);
+
+  int earlier = find_bound(graph->bounds, name);
+  if (earlier == NO_BOUND)
+    PUSH(&g->arena, graph->bounds, bound);
+  else if (graph->bounds.at[earlier].most != most)
+    graph_fail(graph, "`%s` already has the bound %" PRId64, name, graph->bounds.at[earlier].most);
 }
 
 Value *add_variable(berth_graph *g, const char *name, Value *first) {

@@ -16,6 +16,10 @@ static void check_operand_count(Arena *arena, const Node *node, int count) {
   int wanted = node_operands(node);
   if (wanted == ANY_COUNT && count < 1) REFUSE(arena, node->where, "%s needs at least one operand", OPS[op].name);
   if (wanted == ANY_COUNT || count == wanted) return;
+  if (op == OP_RANGE && (count == 2 || count == 3)) return;
+  if (op == OP_RANGE)
+    REFUSE(arena, node->where, "range takes (stop), (start, stop) or (start, stop, step), not %d operands", count);
+
   const char *hint = "";
   if (op_is(op, TAKES_AXES) && count == 2)
     hint = op == OP_TRANSPOSE ? "; give the order as axes=" : "; give an axis as axis=";

@@ -30,6 +30,7 @@ static const struct {
     {"read-only", NULL, RUN, "discard each run's updates"},
     {"save", "DIR", RUN, "write the variables to DIR after the last step"},
     {"restore", "DIR", ON_GRAPHS, "start from the variables saved in DIR"},
+    {"bound", "n=N,...", ON_GRAPHS, "compile once for every size of these dimensions, up to N"},
     {"stage", "STAGE", SHOW, "graph, pruned, lowered, passes, scheduled, plan (the default) or code"},
     {"why", "NODE", EXPLAIN, "tell one node's whole story"},
     {"json", NULL, RUN | EXPLAIN, "print one JSON object, and nothing else, on stdout"},

@@ -65,7 +65,9 @@ static Prepared *prepare(berth_eager *e, const Call *call) {
   if (error) fail_with(&base->trap, error_copy(error));
   bool small = call->device == HOST && ((call->custom && !call->custom->source) || node_work(node) < SMALL_WORK);
   bool has_kernel = kernel_of(&base->kernels, node, DEVICE_CPU)->dtypes >> node_dtype(node) & 1;
-  if (small && has_kernel && !op_is(call->op, IS_COMPOSITE) && !call->custom && call->op != OP_LEN) {
+  bool is_rewritten = op_is(call->op, IS_COMPOSITE) || call->op == OP_LEN || g->graph->may_be_ragged ||
+                      (call->op == OP_RANGE && call->count > 1);
+  if (small && has_kernel && !is_rewritten && !call->custom) {
     prepared->direct = node;
     return prepared;
   }

@@ -212,7 +212,12 @@ static Ast *operators(Parser *p, int lowest) {
 
 static Ast *dimension(Parser *p) {
   if (p->at->kind != TOKEN_NAME && p->at->kind != TOKEN_INT) expected(p, "a size, or a name for one");
-  return p->at->kind == TOKEN_NAME ? name(p) : atom(p);
+  if (p->at->kind == TOKEN_INT) return atom(p);
+
+  Ast *ast = name(p);
+  if (!accept(p, "<=")) return ast;
+  if (p->at->kind != TOKEN_NAME && p->at->kind != TOKEN_INT) expected(p, "the most that this size can be");
+  return with(p, ast, p->at->kind == TOKEN_NAME ? name(p) : atom(p));
 }
 
 static Ast *input(Parser *p) {

@@ -3,6 +3,8 @@
 #include "frontend/language/printer.h"
 
 #include "frontend/language/syntax.h"
+#include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 #include "ops/specialise.h"
 
 #include <inttypes.h>
@@ -24,7 +26,7 @@ typedef struct {
 
   /* By value: */
   const char **names;
-  bool *is_named;      /* a grad refers to it, so it cannot be written twice */
+  bool *is_named;      /* a grad refers to it, or a window repeats it, so it cannot be written inline */
   int *uses, *heights; /* its readers, and how deep its expression is when written inline */
   const Node **reader; /* its last reader, or NULL for a yield */
   int *use_epochs;     /* the epoch of that reader */
@@ -56,12 +58,18 @@ static void count_uses(Printer *p, const Node *reader, const Region *region, Val
   }
 }
 
+static bool is_window_part(const Node *node, int position) {
+  return node->attributes.subscript_count && is_shape_operand(node, position) &&
+         memchr(node->attributes.subscripts, WINDOW, node->attributes.subscript_count);
+}
+
 static void survey(Printer *p, const Region *region) {
   FOR_EACH(Node, node, region->nodes) {
     p->epochs[node->id] = p->epoch;
     count_uses(p, node, region, node->args);
-    if (node->op == OP_GRAD)
-      FOR_EACH(Value, arg, node->args) p->is_named[arg->id] = true;
+    EACH(i, node->args)
+      if (node->op == OP_GRAD || (is_window_part(node, i) && !is_constant(node->args.at[i])))
+        p->is_named[node->args.at[i]->id] = true;
     for (int i = 0; i < body_count(node); i++) survey(p, node->bodies[i]);
     p->epoch += node->traits & EFFECTS || is_update(node) || node->bodies[0];
     for (const Scope *scope = node->scope; scope; scope = scope->parent)
@@ -133,6 +141,21 @@ static const char *argument(Printer *p, const Node *node, int position, int lowe
   return operand(p, node->args.at[position], lowest, can_be_bare(node, position));
 }
 
+/* As a slice. A stop before the first element cannot be written as -1, which would count from the end. */
+static const char *window(Printer *p, const Node *node, int first) {
+  const char *start = argument(p, node, first, PRECEDENCE_ATOM),
+             *length = argument(p, node, first + 1, PRECEDENCE_ATOM);
+  const char *step = argument(p, node, first + 2, PRECEDENCE_ATOM);
+  if (!strcmp(step, "1"))
+    return !strcmp(start, "0") ? arena_format(p->arena, ":%s", length)
+                               : arena_format(p->arena, "%1$s:%1$s + %2$s", start, length);
+
+  const char *stop = arena_format(p->arena, "%s + %s * %s", start, step, length);
+  if (node->args.at[first + 2]->low < 0)
+    stop = arena_format(p->arena, "where(%1$s < 0, %2$" PRId64 ", %1$s)", stop, -2 * MAX_ELEMENTS);
+  return arena_format(p->arena, "%s:%s:%s", start, stop, step);
+}
+
 static const char *subscripted(Printer *p, const Node *node) {
   Text text = {.arena = p->arena};
   const Value *x = node->args.at[0];
@@ -142,6 +165,12 @@ static const char *subscripted(Printer *p, const Node *node) {
   for (int i = 0; i < node->attributes.subscript_count; i++) {
     unsigned form = node->attributes.subscripts[i];
     text_add(&text, "%s", i ? ", " : "[");
+    if (form == WINDOW) {
+      text_add(&text, "%s", window(p, node, next));
+      next += subscript_operands(form);
+      continue;
+    }
+
     if (form == PICK || form & HAS_START) text_add(&text, "%s", argument(p, node, next++, 0));
     if (form != PICK) text_add(&text, ":%s", form & HAS_STOP ? argument(p, node, next++, 0) : "");
     if (form & HAS_STEP) text_add(&text, ":%s", argument(p, node, next++, 0));
@@ -290,15 +319,31 @@ static void print_effect(Printer *p, const Node *node) {
   text_line(&p->out, "%s(%s)", OPS[node->op].name, text_string(&line));
 }
 
+static void print_check(Printer *p, const Node *node) {
+  Text message = {.arena = p->arena}, quoted = {.arena = p->arena};
+  EACH(i, node->texts) text_add(&message, "%s%s", i ? "?" : "", node->texts.at[i]);
+  text_quote(&quoted, message.chars);
+  text_line(&p->out, "assert(%s, %s)", plain(p, node->args.at[0]), quoted.chars);
+}
+
+/* Once shapes are fixed, only a bounded dimension is still a name. */
+static bool keeps_name(const Printer *p, const Input *input, int axis) {
+  return input->dim_names[axis] && (!p->fixed || find_bound(p->g->bounds, input->dim_names[axis]) != NO_BOUND);
+}
+
 static void print_input(Printer *p, const Node *node) {
   Input input = p->g->inputs.at[node->attributes.slot];
+  Bounds bounds = {0};
   for (int axis = 0; axis < input.declared.rank; axis++) {
-    if (p->fixed) input.declared.dims[axis] = node->results.at[0]->type.dims[axis];
-    const char *name = p->fixed ? NULL : input.dim_names[axis];
+    if (p->fixed) input.declared.dims[axis] = MAX(node->results.at[0]->type.dims[axis], BERTH_ANY);
+    const char *name = keeps_name(p, &input, axis) ? input.dim_names[axis] : NULL;
     input.dim_names[axis] = name ? name_get(&p->spellings, name) : NULL;
+
+    int bound = find_bound(p->g->bounds, name);
+    if (bound != NO_BOUND) PUSH(p->arena, bounds, (Bound){input.dim_names[axis], p->g->bounds.at[bound].most});
   }
   const char *fallback = node->args.count ? operand(p, node->args.at[0], 0, true) : NULL;
-  text_line(&p->out, "input %s: %s%s%s", name_of(p, node->results.at[0]), input_type_string(p->arena, &input),
+  text_line(&p->out, "input %s: %s%s%s", name_of(p, node->results.at[0]), input_type_string(p->arena, &input, bounds),
             fallback ? " = " : "", fallback ? fallback : "");
 }
 
@@ -315,6 +360,8 @@ static void print_node(Printer *p, const Node *node) {
     text_line(&p->out, "var %s = %s", name_of(p, node->results.at[0]), argument(p, node, 0, 0));
   else if (node->op == OP_PRINT || node->op == OP_ASSERT)
     print_effect(p, node);
+  else if (node->op == OP_CHECK)
+    print_check(p, node);
   else if (node->bodies[0])
     (is_loop(node) ? print_loop : print_if)(p, node, text_string(&left));
   else
@@ -324,6 +371,7 @@ static void print_node(Printer *p, const Node *node) {
 static bool is_written_elsewhere(Printer *p, const Node *node) {
   if (node->results.count != 1 || node->bodies[0] || node->op == OP_GRAD) return false;
   const Value *value = node->results.at[0];
+  if (node->op == OP_DIMENSION) return true;
   if (node->op == OP_LEN && node->label && name_get(&p->spellings, node->label) == p->names[value->id] &&
       p->names[value->id])
     return true;
@@ -351,17 +399,28 @@ static const char *reserve(Printer *p, const char *name) {
   return name_get(&p->spellings, name);
 }
 
+/* An i32 input may be what gives the dimension. */
+static const char *dimension_text(Printer *p, const Node *node) {
+  const char *name = p->g->bounds.at[node->attributes.slot].name;
+  EACH(i, p->g->inputs)
+    if (!strcmp(p->g->inputs.at[i].name, name) && p->g->inputs.at[i].declared.dtype != BERTH_I64)
+      return arena_format(p->arena, "i64(%s)", reserve(p, name));
+  return reserve(p, name);
+}
+
 static void reserve_names(Printer *p) {
   const Graph *g = p->g;
   EACH(i, g->variables) p->variable_names[i] = reserve(p, g->variables.at[i].name);
   EACH(i, g->inputs) {
     const Input *input = &g->inputs.at[i];
     if (input->node) p->names[input->node->results.at[0]->id] = reserve(p, input->name);
-    for (int axis = 0; axis < input->declared.rank && !p->fixed; axis++)
-      if (input->dim_names[axis]) reserve(p, input->dim_names[axis]);
+    for (int axis = 0; axis < input->declared.rank; axis++)
+      if (keeps_name(p, input, axis)) reserve(p, input->dim_names[axis]);
   }
-  FOR_EACH(Node, node, g->top->nodes)
+  FOR_EACH(Node, node, g->top->nodes) {
     if (node->op == OP_LEN && node->label) p->names[node->results.at[0]->id] = name_get(&p->spellings, node->label);
+    if (node->op == OP_DIMENSION) p->names[node->results.at[0]->id] = dimension_text(p, node);
+  }
   EACH(i, g->outputs) {
     const Output *output = &g->outputs.at[i];
     bool is_free = !name_get(&p->spellings, output->name);

@@ -274,6 +274,15 @@ static int64_t declared_size(Translator *t, const Ast *dim) {
   return *(const int64_t *)value->node->data;
 }
 
+static void translate_bound(Translator *t, const Ast *dim) {
+  const Ast *bound = dim->kids.at[0];
+  int64_t most = declared_size(t, bound);
+  if (most == BERTH_ANY)
+    syntax_error(t->arena, place_of(t, bound), "the bound of `%s` must be a number, or a name for one",
+                 dim->token->text);
+  berth_bound_dim(graph_at(t, bound), dim->token->text, most);
+}
+
 static void translate_input(Translator *t, Ast *ast) {
   require_top_level(t, ast, "input");
   Dtype dtype = BERTH_F32;
@@ -288,9 +297,15 @@ static void translate_input(Translator *t, Ast *ast) {
                        : berth_input(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes);
   EACH(axis, dims->kids) {
     Ast *dim = dims->kids.at[axis];
-    if (sizes[axis] != BERTH_ANY || !strcmp(dim->token->text, "_")) continue;
+    bool is_named = sizes[axis] == BERTH_ANY && strcmp(dim->token->text, "_") != 0;
+    if (!is_named && dim->kids.count)
+      syntax_error(t->arena, place_of(t, dim),
+                   "`%s` cannot have a bound: give this size a name of its own, as in `n <= 512`", dim->token->text);
+    if (!is_named) continue;
+
     berth_value size = berth_name_dim(graph_at(t, dim), binding->value, axis, dim->token->text);
     if (!lookup(t, dim->token->text, false)) add_binding(t, dim, size)->is_dimension = true;
+    if (dim->kids.count) translate_bound(t, dim);
   }
 }
 

@@ -190,7 +190,7 @@ static void placeholder(Importer *im) {
   const Input *input = &im->stub->graph->inputs.at[slot];
   if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
     fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value", input->name,
-         input_type_string(im->arena, input));
+         input_type_string(im->arena, input, (Bounds){0}));
   give_tensor(im, im->g->inputs.at[slot].node->results.at[0]);
 }
 

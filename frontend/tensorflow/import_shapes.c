@@ -116,7 +116,7 @@ Value *unwrapped(Importer *im, Value *index, int64_t size) {
 }
 
 static Attributes subscripts_up_to(int axis, unsigned form) {
-  Attributes attributes = {.subscript_count = (int16_t)(axis + 1)};
+  Attributes attributes = {.subscript_count = (uint8_t)(axis + 1)};
   for (int i = 0; i <= axis; i++) attributes.subscripts[i] = (uint8_t)(i < axis ? SLICE : form);
   return attributes;
 }

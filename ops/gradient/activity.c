@@ -188,14 +188,14 @@ static void note_outer(Search *s, const Value *value, const Node *index) {
   int i = 0;
   while (i < s->outers.count && s->outers.at[i].key != key) i++;
   if (i == s->outers.count) PUSH(s->d->arena, s->outers, (Outer){.key = key});
-  if (!index || type_count(&key->type) <= LARGEST_DENSE_TABLE) return;
+  if (!index || estimated_count(&key->type) <= LARGEST_DENSE_TABLE) return;
 
   Outer *table = &s->outers.at[i];
   double trips = 1;
   for (const Region *body = index->region; body != s->owner->region; body = body->parent)
     if (is_loop(body->node)) trips *= node_trips(body->node);
   table->gathered = true;
-  table->reads += trips * (double)type_count(&index->results.at[0]->type);
+  table->reads += trips * estimated_count(&index->results.at[0]->type);
   if (!picks_each_once(index, s->owner)) table->picks += trips * repeated_picks(index);
 }
 

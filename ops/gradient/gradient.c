@@ -3,6 +3,7 @@
 
 #include "ops/build.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 
 Value *forward(const Reverser *d, const Value *value) {
   return is_state(value) && d->again ? d->plain[value->id] : rewritten(&d->r, value);
@@ -13,6 +14,7 @@ void bind_forward(Reverser *d, const Value *value, Value *copy) {
   if (is_state(value)) d->plain[value->id] = d->again ? copy : ADD(d->g, OP_READ, copy);
   if (is_state(value) && d->again) return;
   d->r.values[value->id] = copy;
+  inherit_range(copy, value);
   if (!copy->name && !d->again) copy->name = value->name;
 }
 
@@ -67,7 +69,7 @@ static void copy_body(Reverser *d, const Node *node, Node *copy, int which) {
   const Region *body = node->bodies[which];
   Region *region = region_open(g, copy, which);
   FOR_EACH(Value, param, body->params) {
-    Value *twin = param_new(g, region, param->type);
+    Value *twin = param_new(g, region, forward_type(d, param));
     twin->variable = d->again ? NO_VARIABLE : param->variable;
     twin->summed = param->summed && !d->again;
     bind_forward(d, param, twin);
@@ -101,13 +103,17 @@ static void copy_node(Reverser *d, const Node *node) {
 
 Value *cotangent_value(Reverser *d, const Value *value) {
   Value *held = cotangent_of(d, value)->value;
-  return held ? held : add_filled(d->g, &value->type, 0);
+  if (held) return held;
+
+  Type type = forward_type(d, value);
+  return add_filled(d->g, &type, 0);
 }
 
 void contribute(Reverser *d, const Value *value, Cotangent share) {
   if (!share.value || !(is_active(d, value) || is_state(value))) return;
   Cotangent *total = cotangent_of(d, value);
-  Value *term = add_sum_to(d->g, share.value, &value->type);
+  Type type = forward_type(d, value);
+  Value *term = add_sum_to(d->g, share.value, &type);
   if (total->value) term = add_cast(d->g, term, total->value->type.dtype);
   total->value = total->value ? ADD(d->g, total->accumulates ? OP_ADD_TO : OP_ADD, total->value, term) : term;
   total->guarded |= share.guarded;
@@ -161,7 +167,7 @@ static Value *trip_number(Reverser *d, Node *loop) {
   Graph *g = d->g;
   Region *current = g->current;
   g->current = loop->bodies[0]->parent;
-  PUSH(g->arena, loop->args, ADD(g, OP_RANGE, add_number(g, BERTH_I64, (double)loop->attributes.length)));
+  PUSH(g->arena, loop->args, ADD(g, OP_RANGE, size_value(g, loop->attributes.length)));
   g->current = current;
   return param_new(g, loop->bodies[0], scalar_type(BERTH_I64));
 }
@@ -217,7 +223,7 @@ static void copy_nodes(Reverser *d, const Region *region) {
   FOR_EACH(Node, node, region->nodes) {
     stand_at(d, node);
     if (node->op == OP_INPUT || node->op == OP_VAR) {
-      Value *source = rewrite_source(&d->r, node, node->results.at[0]->type, true);
+      Value *source = rewrite_source(&d->r, node, forward_type(d, node->results.at[0]), true);
       d->r.nodes[node->id] = source->node;
       bind_forward(d, node->results.at[0], source);
     } else if (node->op == OP_INDEX && d->taped[node->results.at[0]->id]) {

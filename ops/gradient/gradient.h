@@ -73,6 +73,8 @@ Values widen_tables(Reverser *d, const Node *node);
 
 /* What the forward pass computed for a value. */
 Value *forward(const Reverser *d, const Value *value);
+/* The value's type, with the sizes that the forward pass computed. */
+static inline Type forward_type(const Reverser *d, const Value *value) { return rewritten_type(&d->r, &value->type); }
 void bind_forward(Reverser *d, const Value *value, Value *copy);
 void compute_again(Reverser *d, const Region *body);
 /* Makes new nodes part of the gradient of this one. */

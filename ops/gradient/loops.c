@@ -11,6 +11,7 @@
 
 #include "ops/build.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
 #include "ops/work.h"
 
 #include <math.h>
@@ -48,14 +49,17 @@ static int count_in(Values values, const Value *value) {
 
 /* The bytes that a trip sees of a carry: its own, or those of its windows, which are then added to the list. */
 static double bytes_seen(Arena *arena, const Region *body, const Value *carry, Values *windows) {
-  double whole = (double)type_bytes(&carry->type), seen = 0;
+  double whole = estimated_bytes(&carry->type), seen = 0;
   int before = windows->count;
   const Value *stage = carry;
   FOR_EACH(Node, node, body->nodes) {
     int uses = count_in(node->args, stage) + count_in(node->captures, stage);
     bool changes = node->op == OP_SET || node->op == OP_ADD_TO;
     if (!uses) continue;
-    if (uses > 1 || !(changes || node->op == OP_INDEX) || node->args.at[0] != stage)
+
+    /* What is kept of every trip must have one size. */
+    bool shows_part = node->op == OP_INDEX && !has_run_time_size(&node->results.at[0]->type);
+    if (uses > 1 || !(changes || shows_part) || node->args.at[0] != stage)
       seen = whole;
     else if (changes)
       stage = node->results.at[0];
@@ -74,8 +78,7 @@ static double slot_bytes(const Node *loop, bool last_level, Arena *arena, Values
   double bytes = 1;
   for (int i = 0; i < loop->attributes.carries; i++) {
     const Value *carry = body->params.at[i];
-    if (!is_state(carry))
-      bytes += last_level ? bytes_seen(arena, body, carry, windows) : (double)type_bytes(&carry->type);
+    if (!is_state(carry)) bytes += last_level ? bytes_seen(arena, body, carry, windows) : estimated_bytes(&carry->type);
   }
   return bytes;
 }
@@ -93,14 +96,15 @@ static bool has_windows(const Node *loop) {
 bool keeps_every_trip(const Node *loop) {
   for (int i = 0; i < loop->attributes.carries; i++)
     if (loop->args.at[i]->type.rank == MAX_RANK) return false;
-  return !has_windows(loop) && loop->attributes.length <= affordable_slots(loop, KNOWN_BYTES, false);
+  return !has_windows(loop) && size_bound(loop->attributes.length) <= affordable_slots(loop, KNOWN_BYTES, false);
 }
 
 static Value *integer(const Unwinder *u, int64_t number) { return add_integer(u->g, number); }
 
 /* The subscript is in range already. Showing that spares the kernel a check, and the run a copy of its variables. */
 static Value *within(const Unwinder *u, Value *row, int64_t rows) {
-  return ADD(u->g, OP_MINIMUM, ADD(u->g, OP_MAXIMUM, row, integer(u, 0)), integer(u, rows - 1));
+  Value *last = is_known(rows) ? integer(u, rows - 1) : last_place(u->g, holder_of(rows));
+  return ADD(u->g, OP_MINIMUM, ADD(u->g, OP_MAXIMUM, row, integer(u, 0)), last);
 }
 
 static Value *row_of(const Unwinder *u, Value *tensor, Value *row) {
@@ -181,7 +185,7 @@ static void reverse_trip(const Unwinder *u, Values kept, Value *trip) {
   }
   reverse_body(d, body);
   for (int i = carries.count; i < body->params.count; i++)
-    contribute_row(d, u->loop->args.at[i], within(u, trip, u->loop->attributes.length),
+    contribute_row(d, u->loop->args.at[i], within(u, trip, rewritten_size(&d->r, u->loop->attributes.length)),
                    d->cotangents[body->params.at[i]->id].value);
 }
 
@@ -251,10 +255,11 @@ static int64_t even_slots(int64_t count, int64_t most) {
   return (int64_t)ceil(pow((double)count, 1 / levels) - 1e-9);
 }
 
-static void unwind_known(Unwinder *u, Values carries, int64_t trips) {
+/* The count is at most `trips`. */
+static void unwind_known(Unwinder *u, Values carries, Value *count, int64_t trips) {
   if (u->loop->op != OP_WHILE && keeps_every_trip(u->loop)) {
     Values tapes = u->d->notes[u->loop->id];
-    Backwards b = backwards_begin(u, integer(u, trips));
+    Backwards b = backwards_begin(u, count);
     reverse_trip(u, rows_of(u, tapes, b.index), b.index);
     backwards_end(u, &b);
     return;
@@ -265,17 +270,17 @@ static void unwind_known(Unwinder *u, Values carries, int64_t trips) {
   u->slots = even_slots(divide_up(trips, u->last_slots), most);
   int64_t stride = trips > u->last_slots ? u->last_slots : 1;
   while (stride > 1 && divide_up(trips, stride) > u->slots) stride *= u->slots;
-  unwind(u, carries, integer(u, 0), integer(u, trips), stride, true);
+  unwind(u, carries, integer(u, 0), count, stride, true);
 }
 
-static void unwind_open(Unwinder *u, Values carries) {
+static void unwind_open(Unwinder *u, Values carries, Value *count) {
   bool inner = region_in_loop(u->loop->region);
   u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES, false), inner ? INNER_SLOTS : MOST_SLOTS);
   u->last_slots = has_windows(u->loop) ? affordable_slots(u->loop, OPEN_BYTES, true) : u->slots;
   int64_t covered = u->last_slots;
   for (int level = 1; level < MOST_OPEN_LEVELS && covered < (inner ? INNER_COVERED_TRIPS : COVERED_TRIPS); level++)
     covered *= u->slots;
-  unwind(u, carries, integer(u, 0), u->d->notes[u->loop->id].at[0], covered, false);
+  unwind(u, carries, integer(u, 0), count, covered, false);
 }
 
 /* The tensors of a scan are gathered from, a row on each trip. */
@@ -300,11 +305,16 @@ void reverse_loop(Reverser *d, const Node *node) {
     if (is_active(d, node->results.at[i]))
       d->cotangents[u.body->params.at[i]->id] = *cotangent_of(d, node->results.at[i]);
   }
-  int64_t trips;
-  if (!known_trips(node, &trips))
-    unwind_open(&u, carries);
-  else if (trips)
-    unwind_known(&u, carries, trips);
+
+  int64_t trips = BERTH_ANY;
+  if (!known_trips(node, &trips)) trips = node->op == OP_WHILE ? BERTH_ANY : rewritten_size(&d->r, trips);
+  if (trips == BERTH_ANY)
+    unwind_open(&u, carries, d->notes[node->id].at[0]);
+  else if (!has_bound(node->attributes.length))
+    unwind_open(&u, carries, size_value(d->g, trips));
+  else if (size_bound(trips))
+    unwind_known(&u, carries, size_value(d->g, trips), size_bound(trips));
+
   EACH(i, carries)
     if (is_active(d, u.body->params.at[i])) contribute(d, node->args.at[i], d->cotangents[u.body->params.at[i]->id]);
 }

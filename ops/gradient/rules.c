@@ -4,6 +4,8 @@
 #include "ops/build.h"
 #include "ops/custom.h"
 #include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+#include "ops/work.h"
 
 /* One use of a rule. */
 typedef struct {
@@ -51,8 +53,12 @@ static Value *reduced_first(const Rule *rule, int8_t back[MAX_RANK]) {
   return add_transposed(rule->g, x, order);
 }
 
+static int64_t term_count(const Rule *rule) {
+  return count_along(rule->g, &arg(rule, 0)->type, reduced_axes(rule->node));
+}
+
 static Value *as_terms(const Rule *rule, Value *moved) {
-  Type terms = stacked_type(rule->g, &rule->seed->type, reduced_count(rule->node));
+  Type terms = stacked_type(rule->g, &rule->seed->type, term_count(rule));
   return add_reshaped(rule->g, moved, &terms);
 }
 
@@ -63,9 +69,11 @@ static Value *extreme(Rule *rule) {
   unsigned axes = reduced_axes(rule->node);
   Type type = arg(rule, 0)->type, along = type;
   for (int axis = 0; axis < type.rank; axis++) along.dims[axis] = axes >> axis & 1 ? type.dims[axis] : 1;
-  Value *first =
-      add_reduction(g, rule->node->op == OP_MAX ? OP_ARGMAX : OP_ARGMIN, as_terms(rule, reduced_first(rule, back)), 1);
-  Value *positions = add_reshaped(g, ADD(g, OP_RANGE, add_integer(g, reduced_count(rule->node))), &along);
+
+  Attributes over_terms = {.axis_count = 1, .may_be_empty = rule->node->attributes.may_be_empty};
+  Value *terms = as_terms(rule, reduced_first(rule, back));
+  Value *first = add_with(g, rule->node->op == OP_MAX ? OP_ARGMAX : OP_ARGMIN, over_terms, VALUES(terms));
+  Value *positions = add_reshaped(g, ADD(g, OP_RANGE, size_value(g, term_count(rule))), &along);
   rule->guarded = true;
   return ADD(g, OP_WHERE, ADD(g, OP_EQ, positions, add_kept_axes(g, first, &type, axes)), spread_seed(rule),
              add_number(g, type.dtype, 0));
@@ -156,7 +164,7 @@ static Value *value_of_set(Rule *rule) {
   for (int axis = 0; axis < rule->seed->type.rank; axis++) {
     if (!access.axes[axis].index || !access.axes[axis].index->type.rank) continue;
     Value *index = forward(rule->d, access.axes[axis].index);
-    Value *turns = add_reshaped(g, ADD(g, OP_RANGE, add_integer(g, type_count(&index->type))), &index->type);
+    Value *turns = add_reshaped(g, ADD(g, OP_RANGE, size_value(g, count_along(g, &index->type, ~0U))), &index->type);
     Type places = vector_type(BERTH_I64, rule->seed->type.dims[axis]), aligned = index->type;
     Value *last = add_at_row(g, OP_INDEX, add_at_row(g, OP_SET, add_filled(g, &places, 0), index, turns), index, NULL);
     while (access.axes[axis].part_axis + aligned.rank < access.part.rank) aligned.dims[aligned.rank++] = 1;
@@ -177,7 +185,7 @@ static Value *transposed_back(const Rule *rule) {
 static Value *share_of(Rule *rule, int position) {
   Graph *g = rule->g;
   const Node *node = rule->node;
-  const Type *type = &node->args.at[position]->type;
+  Type own = forward_type(rule->d, node->args.at[position]), *type = &own;
   switch (node->op) {
   case OP_CAST: return add_cast(g, rule->seed, type->dtype);
   case OP_SUM:
@@ -227,7 +235,7 @@ static void reverse_custom(Reverser *d, const Node *node, Cotangent seed) {
 
 static void scatter_back(const Rule *rule, const Value *table) {
   Reverser *d = rule->d;
-  bool widened = widen_cotangent(d, table, (double)type_count(&rule->seed->type), repeated_picks(rule->node));
+  bool widened = widen_cotangent(d, table, estimated_count(&rule->seed->type), repeated_picks(rule->node));
 
   Value *total = cotangent_value(d, table);
   total = at_subscripts(rule, OP_ADD_TO, total, add_cast(rule->g, rule->seed, total->type.dtype));

@@ -4,6 +4,7 @@
 #include "ops/gradient/gradient.h"
 
 #include "ops/build.h"
+#include "ops/work.h"
 
 /* A running f32 total of n equal shares is off by up to about n / 2^26 of itself. Past the first of these counts, f64
  * is used where its copy of the table costs no more than the additions do. Past the second, it is used at any cost. */
@@ -11,12 +12,12 @@ enum { HARMLESS_PICKS = 1 << 10, TOLERABLE_PICKS = 1 << 14 };
 
 double repeated_picks(const Node *index) {
   double picks = 1;
-  for (int i = 1; i < index->args.count; i++) picks *= (double)type_count(&index->args.at[i]->type);
+  for (int i = 1; i < index->args.count; i++) picks *= estimated_count(&index->args.at[i]->type);
   return picks;
 }
 
 bool widen_cotangent(Reverser *d, const Value *table, double reads, double picks) {
-  bool is_cheap = reads >= (double)type_count(&table->type);
+  bool is_cheap = reads >= estimated_count(&table->type);
   bool drifts = picks > (is_cheap ? HARMLESS_PICKS : TOLERABLE_PICKS);
   if (!drifts || !d->has_f64 || table->type.dtype != BERTH_F32) return false;
 

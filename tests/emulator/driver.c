@@ -24,8 +24,8 @@ typedef enum { FREE, STREAM, EVENT, MEMORY, MODULE, FUNCTION } Kind;
 typedef struct {
   Kind kind;
   int device;
-  bool recorded; /* of an event */
-  char *bytes;   /* of memory, as are: */
+  int64_t recorded; /* of an event: when, on a clock that ticks at each record; 0 if it never was */
+  char *bytes;      /* of memory, as are: */
   size_t size;
   Module *module; /* of a module, or of a function, as is: */
   EmulatedKernel *kernel;
@@ -194,15 +194,17 @@ CUresult cuEventDestroy(CUevent hEvent) { return destroy(hEvent, EVENT); }
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   if (fails()) return CUDA_ERROR_UNKNOWN;
   use(hStream, STREAM);
-  use(hEvent, EVENT)->recorded = true;
+
+  static _Atomic int64_t ticks;
+  use(hEvent, EVENT)->recorded = ++ticks;
   return CUDA_SUCCESS;
 }
 
-/* Its time says nothing about a card's, so it is always the same. */
+/* Its time would say nothing about a card's, so each tick counts the same. */
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   if (fails()) return CUDA_ERROR_UNKNOWN;
   REQUIRE(use(start, EVENT)->recorded && use(end, EVENT)->recorded);
-  *milliseconds = 2;
+  *milliseconds = 2 * (float)(use(end, EVENT)->recorded - use(start, EVENT)->recorded);
   return CUDA_SUCCESS;
 }
 

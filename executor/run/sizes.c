@@ -1,0 +1,100 @@
+/* The host's part in run-time sizes: reading them, and giving buffers the room that they ask for. */
+#include "executor/run/runner.h"
+
+#include <inttypes.h>
+
+int64_t host_value(const Runner *r, const Expr *x) {
+  switch (x->kind) {
+  case X_CONST: return x->number.i;
+  case X_LOAD: return scalar_load(r->memory[x->buffer->id], x->dtype, 0).i;
+  case X_QUOTIENT: return host_value(r, x->args[0]) / x->number.i;
+  default: break;
+  }
+
+  Scalar a = {.i = host_value(r, x->args[0])};
+  if (x->op == OP_WHERE) return host_value(r, x->args[a.i ? 1 : 2]);
+  if (x->op == OP_CAST) return scalar_narrow(a, x->dtype).i;
+  return op_apply(x->op, x->args[0]->dtype, a, x->count > 1 ? (Scalar){.i = host_value(r, x->args[1])} : a).i;
+}
+
+double scaled_work(const Runner *r, const Kernel *kernel) {
+  double work = kernel->work;
+  FOR_EACH(Expr, size, kernel->scales) work *= (double)host_value(r, size) / (double)MAX(likely_size(size->high), 1);
+  return work;
+}
+
+/* Spare bytes on the host, which only grow. */
+static void *room_for(Runner *r, const Buffer *buffer, int64_t count) {
+  Room *room = &r->rooms[buffer->id];
+  room->padded_bytes = (size_t)count * (size_t)dtype_size(buffer->dtype);
+  if (room->tensor && type_count(&room->tensor->type) >= count) return room->tensor->data;
+
+  Type type = vector_type(buffer->dtype, count);
+  tensor_replace(&room->tensor, NULL);
+  room->tensor = tensor_new(&r->trap, &type, buffer->node->where);
+  return room->tensor->data;
+}
+
+/* A kernel goes on after a failed subscript by reading place 0 of that axis. So an empty axis has room for one. */
+static int64_t padded_count(const Type *type) {
+  int64_t count = 1;
+  for (int axis = 0; axis < type->rank; axis++) count *= MAX(type->dims[axis], 1);
+  return count;
+}
+
+void bind_sized(Runner *r, const Buffer *buffer, const Tensor *tensor) {
+  Room *room = &r->rooms[buffer->id];
+  room->bytes = room->padded_bytes = type_bytes(&tensor->type);
+  r->memory[buffer->id] = room->bytes ? tensor->data : room_for(r, buffer, padded_count(&tensor->type));
+}
+
+static _Noreturn void refuse(Runner *r, const Stmt *stmt) {
+  Text sizes = {.arena = r->line.arena};
+  EACH(i, stmt->allocate.sizes)
+    text_add(&sizes, "%s%" PRId64, i ? ", " : "", host_value(r, stmt->allocate.sizes.at[i]));
+  fail(&r->trap, BERTH_ERROR_MEMORY, stmt->node->where,
+       "out of memory: `%s` would be %s[%s], which is over 2^48 elements", node_name(stmt->node),
+       berth_dtype_name(stmt->allocate.buffer->dtype), sizes.chars);
+}
+
+/* The last run's tensor is used again if it has the type, unless the caller has kept it. */
+static void allocate_output(Runner *r, const Stmt *stmt) {
+  const Buffer *buffer = stmt->allocate.buffer;
+  Type type = {buffer->dtype, stmt->allocate.sizes.count, {0}};
+  EACH(axis, stmt->allocate.sizes) type.dims[axis] = host_value(r, stmt->allocate.sizes.at[axis]);
+
+  Tensor **result = &r->data->outputs[buffer->slot], *destination = r->data->destinations[buffer->slot];
+  if (*result && (tensor_is_shared(*result) || !type_equal(&(*result)->type, &type))) tensor_replace(result, NULL);
+  if (destination && type_equal(&destination->type, &type)) tensor_replace(result, berth_tensor_retain(destination));
+  if (!*result) *result = tensor_new(&r->trap, &type, stmt->node->where);
+  bind_sized(r, buffer, *result);
+}
+
+void allocate_buffer(Runner *r, const Stmt *stmt) {
+  const Buffer *buffer = stmt->allocate.buffer;
+  double count = 1, padded = 1;
+  FOR_EACH(Expr, size, stmt->allocate.sizes) {
+    count *= (double)host_value(r, size);
+    padded *= (double)MAX(host_value(r, size), 1);
+  }
+  if (padded > (double)MAX_ELEMENTS) refuse(r, stmt);
+
+  if (buffer->role == BUFFER_OUTPUT) {
+    allocate_output(r, stmt);
+    return;
+  }
+  r->memory[buffer->id] = room_for(r, buffer, (int64_t)padded);
+  r->rooms[buffer->id].bytes = (size_t)count * (size_t)dtype_size(buffer->dtype);
+}
+
+static void release_rooms(void *runner) {
+  const Runner *r = runner;
+  EACH(i, r->p->buffers) berth_tensor_release(r->rooms[i].tensor);
+}
+
+void rooms_prepare(Runner *r) {
+  r->rooms = NEW_ARRAY(r->p->arena, Room, r->p->buffers.count);
+  FOR_EACH(Buffer, buffer, r->p->buffers)
+    r->rooms[buffer->id] = (Room){NULL, (size_t)buffer_bytes(buffer), (size_t)buffer_bytes(buffer)};
+  arena_adopt(r->p->arena, r, release_rooms);
+}

@@ -1,0 +1,47 @@
+/* What the two halves of the pass `ranges` share: ranges_survey.c looks, and ranges.c builds. */
+#pragma once
+
+#include "executor/schedule/pass.h"
+
+/* first + step * trip */
+typedef struct {
+  Expr *first;
+  int64_t step;
+} Progression;
+
+/* A subscript that moves by a fixed step, and the size that it must stay below. */
+typedef struct {
+  Progression at;
+  Expr *size;
+} Sweep;
+
+/* What one trip does to a buffer, in terms of the buffers as the trip finds them. */
+typedef struct {
+  enum {
+    FOLDS,      /* scalar = scalar op term */
+    OVERWRITES, /* scalar = term, which only the last trip need do */
+    FILLS       /* one element of an array, at a place that moves by a fixed step */
+  } kind;
+  const Stmt *stmt;
+  Store store;
+  OpCode op;
+  Expr *term;
+} Effect;
+
+typedef struct {
+  Scheduler *s;
+  const Stmt *loop;
+  Expr *trip;
+  Buffers changed; /* by the loop */
+
+  VEC(Sweep) sweeps;
+  Block unchecked; /* the body's statements, as they are when every sweep stays in range */
+
+  VEC(Effect) effects;
+  const char *obstacle; /* to doing all the trips as nests, or NULL */
+} TripSurvey;
+
+/* The body must be a list of assignments. */
+TripSurvey survey_trips(Scheduler *s, const Stmt *loop);
+/* Whether `x` is a progression whose first value the loop does not change. */
+bool is_progression(const TripSurvey *survey, Expr *x, Progression *progression);

@@ -1,0 +1,115 @@
+/* Subscripts that only the run can resolve. A slice becomes a window, and a mask the places where it is true. */
+#include "ops/build.h"
+#include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+
+typedef struct {
+  Graph *g;
+  Value *size;      /* of the axis */
+  Value *backwards; /* whether the step is negative */
+  Value *zero, *one;
+} Slicing;
+
+static Value *clamped(const Slicing *s, Value *x, Value *low, Value *high) {
+  return size_op(s->g, OP_MINIMUM, size_op(s->g, OP_MAXIMUM, x, low), high);
+}
+
+/* A bound as NumPy takes it: a negative one counts from the end, and one outside the axis is moved to its edge. */
+static Value *resolved_end(const Slicing *s, Value *end) {
+  Graph *g = s->g;
+  Value *is_negative = size_op(g, OP_LT, end, s->zero);
+  if (end->low < 0) end = size_where(g, is_negative, size_op(g, OP_ADD, end, s->size), end);
+
+  Value *edge = size_where(g, s->backwards, s->one, s->zero);
+  return clamped(s, end, size_op(g, OP_SUB, s->zero, edge), size_op(g, OP_SUB, s->size, edge));
+}
+
+Value *count_of_steps(Graph *g, Value *distance, Value *step) {
+  Value *zero = add_integer(g, 0), *one = add_integer(g, 1), *most = add_integer(g, MAX_ELEMENTS);
+  step = size_op(g, OP_MAXIMUM, step, size_op(g, OP_SUB, zero, most));
+  Value *stride = size_op(g, OP_MAXIMUM, size_op(g, OP_MAXIMUM, step, size_op(g, OP_SUB, zero, step)), one);
+  if (stride->high == 1) return distance;
+
+  /* Rounding up this way cannot overflow. */
+  Value *whole = size_op(g, OP_FLOORDIV, size_op(g, OP_SUB, distance, one), stride);
+  return size_op(g, OP_ADD, whole, one);
+}
+
+/* The bounds that were not given are NULL. */
+static Window resolve(Graph *g, int64_t size, Value *start, Value *stop, Value *step) {
+  Slicing s = {g, size_value(g, size), NULL, add_integer(g, 0), add_integer(g, 1)};
+  if (!step) step = s.one;
+  add_check(g, size_op(g, OP_NE, step, s.zero), "the step of a slice cannot be %", step, NULL);
+  s.backwards = size_op(g, OP_LT, step, s.zero);
+
+  Value *last = size_op(g, OP_SUB, s.size, s.one);
+  Value *from = start ? resolved_end(&s, start) : size_where(g, s.backwards, last, s.zero);
+  Value *to = stop ? resolved_end(&s, stop) : size_where(g, s.backwards, add_integer(g, -1), s.size);
+  Value *distance = size_op(g, OP_SUB, size_where(g, s.backwards, from, to), size_where(g, s.backwards, to, from));
+
+  /* x[i:i + k] is no longer than k, wherever it starts. */
+  int64_t apart;
+  if (start && stop && step->low > 0 && constant_difference(stop, start, &apart) && apart >= 0)
+    distance = size_op(g, OP_MINIMUM, distance, add_integer(g, apart));
+
+  distance = size_op(g, OP_MAXIMUM, distance, s.zero);
+  Value *length = size_op(g, OP_MAXIMUM, count_of_steps(g, distance, step), s.zero);
+
+  /* Even an empty window starts inside, since a failed subscript of it reads its first element. */
+  Value *inside = clamped(&s, from, s.zero, last_place(g, s.size));
+  return (Window){inside, length, clamped(&s, step, add_integer(g, -MAX_ELEMENTS), add_integer(g, MAX_ELEMENTS))};
+}
+
+/* Each true element adds its own position to the place that the count of those before it gives. */
+static Value *true_places(Graph *g, Value *mask, int64_t size) {
+  const char *message = "a mask of the size % cannot select from an axis of the size %";
+  mask = with_size(g, mask, 0, agreed_size(g, mask->type.dims[0], size, message));
+  if (sizes_differ(mask->type.dims[0], size)) return mask; /* for the shape rule to refuse */
+
+  Value *zero = add_integer(g, 0), *const *params = scan_begin(g, VALUES(zero), VALUES(mask))->bodies[0]->params.at;
+  Value *before = loop_end(g, VALUES(ADD(g, OP_ADD, params[0], add_cast(g, params[1], BERTH_I64)), params[0])).at[1];
+  Value *positions = ADD(g, OP_WHERE, mask, ADD(g, OP_RANGE, size_value(g, mask->type.dims[0])), zero);
+  Value *places = add_at_row(g, OP_ADD_TO, add_filled(g, &before->type, 0), before, positions);
+
+  Value *count = size_op(g, OP_MINIMUM, ADD(g, OP_SUM, mask), size_value(g, mask->type.dims[0]));
+  return add_windowed(g, places, 0, (Window){zero, count, add_integer(g, 1)}, NULL);
+}
+
+static bool needs_window(unsigned form, int64_t size, Value *const *parts) {
+  bool known = is_known(size);
+  for (int i = 0; i < subscript_operands(form); i++) known &= is_constant(parts[i]);
+  return form != SLICE && !known;
+}
+
+static Window window_of(Graph *g, unsigned form, int64_t size, Value *const *parts) {
+  Value *given[3] = {0};
+  for (int i = 0; i < LENGTH(given); i++)
+    if (form & HAS_START << i) given[i] = size_operand(g, *parts++);
+  return resolve(g, size, given[0], given[1], given[2]);
+}
+
+void settle_subscripts(Graph *g, Node *node) {
+  const Type *whole = &node->args.at[0]->type;
+  int first = node->op == OP_INDEX ? 1 : 2;
+  Values args = {0};
+  for (int i = 0; i < first; i++) PUSH(g->arena, args, node->args.at[i]);
+
+  Value *const *parts = node->args.at + first;
+  for (int axis = 0; axis < node->attributes.subscript_count; axis++) {
+    unsigned form = node->attributes.subscripts[axis];
+    if (form == PICK && parts[0]->type.dtype == BERTH_BOOL) {
+      Value *places = true_places(g, parts[0], whole->dims[axis]);
+      PUSH(g->arena, args, places);
+    } else if (form != PICK && needs_window(form, whole->dims[axis], parts)) {
+      Window window = window_of(g, form, whole->dims[axis], parts);
+      PUSH(g->arena, args, window.start);
+      PUSH(g->arena, args, window.length);
+      PUSH(g->arena, args, window.step);
+      node->attributes.subscripts[axis] = WINDOW;
+    } else {
+      for (int i = 0; i < subscript_operands(form); i++) PUSH(g->arena, args, parts[i]);
+    }
+    parts += subscript_operands(form);
+  }
+  node->args = args;
+}
