@@ -104,6 +104,7 @@ void emit_together(Emitter *e, Exprs roots);
 /* Emits the parts of the roots that can be computed with the indices open so far. */
 void emit_invariants(Emitter *e, Exprs roots);
 void emit_stores(Emitter *e, Stores stores);
+void emit_vector_store(Emitter *e, const Store *store, const char *value);
 /* The vector in memory that starts `shift` elements after the first lane's address. */
 const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift);
 void give_name(Emitter *e, Expr *x, const char *name);

@@ -286,7 +286,7 @@ void emit_invariants(Emitter *e, Exprs roots) {
   FOR_EACH(Expr, x, search.found) emit_value(e, x);
 }
 
-static void vector_store(Emitter *e, const Store *store, const char *value) {
+void emit_vector_store(Emitter *e, const Store *store, const char *value) {
   const char *assign = store->adds ? "+=" : "=";
   bool is_bool = store->buffer->dtype == BERTH_BOOL;
   if (x_is_contiguous(store->address, e->vectors.slot) && e->vectors.active == e->vectors.width) {
@@ -324,5 +324,5 @@ void emit_stores(Emitter *e, Stores stores) {
   emit_strided_loads(e, store_values(e->p, stores));
 
   EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
-  EACH(i, stores) (vector ? vector_store : single_store)(e, &stores.at[i], values[i]);
+  EACH(i, stores) (vector ? emit_vector_store : single_store)(e, &stores.at[i], values[i]);
 }

@@ -102,6 +102,43 @@ static void emit_stretch(Emitter *e, int level, Stores stores, Stretch stretch) 
   scope_end(e, scope);
 }
 
+static bool changes_row_in_place(const Emitter *e, int level, Stores stores) {
+  const Nest *nest = e->nest;
+  const Loop *loop = &nest->loops.at[level];
+  bool is_plain = level == nest->loops.count - 1 && !loop->begin && loop->unroll == 1 && stores.count == 1;
+  return is_plain && is_vector_loop(e, loop) && !nest->overlaps &&
+         x_is_contiguous(stores.at[0].address, loop->index->slot);
+}
+
+/* The last vector overlaps the one before it, so it is computed first, from the old elements, and stored last. */
+static void emit_row_in_place(Emitter *e, int level, Store store, const char *count) {
+  const Loop *loop = &e->nest->loops.at[level];
+  int lanes = e->nest->width;
+  Stores stores = {&store, 1, 0};
+  if (store.adds) store.value = x_op(e->x, OP_ADD, x_load(e->x, store.buffer, store.address), store.value);
+  store.adds = false;
+
+  text_line(&e->out, "if (%s >= %d) {", count, lanes);
+  EmitScope scope = scope_begin(e);
+  const char *last = open_index(e, loop->index);
+  text_line(&e->out, "const i64 %s = %s - %d;", last, count, lanes);
+  begin_vectors(e, loop, stores, lanes);
+  const char *value = emit_vector(e, store.value);
+  scope_end(e, scope);
+
+  emit_stretch(e, level, stores, (Stretch){"0", last, NULL, 1, lanes});
+
+  e->open |= loop->index->free;
+  e->indices[loop->index->slot] = last;
+  begin_vectors(e, loop, stores, lanes);
+  emit_vector_store(e, &store, value);
+  scope_end(e, scope);
+
+  text_line(&e->out, "} else {");
+  emit_stretch(e, level, stores, (Stretch){"0", count, NULL, 1, 1});
+  text_line(&e->out, "}");
+}
+
 static void emit_limited_loop(Emitter *e, int level, Stores stores) {
   const Loop *loop = &e->nest->loops.at[level];
   int lanes = loop_lanes(e->nest, loop);
@@ -109,6 +146,10 @@ static void emit_limited_loop(Emitter *e, int level, Stores stores) {
   if (loop->begin) end = x_op(e->x, OP_MINIMUM, end, x_plus(e->x, begin, x_int(e->x, loop->chunk)));
   const char *from = emit_value(e, begin), *to = emit_value(e, end);
   emit_invariants(e, store_roots(e->p, stores));
+  if (changes_row_in_place(e, level, stores)) {
+    emit_row_in_place(e, level, stores.at[0], to);
+    return;
+  }
 
   const char *whole = emit_whole_steps(e, to, (int64_t)loop->unroll * lanes);
   emit_stretch(e, level, stores, (Stretch){from, whole, NULL, loop->unroll, lanes});

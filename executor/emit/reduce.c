@@ -10,10 +10,7 @@
 
 #include <inttypes.h>
 
-enum {
-  BLOCKS_IN_A_BLOCK = 32,
-  LONGEST_BLOCKED_SPAN = 1 << 22 /* of a run-time size; each level of blocks costs a short loop too */
-};
+enum { BLOCKS_IN_A_BLOCK = 32 };
 
 /* A running result. argmax and argmin keep the best value and where it was. */
 typedef struct {
@@ -240,7 +237,13 @@ static Reducer one_at_a_time(const Reducer *r, int lanes) {
 static void emit_limited(Reducer *r, Total *totals, const char *count) {
   Emitter *e = r->e;
   const char *done = emit_whole_steps(e, count, r->step);
-  emit_span(r, totals, "0", done, MIN(r->index->high + 1, LONGEST_BLOCKED_SPAN));
+
+  /* Each level of blocks costs a short loop too, so there are two at most, and for f64, which has digits to spare, one.
+   */
+  bool has_f32 = false;
+  FOR_EACH(Expr, reduce, r->reductions) has_f32 |= reduce->dtype == BERTH_F32;
+  int64_t covered = r->step * r->plan.block_passes * BLOCKS_IN_A_BLOCK * (has_f32 ? BLOCKS_IN_A_BLOCK : 1);
+  emit_span(r, totals, "0", done, MIN(r->index->high + 1, covered));
 
   Reducer singly = one_at_a_time(r, r->lanes);
   if (r->totals > 1) {

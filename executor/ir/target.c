@@ -7,7 +7,7 @@
 static const Thresholds REAL = {
     .lane_bytes = {4 << 20, 512 << 20},
 
-    .triangle_lanes = 96,
+    .triangle_lanes = 64,
 
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},

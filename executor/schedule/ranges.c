@@ -227,7 +227,6 @@ static bool range(Scheduler *s, Stmt *stmt, Block *out) {
   } else {
     choice->branch.condition.buffer = local_new(s, stmt, "fits", BERTH_BOOL, 1);
     choice->branch.is_rarely_false = true;
-    choice->work = stmt->work;
     append(&r, choice->branch.otherwise, stmt);
     PUSH(s->arena, *out, assignment_new(s->p, stmt->node, stmt->device, choice->branch.condition.buffer, r.fits));
     PUSH(s->arena, *out, choice);
@@ -240,4 +239,20 @@ static bool range(Scheduler *s, Stmt *stmt, Block *out) {
                  plural(r.survey.sweeps.count));
 }
 
-void check_ranges_once(Scheduler *s) { rewrite(s, range); }
+/* The loops round those nests must now do the looking for a cancellation, which goes by their work. */
+static void estimate_again(const Scheduler *s, const Body *body) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    Bodies bodies = stmt_bodies(stmt);
+    EACH(i, bodies) estimate_again(s, bodies.at[i]);
+    if (!bodies.count) continue;
+
+    double before = stmt->work;
+    stmt->work = 0;
+    stmt->work = MAX(before, stmt_work(s, stmt));
+  }
+}
+
+void check_ranges_once(Scheduler *s) {
+  rewrite(s, range);
+  estimate_again(s, s->p->body);
+}

@@ -35,18 +35,24 @@ static Expr *widened(ExprPool *x, Expr *narrow) {
   return x_cast(x, narrow, BERTH_I64);
 }
 
+/* A subscript that is known to be in range may still have to count from the end: where(i < 0, i + n, i). */
+static bool only_wraps(ExprPool *pool, const Expr *x) {
+  return x->kind == X_OP && x->op == OP_WHERE && x->dtype == BERTH_I64 && x->args[2]->high < MAX_ELEMENTS &&
+         x->args[0] == x_op(pool, OP_LT, x->args[2], x_int(pool, 0));
+}
+
 static Expr *without_checks(Expr *x, void *surveying) {
   TripSurvey *survey = surveying;
   ExprPool *pool = survey->s->x;
-  if (!(x->has & HAS_CHECK)) return x;
-  if (x->kind != X_SUBSCRIPT) return NULL;
+  if (!x->reads) return x;
+  if (x->kind != X_SUBSCRIPT && !only_wraps(pool, x)) return NULL;
 
-  Expr *index = x->args[0];
+  Expr *index = x->args[x->kind == X_SUBSCRIPT ? 0 : 2];
+  Sweep sweep = {.size = x->kind == X_SUBSCRIPT ? x->args[2] : x_int(pool, index->high + 1)};
   bool is_narrow = index->kind == X_OP && index->op == OP_CAST && index->args[0]->dtype == BERTH_I32;
-  if (is_narrow && x_fits_i32(x->args[2])) index = widened(pool, index->args[0]);
+  if (is_narrow && x_fits_i32(sweep.size)) index = widened(pool, index->args[0]);
 
-  Sweep sweep = {.size = x->args[2]};
-  if (!is_progression(survey, index, &sweep.at)) return NULL;
+  if (!is_progression(survey, index, &sweep.at) || (x->kind != X_SUBSCRIPT && !sweep.at.step)) return NULL;
   PUSH(survey->s->arena, survey->sweeps, sweep);
   return index;
 }
