@@ -88,7 +88,12 @@ void emit_gpu_poll(Emitter *e, const Poll *poll) {
   switch (poll->kind) {
   case POLL_FAULT: text_line(&e->out, "if (%s) break;", has_failed); break;
   case POLL_FOR_TEAM: text_line(&e->out, "if (THREAD == 0) stopping = %s;", has_failed); break;
-  case POLL_WITH_TEAM: text_line(&e->out, "if (stopping) break;"); break;
+  case POLL_WITH_TEAM:
+    if (poll->healthy)
+      text_line(&e->out, "%s = !stopping;", buffer_name(e, poll->healthy));
+    else
+      text_line(&e->out, "if (stopping) break;");
+    break;
   case POLL_EARLIER: text_line(&e->out, "%s = PEEK(faults) >= launch;", buffer_name(e, poll->healthy)); break;
   case POLL_CANCEL: break; /* a GPU's kernel cannot be cancelled */
   }

@@ -13,10 +13,6 @@ static const char *condition_text(Emitter *e, Condition condition) {
   return arena_format(e->arena, "%s%s", buffer_name(e, buffer), e->by_value[buffer->id] ? "" : "[0]");
 }
 
-static void emit_leave(Emitter *e, Condition unless) {
-  text_line(&e->out, "if (!%s) break;", condition_text(e, unless));
-}
-
 static void emit_for(Emitter *e, const For *loop) {
   /* The body may change what the ends were loaded from, so it must not use their variables. */
   EmitScope scope = scope_begin(e);
@@ -39,7 +35,7 @@ static void emit_for(Emitter *e, const For *loop) {
 static void emit_while(Emitter *e, const While *loop) {
   text_line(&e->out, "while (1) {");
   emit_body(e, loop->test);
-  emit_leave(e, loop->condition);
+  text_line(&e->out, "if (!%s) break;", condition_text(e, loop->condition));
   emit_body(e, loop->body);
   text_line(&e->out, "}");
 }
@@ -87,7 +83,6 @@ static void emit_statement(Emitter *e, const Stmt *stmt) {
   case STMT_FOR: emit_for(e, &stmt->counted); break;
   case STMT_WHILE: emit_while(e, &stmt->repeat); break;
   case STMT_IF: emit_if(e, &stmt->branch); break;
-  case STMT_LEAVE: emit_leave(e, (Condition){.buffer = stmt->leave.unless}); break;
   case STMT_PRINT: emit_print(e, &stmt->print); break;
   case STMT_SORT: emit_sort(e, &stmt->sort); break;
   case STMT_CALL: emit_call(e, &stmt->call); break;

@@ -104,7 +104,6 @@ static void print_stmt(PlanPrinter *pp, const Stmt *stmt) {
   case STMT_FOR:
   case STMT_WHILE:
   case STMT_IF: print_control(pp, stmt); break;
-  case STMT_LEAVE: text_line(&pp->out, "leave unless %s", buffer_label(pp->arena, stmt->leave.unless)); break;
   case STMT_PRINT: text_line(&pp->out, "print %s", node_label(pp->arena, stmt->node)); break;
   case STMT_SORT: text_line(&pp->out, "sort %s", node_label(pp->arena, stmt->node)); break;
   case STMT_CALL: text_line(&pp->out, "call %s", node_label(pp->arena, stmt->node)); break;

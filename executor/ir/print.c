@@ -136,7 +136,6 @@ static const char *heading(Printer *pp, const Stmt *stmt) {
   case STMT_FOR: return for_text(pp, &stmt->counted);
   case STMT_WHILE: return "repeat";
   case STMT_IF: return arena_format(arena, "if %s", condition_text(pp, stmt->branch.condition));
-  case STMT_LEAVE: return arena_format(arena, "leave unless %s", name_of(pp, stmt->leave.unless));
   case STMT_PRINT: return arena_format(arena, "print(%s)", names_of(pp, stmt->print.values));
   case STMT_SORT:
     return arena_format(arena, "%s = order of %s in %s from %s, with %s", name_of(pp, stmt->sort.order),
@@ -148,7 +147,8 @@ static const char *heading(Printer *pp, const Stmt *stmt) {
   case STMT_BARRIER: return "barrier";
   case STMT_POLL:
     if (!stmt->poll.healthy) return poll_text(&stmt->poll);
-    return arena_format(arena, "%s = no earlier launch failed", name_of(pp, stmt->poll.healthy));
+    return arena_format(arena, "%s = %s", name_of(pp, stmt->poll.healthy),
+                        stmt->poll.kind == POLL_EARLIER ? "no earlier launch failed" : "it saw none");
   case STMT_LAUNCH: return "launch";
   case STMT_ALLOCATE: return allocation_text(pp, &stmt->allocate);
   case STMT_COPY: break;

@@ -156,11 +156,6 @@ typedef struct {
   bool is_rarely_false; /* `otherwise` is the slow way of doing what `then` does */
 } If;
 
-/* Leaves the innermost loop unless a bool holds. */
-typedef struct {
-  Buffer *unless;
-} Leave;
-
 /* The node's line, with these values. After them come the run-time sizes of their types, in order. */
 typedef struct {
   Buffers values;
@@ -186,7 +181,7 @@ typedef struct {
 typedef enum {
   POLL_FAULT,     /* leave if this lane or an earlier one has failed: on a CPU the kernel, and on a GPU the loop */
   POLL_FOR_TEAM,  /* one thread of a team looks, and tells the others, who after a barrier... */
-  POLL_WITH_TEAM, /* ...all leave the loop if it said so */
+  POLL_WITH_TEAM, /* ...all leave the loop if it said so, or clear `healthy` if there is one */
   POLL_EARLIER,   /* `healthy` is set if no earlier launch has failed */
   POLL_CANCEL     /* `work` is taken from the worker's budget; when that runs out, leave if the run is cancelled */
 } PollKind;
@@ -226,7 +221,6 @@ typedef enum {
   STMT_FOR,
   STMT_WHILE,
   STMT_IF,
-  STMT_LEAVE,
   STMT_PRINT,
   STMT_SORT,
   STMT_CALL,
@@ -255,7 +249,6 @@ struct Stmt {
     For counted;
     While repeat;
     If branch;
-    Leave leave;
     Print print;
     Sort sort;
     UserCall call;

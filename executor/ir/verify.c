@@ -7,7 +7,6 @@ typedef struct {
   const Kernel *kernel; /* or NULL */
   bool on_host;         /* no kernel, present or to come, holds the statement */
   bool alone;           /* one GPU thread runs it on its own */
-  int loops;            /* round it, within its kernel */
 } Place;
 
 typedef struct {
@@ -170,7 +169,6 @@ static void check_place(const Verifier *v, const Stmt *stmt, Place place) {
 
   require(v, !stmt->driven || stmt_bodies(stmt).count, "only control flow is driven", NULL);
   require(v, !place.kernel || stmt->device == place.kernel->device, "a kernel is on one device", NULL);
-  require(v, stmt->kind != STMT_LEAVE || place.loops, "only a loop can be left", NULL);
 
   bool in_team = place.kernel && on_gpu(v->p, stmt->device) && !place.alone;
   require(v, stmt->kind != STMT_BARRIER || in_team, "only a whole team meets at a barrier", NULL);
@@ -196,8 +194,7 @@ static void check_counted_body(Verifier *v, const For *loop, Place inner) {
 }
 
 static void check_inside(Verifier *v, Stmt *stmt, Place place) {
-  Place inner = {place.kernel, place.on_host && stmt->driven, place.alone || stmt->alone,
-                 place.loops + stmt_is_loop(stmt)};
+  Place inner = {place.kernel, place.on_host && stmt->driven, place.alone || stmt->alone};
   Kernels kernels = stmt_kernels(stmt);
   FOR_EACH(Kernel, kernel, kernels) check_kernel(v, kernel);
 

@@ -124,7 +124,6 @@ static void touch_own(Stmt *stmt, void *touching) {
     break;
   case STMT_WHILE: reads(t, stmt->repeat.condition.buffer); break;
   case STMT_IF: reads(t, stmt->branch.condition.buffer); break;
-  case STMT_LEAVE: reads(t, stmt->leave.unless); break;
   case STMT_PRINT:
     FOR_EACH(Buffer, value, stmt->print.values) reads(t, value);
     break;

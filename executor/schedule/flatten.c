@@ -8,7 +8,8 @@
  *   }
  *
  * A loop that may make no trip is a branch round its barriers too, and PoCL's time to compile doubles with each of
- * those. So such a loop gets a barrier before its test, in place of the one that ends a trip, and one after it. */
+ * those. So such a loop gets a barrier before its test, in place of the one that ends a trip, and one after it. The
+ * time doubles with each further way out of a loop as well, so the test takes in the guard and the poll for faults. */
 #include "executor/schedule/pass.h"
 
 typedef struct {
@@ -18,9 +19,11 @@ typedef struct {
 
 static void note_barrier(Stmt *stmt, void *found) { *(bool *)found |= stmt->kind == STMT_BARRIER; }
 
-/* A team that leaves a loop together must do so outside any branch as well. */
+static bool is_poll(const Stmt *stmt, PollKind kind) { return stmt->kind == STMT_POLL && stmt->poll.kind == kind; }
+
+/* A team that polls together must do so outside any branch as well. */
 static bool involves_team(Stmt *stmt) {
-  bool found = stmt->kind == STMT_POLL && stmt->poll.kind == POLL_WITH_TEAM;
+  bool found = is_poll(stmt, POLL_FOR_TEAM) || is_poll(stmt, POLL_WITH_TEAM);
   stmt_walk(stmt, note_barrier, &found);
   return found;
 }
@@ -84,10 +87,23 @@ static Stmt *as_repeat(const Flattener *f, const Stmt *stmt, Block *out) {
   return repeat;
 }
 
+/* Has the poll that starts each trip clear a bool, and not leave the loop. Returns it, or NULL if there is no poll. */
+static Buffer *poll_into_bool(const Flattener *f, const Stmt *loop, Block *out) {
+  FOR_EACH(Stmt, stmt, stmt_bodies(loop).at[0]->stmts) {
+    if (stmt->kind != STMT_BARRIER && stmt->kind != STMT_POLL) break;
+    if (!is_poll(stmt, POLL_WITH_TEAM)) continue;
+
+    stmt->poll.healthy = kernel_scalar(f->s, f->kernel, "healthy", BERTH_BOOL);
+    PUSH(f->s->arena, *out, assignment(f, loop, stmt->poll.healthy, x_number(f->s->x, BERTH_BOOL, 1)));
+    return stmt->poll.healthy;
+  }
+  return NULL;
+}
+
 static void flatten_loop(const Flattener *f, Stmt *stmt, Buffer *guard, Block *out) {
   Scheduler *s = f->s;
-  Bodies bodies = stmt_bodies(stmt);
-  EACH(i, bodies) flatten_in_place(f, bodies.at[i]);
+  Body *trip = stmt->kind == STMT_FOR ? stmt->counted.body : stmt->repeat.body;
+  flatten_in_place(f, trip);
 
   bool always_runs = !guard && stmt->kind == STMT_FOR && x_is_const(stmt->counted.end);
   if (always_runs) {
@@ -95,18 +111,19 @@ static void flatten_loop(const Flattener *f, Stmt *stmt, Buffer *guard, Block *o
     return;
   }
 
-  Block *trip = &bodies.at[bodies.count - 1]->stmts;
-  if (trip->count && LAST(*trip)->kind == STMT_BARRIER) trip->count--;
+  Buffer *healthy = poll_into_bool(f, stmt, out);
+  if (trip->stmts.count && LAST(trip->stmts)->kind == STMT_BARRIER) trip->stmts.count--;
   if (stmt->kind == STMT_FOR) stmt = as_repeat(f, stmt, out);
 
+  While *loop = &stmt->repeat;
   Block test = {0};
   PUSH(s->arena, test, barrier(f));
-  if (guard) {
-    PUSH(s->arena, test, stmt_new(s->p, STMT_LEAVE, NULL, stmt->device));
-    LAST(test)->leave.unless = guard;
-  }
-  FOR_EACH(Stmt, inner, stmt->repeat.test->stmts) PUSH(s->arena, test, inner);
-  stmt->repeat.test->stmts = test;
+  flatten_into(f, loop->test, guard, &test);
+
+  Expr *goes_on = guarded(f, guard, guarded(f, healthy, x_scalar(s->p, loop->condition.buffer)));
+  loop->condition.buffer = kernel_scalar(s, f->kernel, "goes_on", BERTH_BOOL);
+  PUSH(s->arena, test, assignment(f, stmt, loop->condition.buffer, goes_on));
+  loop->test->stmts = test;
 
   PUSH(s->arena, *out, stmt);
   PUSH(s->arena, *out, barrier(f));
