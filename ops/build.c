@@ -43,6 +43,15 @@ Value *add_with(Graph *g, OpCode op, Attributes attributes, Values args) {
   return graph_add(g, node)->results.at[0];
 }
 
+Value *add_total(Graph *g, OpCode op, Value *x, unsigned axes) {
+  if (type_count(&x->type) > 0 || (op != OP_MAX && op != OP_MIN)) return add_reduction(g, op, x, axes);
+
+  Attributes attributes = {.may_be_empty = true};
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (axes >> axis & 1) attributes.axes[attributes.axis_count++] = (int8_t)axis;
+  return add_with(g, op, attributes, VALUES(x));
+}
+
 Value *add_transposed(Graph *g, Value *x, const int8_t *order) {
   Attributes attributes = {.axis_count = (uint8_t)x->type.rank};
   bool moves = false;

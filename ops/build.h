@@ -16,6 +16,8 @@ Value *add_reshaped(Graph *g, Value *x, const Type *type);
 Value *add_sum_to(Graph *g, Value *x, const Type *type);
 /* Gives a reduction's result its axes back, with size 1, so that it broadcasts against an operand of this type. */
 Value *add_kept_axes(Graph *g, Value *reduced, const Type *type, unsigned axes);
+/* A reduction that gives its identity if it has no terms, even a maximum or a minimum. */
+Value *add_total(Graph *g, OpCode op, Value *x, unsigned axes);
 Value *add_transposed(Graph *g, Value *x, const int8_t *order);
 /* x[::-1] */
 Value *add_reversed(Graph *g, Value *x);

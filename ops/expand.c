@@ -6,16 +6,6 @@
 
 #include <math.h>
 
-/* The reduction, which over a run-time size may have no terms and is no fault then. */
-static Value *add_total(Graph *g, OpCode op, Value *x, unsigned axes) {
-  if (!has_run_time_size(&x->type)) return add_reduction(g, op, x, axes);
-
-  Attributes attributes = {.may_be_empty = true};
-  for (int axis = 0; axis < x->type.rank; axis++)
-    if (axes >> axis & 1) attributes.axes[attributes.axis_count++] = (int8_t)axis;
-  return add_with(g, op, attributes, VALUES(x));
-}
-
 static Value *softmax(Graph *g, Value *x) {
   unsigned last = 1U << (x->type.rank - 1);
   if (!count_along(g, &x->type, last)) return ADD(g, OP_EXP, x);

@@ -120,7 +120,17 @@ char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype) {
   return out;
 }
 
+berth_error *error_too_large(const Type *type, Location where) {
+  char sizes[MAX_RANK * NUMBER_CHARS] = "";
+  for (int axis = 0, used = 0; axis < type->rank; axis++)
+    used += snprintf(sizes + used, sizeof sizes - (size_t)used, "%s%" PRId64, axis ? ", " : "", type->dims[axis]);
+  return error_new(BERTH_ERROR_MEMORY, where, "out of memory: %s[%s] has more than 2^48 elements",
+                   berth_dtype_name(type->dtype), sizes);
+}
+
 berth_error *tensor_try_new(const Type *type, Location where, Tensor **tensor) {
+  if (type_too_large(type)) return error_too_large(type, where);
+
   size_t header = (size_t)round_up(sizeof(Tensor), TENSOR_ALIGNMENT), bytes = header + type_bytes(type);
   bool huge = bytes >= 2 * (size_t)HUGE_PAGE;
   /* A tensor shorter than a cache line gains nothing from starting on one, and malloc is far quicker. */

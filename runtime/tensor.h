@@ -22,6 +22,7 @@ static inline Type vector_type(Dtype dtype, int64_t length) { return (Type){dtyp
 int64_t type_count(const Type *type);
 size_t type_bytes(const Type *type);
 bool type_too_large(const Type *type);
+berth_error *error_too_large(const Type *type, Location where);
 bool type_equal(const Type *a, const Type *b);
 /* Equal, as far as both are known. */
 bool type_compatible(const Type *a, const Type *b);

@@ -24,6 +24,7 @@ foreach name, suite : {
   'executor': 'threads',
   'schedules': 'plain',
   'passes': 'plain',
+  'sizes': 'plain',
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',
@@ -107,6 +108,8 @@ if with_cuda and get_option('b_sanitize') == 'none'
   emulated = {'suite': 'emulator', 'env': [cache, 'BERTH_GPU=cuda', emulated_libraries], 'depends': [emulator, host_nvrtc]} + settings
   test('device emulated', must_run, args: device_suite, priority: 1, kwargs: emulated)
   test('passes emulated', suites['passes'], kwargs: emulated)
+  test('sizes emulated', suites['sizes'], kwargs: emulated)
+  test('random sizes emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=compiled sizes'})
   test('random emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=large'})
   foreach name : ['ops', 'cases', 'numerics']
     test(name + ' emulated', must_run, args: [python.full_path(), files('on_gpu.py', 'test_' + name + '.py'), command], kwargs: emulated)

@@ -18,6 +18,8 @@ static const struct {
 } USES[] = {
     {"carries", DEVICE_CPU, "_, c = while (t = 0, u = x; t < 6) { t + 1, add_to(u[1:], u[:-1]) }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
+    {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { assert(y > -99, \"small\"); y + 2 } }"},
+    {"ranges", DEVICE_CPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
     {"rows", DEVICE_CPU, "c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }"},
     {"scatter", DEVICE_CPU, "c = add_to(fill([19], 0.0)[i64(x)], x)"},
     {"sums", DEVICE_CPU, "var c = v[:w]\nmap row in x { c += row * max(row) }"},
@@ -34,6 +36,7 @@ static const struct {
 
     {"atomics", DEVICE_GPU, "var c = fill([19], 0.0)\nmap a in v { c[i64(a)] += a }"},
     {"share", DEVICE_GPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
+    {"ranges", DEVICE_GPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
     {"pairs", DEVICE_GPU, "c = min(map a in x[:70] { map b in x[:90] { sum(abs(a - b)) } }, axis=1)"},
     {"split", DEVICE_GPU, "c = sum(x)"},
     {"tile", DEVICE_GPU, "c = x[:99] @ transpose(x[:101])"},
@@ -92,9 +95,11 @@ END_TEST
 
 START_TEST(a_pass_says_why_it_did_not_apply) {
   Trial trial;
-  trial_open(&trial, formatted("%sc = map a in v { while (y = a; y < 7) { y + v[i64(y)] } }\noutput c", WHOLE),
-             "device=/cpu:0");
-  expect_words(trial_show(&trial, "passes"), "not applied to `c` (line 4): they can fail");
+  trial_open(
+      &trial,
+      formatted("%sc = map a in v { while (y = a; y < 7) { y + 2 + sum(f32(argsort(v[:3] + y))) } }\noutput c", WHOLE),
+      "device=/cpu:0");
+  expect_words(trial_show(&trial, "passes"), "not applied to `c` (line 4): they sort");
   trial_close(&trial);
 }
 END_TEST

@@ -106,11 +106,15 @@ class TensorFlow(InScratchFolder):
         self.assertEqual((moved["name"], moved["requested"], moved["device"][-5:]), ("r", "/gpu:0", "CPU:0"))
         self.assertIn("`v`", moved["reason"])
 
-    def test_a_slice_that_tensorflow_would_cut_short_fails_clearly(self):
-        folder = DATA / "runs/last_batch"
-        self.berth("run", *self.run_words(folder))
-        text = self.berth("run", folder / "graph.pb", "x=[1,2,3,4,5]", status=1)
-        self.assertIn("would be cut short", text)
+    def test_a_last_batch_is_cut_short(self):
+        text = self.berth("run", DATA / "runs/last_batch/graph.pb", "x=[1,2,3,4,5]", "--fetch", "result")
+        self.assertIn("7.5", text)
+
+    def test_loops_whose_sizes_change_are_not_unrolled(self):
+        for name, loops in {"prefix_means": 1, "short_batches": 1, "ragged_rows": 2, "growing_lists": 2}.items():
+            with self.subTest(name):
+                text = self.berth("show", *self.run_words(DATA / "runs" / name), "--stage", "pruned")
+                self.assertEqual(sum(text.count(f" = {word} ") for word in ["map", "scan", "while"]), loops)
 
     def test_a_table_of_ones_own_decides(self):
         Path("t").write_text(

@@ -168,11 +168,28 @@ static bool may_wrap(const Counter *counter, const Expr *bound) {
                            : bound->low < dtype->arithmetic.low + stride;
 }
 
+/* With a step of 1, a counter that wraps never stops. With a longer one it may stop on a later lap, but no run lasts
+ * for a lap of 64 bits in short steps. */
+static bool wrapping_is_endless(const Counter *counter, Dtype dtype) {
+  return llabs(counter->step) <= (dtype == BERTH_I64 ? INT16_MAX : 1);
+}
+
+/* Whether the counter passes the end of its dtype, in place of the bound. */
+static Expr *wraps(ExprPool *x, const Counting *c, Dtype dtype, Expr *bound, Expr *trips) {
+  int64_t step = c->counter.step;
+  int64_t extreme = step > 0 ? DTYPES[dtype].arithmetic.high : DTYPES[dtype].arithmetic.low;
+  Expr *always_holds = c->counter.inclusive ? x_op(x, OP_EQ, bound, x_int(x, extreme)) : x_number(x, BERTH_BOOL, 0);
+  if (llabs(step) == 1) return always_holds;
+
+  Expr *after = x_op(x, OP_ADD, c->first, x_op(x, OP_MUL, trips, x_int(x, step)));
+  return x_op(x, OP_OR, always_holds, step > 0 ? x_op(x, OP_LT, after, c->first) : x_op(x, OP_LT, c->first, after));
+}
+
 static Expr *counted_trips(Lowering *l, const Counting *c, Expr *bound) {
   ExprPool *x = l->x;
   const Counter *counter = &c->counter;
-  Expr *zero = x_int(x, 0), *end = made_steady(l, "bound", x_cast(x, bound, BERTH_I64));
-  if (counter->inclusive) end = x_op(x, OP_ADD, end, x_int(x, counter->step > 0 ? 1 : -1));
+  Expr *zero = x_int(x, 0), *last = made_steady(l, "bound", x_cast(x, bound, BERTH_I64));
+  Expr *end = counter->inclusive ? x_op(x, OP_ADD, last, x_int(x, counter->step > 0 ? 1 : -1)) : last;
 
   /* A distance that overflows is as good as endless. */
   Expr *low = counter->step > 0 ? c->first : end, *high = counter->step > 0 ? end : c->first;
@@ -183,10 +200,14 @@ static Expr *counted_trips(Lowering *l, const Counting *c, Expr *bound) {
   }
 
   distance = x_op(x, OP_MAXIMUM, distance, zero);
-  if (llabs(counter->step) == 1) return distance;
+  Expr *trips = distance;
+  if (llabs(counter->step) > 1) {
+    Expr *but_first = x_op(x, OP_FLOORDIV, x_op(x, OP_SUB, distance, x_int(x, 1)), x_int(x, llabs(counter->step)));
+    trips = x_op(x, OP_MINIMUM, x_op(x, OP_MAXIMUM, x_op(x, OP_ADD, but_first, x_int(x, 1)), zero), distance);
+  }
 
-  Expr *but_first = x_op(x, OP_FLOORDIV, x_op(x, OP_SUB, distance, x_int(x, 1)), x_int(x, llabs(counter->step)));
-  return x_op(x, OP_MINIMUM, x_op(x, OP_MAXIMUM, x_op(x, OP_ADD, but_first, x_int(x, 1)), zero), distance);
+  if (!may_wrap(counter, bound)) return trips;
+  return x_where(x, wraps(x, c, bound->dtype, last, trips), x_int(x, INT64_MAX), trips);
 }
 
 /* A `while` whose trips can be counted before it starts becomes a `for`, which needs no condition on each trip. */
@@ -195,7 +216,9 @@ static Stmt *as_counted(Lowering *l, const Node *node, Counting *c) {
 
   int64_t trips = UNKNOWN_TRIPS;
   Expr *bound = operand(l, c->counter.bound);
-  if (!known_trips(node, &trips) && may_wrap(&c->counter, bound)) return NULL;
+
+  bool can_count = !may_wrap(&c->counter, bound) || wrapping_is_endless(&c->counter, bound->dtype);
+  if (!known_trips(node, &trips) && !can_count) return NULL;
 
   c->first = made_steady(l, "first", x_cast(l->x, operand(l, node->args.at[c->counter.carry]), BERTH_I64));
   Stmt *stmt = for_new(l->p, l->frame->body, node, l->device, "trip", trips);

@@ -1,8 +1,6 @@
 /* The host's part in run-time sizes: reading them, and giving buffers the room that they ask for. */
 #include "executor/run/runner.h"
 
-#include <inttypes.h>
-
 int64_t host_value(const Runner *r, const Expr *x) {
   switch (x->kind) {
   case X_CONST: return x->number.i;
@@ -48,43 +46,35 @@ void bind_sized(Runner *r, const Buffer *buffer, const Tensor *tensor) {
   r->memory[buffer->id] = room->bytes ? tensor->data : room_for(r, buffer, padded_count(&tensor->type));
 }
 
-static _Noreturn void refuse(Runner *r, const Stmt *stmt) {
-  Text sizes = {.arena = r->line.arena};
-  EACH(i, stmt->allocate.sizes)
-    text_add(&sizes, "%s%" PRId64, i ? ", " : "", host_value(r, stmt->allocate.sizes.at[i]));
-  fail(&r->trap, BERTH_ERROR_MEMORY, stmt->node->where,
-       "out of memory: `%s` would be %s[%s], which is over 2^48 elements", node_name(stmt->node),
-       berth_dtype_name(stmt->allocate.buffer->dtype), sizes.chars);
-}
-
 /* The last run's tensor is used again if it has the type, unless the caller has kept it. */
-static void allocate_output(Runner *r, const Stmt *stmt) {
+static void allocate_output(Runner *r, const Stmt *stmt, const Type *type) {
   const Buffer *buffer = stmt->allocate.buffer;
-  Type type = {buffer->dtype, stmt->allocate.sizes.count, {0}};
-  EACH(axis, stmt->allocate.sizes) type.dims[axis] = host_value(r, stmt->allocate.sizes.at[axis]);
-
   Tensor **result = &r->data->outputs[buffer->slot], *destination = r->data->destinations[buffer->slot];
-  if (*result && (tensor_is_shared(*result) || !type_equal(&(*result)->type, &type))) tensor_replace(result, NULL);
-  if (destination && type_equal(&destination->type, &type)) tensor_replace(result, berth_tensor_retain(destination));
-  if (!*result) *result = tensor_new(&r->trap, &type, stmt->node->where);
+  if (*result && (tensor_is_shared(*result) || !type_equal(&(*result)->type, type))) tensor_replace(result, NULL);
+  if (destination && type_equal(&destination->type, type)) tensor_replace(result, berth_tensor_retain(destination));
+  if (!*result) *result = tensor_new(&r->trap, type, stmt->node->where);
   bind_sized(r, buffer, *result);
 }
 
 void allocate_buffer(Runner *r, const Stmt *stmt) {
   const Buffer *buffer = stmt->allocate.buffer;
-  double count = 1, padded = 1;
+
+  /* A value in inlined maps may have more axes than a tensor can, so the last takes in any that are left. */
+  Type type = scalar_type(buffer->dtype);
   FOR_EACH(Expr, size, stmt->allocate.sizes) {
-    count *= (double)host_value(r, size);
-    padded *= (double)MAX(host_value(r, size), 1);
+    if (type.rank < MAX_RANK) type.dims[type.rank++] = 1;
+
+    int64_t *last = &type.dims[type.rank - 1];
+    *last = (int64_t)MIN((double)*last * (double)host_value(r, size), 2.0 * (double)MAX_ELEMENTS);
   }
-  if (padded > (double)MAX_ELEMENTS) refuse(r, stmt);
+  if (type_too_large(&type)) fail_with(&r->trap, error_too_large(&type, stmt->node->where));
 
   if (buffer->role == BUFFER_OUTPUT) {
-    allocate_output(r, stmt);
+    allocate_output(r, stmt, &type);
     return;
   }
-  r->memory[buffer->id] = room_for(r, buffer, (int64_t)padded);
-  r->rooms[buffer->id].bytes = (size_t)count * (size_t)dtype_size(buffer->dtype);
+  r->memory[buffer->id] = room_for(r, buffer, padded_count(&type));
+  r->rooms[buffer->id].bytes = type_bytes(&type);
 }
 
 static void release_rooms(void *runner) {

@@ -26,7 +26,7 @@ typedef struct {
 
   /* By value: */
   const char **names;
-  bool *is_named;      /* a grad refers to it, or a window repeats it, so it cannot be written inline */
+  bool *is_named;      /* a grad refers to it, or its reader repeats it, so it cannot be written inline */
   int *uses, *heights; /* its readers, and how deep its expression is when written inline */
   const Node **reader; /* its last reader, or NULL for a yield */
   int *use_epochs;     /* the epoch of that reader */
@@ -68,7 +68,8 @@ static void survey(Printer *p, const Region *region) {
     p->epochs[node->id] = p->epoch;
     count_uses(p, node, region, node->args);
     EACH(i, node->args)
-      if (node->op == OP_GRAD || (is_window_part(node, i) && !is_constant(node->args.at[i])))
+      if (node->op == OP_GRAD || node->attributes.may_be_empty ||
+          (is_window_part(node, i) && !is_constant(node->args.at[i])))
         p->is_named[node->args.at[i]->id] = true;
     for (int i = 0; i < body_count(node); i++) survey(p, node->bodies[i]);
     p->epoch += node->traits & EFFECTS || is_update(node) || node->bodies[0];
@@ -197,6 +198,25 @@ static const char *call(Printer *p, const Node *node) {
   return text.chars;
 }
 
+/* The language's maximum of no terms is a fault, so this one stands in a branch. An empty sum has the result's shape.
+ */
+static const char *extreme_or_identity(Printer *p, const Node *node) {
+  const Value *x = node->args.at[0];
+  Text has_terms = {.arena = p->arena};
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (reduced_axes(node) >> axis & 1)
+      text_add(&has_terms, "%slen(%s, axis=%d) > 0", has_terms.length ? " and " : "", name_of(p, x), axis);
+  if (!has_terms.length) return call(p, node);
+
+  Node sum = *node;
+  sum.op = sum.shown = OP_SUM;
+  Dtype dtype = node->results.at[0]->type.dtype;
+  char digits[NUMBER_CHARS];
+  scalar_format(digits, node->op == OP_MAX || node->op == OP_MIN ? op_identity(node->op, dtype) : (Scalar){0}, dtype);
+  return arena_format(p->arena, "(if %s { %s } else { where(%s == 0, %s(%s), %s(0)) })", has_terms.chars, call(p, node),
+                      call(p, &sum), berth_dtype_name(dtype), digits, berth_dtype_name(dtype));
+}
+
 static const char *expression(Printer *p, const Node *node, bool bare) {
   const char *symbol = OPS[node->op].symbol;
   int precedence = op_precedence(node->op);
@@ -208,6 +228,7 @@ static const char *expression(Printer *p, const Node *node, bool bare) {
     if (is_update(node)) return arena_format(p->arena, "%s %s %s", target, node->op == OP_SET ? ":=" : "+=", value);
     return arena_format(p->arena, "%s(%s, %s)", OPS[node->op].name, target, value);
   }
+  if (node->attributes.may_be_empty) return extreme_or_identity(p, node);
   if (!symbol) return call(p, node);
   if (node->args.count == 1)
     return arena_format(p->arena, "%s%s%s", symbol, node->op == OP_NOT ? " " : "", argument(p, node, 0, precedence));

@@ -75,6 +75,7 @@ static const void *find_known(Importer *im, const Value *value, bool by_inputs, 
     return assumed;
   }
   bool can = OPS[node->op].infer && !op_is(node->op, IS_COMPOSITE) && type_count(&value->type) <= MOST_KNOWN_ELEMENTS;
+  can &= is_known(type_count(&value->type)) && node->op != OP_LEN && (node->op != OP_RANGE || node->args.count == 1);
   const void **args = NEW_ARRAY(im->arena, const void *, node->args.count);
   for (int i = 0; i < node->args.count && can; i++)
     can = (args[i] = find_known(im, node->args.at[i], by_inputs, depth + 1));
@@ -91,11 +92,12 @@ const void *known_data(Importer *im, const Value *value, bool by_inputs) { retur
 
 Numbers numbers_arg(Importer *im, int position) {
   const Value *value = tensor_arg(im, position);
-  Numbers numbers = {.count = (int)MIN(type_count(&value->type), INT16_MAX)};
+  Numbers numbers = {.count = (int)MIN(known_size(im, type_count(&value->type)), INT16_MAX)};
   if (!is_integer(value->type.dtype) || numbers.count > LENGTH(numbers.at))
     import_fail(im, "its input %d must be at most %d integers, not %s", position, LENGTH(numbers.at),
                 type_string(im->arena, &value->type));
   const void *data = known_data(im, value, true);
+  if (!data && im->g->may_be_ragged) size_unknown(im);
   if (!data)
     shape_unknown(im,
                   arena_format(im->arena, "its input %d gives a shape or an axis, but depends on the data", position));
@@ -312,7 +314,16 @@ static Graph *translate_graph(Importer im, Request *request) {
 
 Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed) {
   jmp_buf restart;
-  const Importer im = {arena, NULL, g->model, request, g, keyed, .unrolled = NEW(arena, Table), .restart = &restart};
+  const Importer im = {arena,
+                       NULL,
+                       g->model,
+                       request,
+                       g,
+                       keyed,
+                       .unrolled = NEW(arena, Table),
+                       .growing = NEW(arena, Table),
+                       .fixes_sizes = NEW(arena, bool),
+                       .restart = &restart};
   setjmp(restart);
   return translate_graph(im, request);
 }

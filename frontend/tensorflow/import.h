@@ -1,5 +1,6 @@
 /* Translating a TensorFlow graph into Berth's, at known shapes. What TensorFlow computes about shapes is then constant,
- * and is worked out here when an op needs it. import.c walks the bodies, import_ops.c and import_shapes.c have the ops
+ * and is worked out here when an op needs it, unless a slice, a range or a list has a size that only the run knows
+ * (import_sizes.c). import.c walks the bodies, import_ops.c and import_shapes.c have the ops
  * on tensors, import_lists.c those on lists, and import_control.c the loops and branches. */
 #pragma once
 
@@ -14,7 +15,8 @@
 typedef struct {
   Value *tensor; /* NULL for a list whose elements have no shape yet */
   bool is_list;
-  int64_t length;
+  int64_t length; /* or BERTH_ANY */
+  Value *count;   /* if not NULL, its length as an i64. Its tensor, if it has one, then has room to grow. */
 } Term;
 typedef VEC(Term) Terms;
 
@@ -37,6 +39,9 @@ typedef struct {
   int64_t steps;
   VEC(const TfNode *) loops; /* that are open */
   Table *unrolled;           /* by While: the error to give if it cannot be unrolled */
+  Table *growing;            /* by While: it lengthens a list */
+  bool *fixes_sizes;         /* an op could not take a run-time size, so slices keep their lengths or are unrolled */
+  bool measures;             /* the loop being built only finds how long its lists grow */
   jmp_buf *restart;
 
   /* The node being translated: */
@@ -68,6 +73,13 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
 
 Value *tensor_arg(const Importer *im, int position);
 Term list_of(Value *tensor);
+Value *list_length(Importer *im, Term list);
+/* The list with zeros added, up to at least this length. */
+Term lengthened(Importer *im, Term list, Value *length);
+/* Starts again, knowing that the open loops lengthen lists. */
+_Noreturn void lists_grow(const Importer *im);
+/* Whether that has been found of the innermost one. */
+bool is_known_to_grow(const Importer *im);
 /* A list with no shape yet holds zeros, once something tells its elements' type. */
 Value *list_tensor(Importer *im, Term list, const Type *element);
 void give_tensor(Importer *im, Value *tensor);
@@ -87,6 +99,20 @@ Numbers numbers_arg(Importer *im, int position);
 int checked_axis(const Importer *im, int64_t axis, int rank);
 /* x[:, ..., index], where a negative index is out of range unless it `wraps`. */
 Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps);
-Value *unwrapped(Importer *im, Value *index, int64_t size);
+Value *unwrapped(Importer *im, Value *index, Value *size);
 /* The element of an open loop that is x[index], if the index counts its trips; or NULL. */
 Value *loop_element(Importer *im, Value *x, const Value *index);
+
+/* -- Sizes that only the run knows (import_sizes.c) -- */
+
+/* For an op that cannot take one. The translation starts again, and makes none. */
+_Noreturn void size_unknown(const Importer *im);
+/* The size, if it is known. */
+int64_t known_size(const Importer *im, int64_t size);
+/* Each of these is a constant if it is known, and an i64. */
+Value *size_of(Importer *im, Value *x, int axis);
+Value *count_of(Importer *im, Value *x, unsigned axes);
+Value *item_of(Importer *im, Value *list, int at);
+Value *shape_of(Importer *im, Value *x);
+/* `x` with axes of size 1 added or removed. */
+Value *reshaped(Importer *im, Value *x, const Type *type);

@@ -3,14 +3,18 @@
  * A While passes everything through its carries. Those that the body gives back unchanged become captures. If it has
  * lists and its trips are known, it becomes a scan: a list that it reads at its counter is an element, and one that it
  * only writes there is a stacked result. With no carry left, that is a map. Any other While stays a `while`, and its
- * lists are tensors that change in place. A loop whose shapes change from trip to trip is unrolled. */
+ * lists are tensors that change in place. One that lengthens a list runs twice: first for nothing but the length, so
+ * that the list has its room from the start. A loop in which any other carry changes its shape is unrolled. */
 #include "frontend/tensorflow/import.h"
+#include "ops/live.h"
 
 static void call(Importer *im) {
   const TfBody *callee = im->node->calls.at[0];
   Terms results = translate_body(im, callee, im->args, callee->results, true);
   im->results = results;
 }
+
+static bool is_growing(Term term) { return term.tensor && term.count; }
 
 /* -- Branches -- */
 
@@ -20,7 +24,8 @@ enum { MOST_BRANCHES = 64 };
 static Value *truth_of(Importer *im, Term term) {
   if (term.is_list || !term.tensor) import_fail(im, "its condition is not a tensor");
   const Type *type = &term.tensor->type;
-  return type->rank ? add_number(im->g, BERTH_BOOL, type_count(type) > 0) : add_cast(im->g, term.tensor, BERTH_BOOL);
+  return type->rank ? add_number(im->g, BERTH_BOOL, known_size(im, type_count(type)) > 0)
+                    : add_cast(im->g, term.tensor, BERTH_BOOL);
 }
 
 /* The branches from this one on, as a chain of `if`. A Case takes its last for an index that is out of range. */
@@ -48,13 +53,20 @@ static Terms branch_from(Importer *im, const TfNode *tf, Terms args, int first) 
       if (own->is_list != other->is_list) import_fail(im, "only one of its branches gives a list");
       Type element = own->tensor ? own->tensor->type : type_row(&other->tensor->type);
       g->current = node->bodies[arm];
-      PUSH(im->arena, g->current->yields, list_tensor(im, *own, &element));
+      Value *tensor = list_tensor(im, *own, &element);
+      PUSH(im->arena, g->current->yields, tensor);
+      if (is_growing(*own) != is_growing(*other)) size_unknown(im);
+      if (is_growing(*own)) PUSH(im->arena, g->current->yields, own->count);
+      if (own->is_list && im->loops.count && sizes_differ(own->length, other->length)) lists_grow(im);
       g->current = g->current->parent;
     }
   Value *const *made = graph_add(g, node)->results.at;
   EACH(i, arms[0]) {
     Term term = arms[0].at[i];
-    if (term.tensor || arms[1].at[i].tensor) term.tensor = *made++;
+    bool grows = is_growing(term);
+    if (term.tensor || arms[1].at[i].tensor) term = (Term){*made++, term.is_list, .length = BERTH_ANY};
+    if (grows) term.count = *made++;
+    if (term.is_list && term.tensor && !grows) term = list_of(term.tensor);
     PUSH(im->arena, results, term);
   }
   return results;
@@ -177,7 +189,7 @@ static bool is_filled(const TfLoop *l, int carry) {
       argument_at(l->body, set->inputs.at[0]) != carry)
     return false;
   l->items[carry] = set->inputs.at[2];
-  return l->firsts.at[carry].is_list &&
+  return l->firsts.at[carry].is_list && is_known(length) &&
          (length == l->trips || (length < l->trips && tf_flag(set->def, "resize_if_index_out_of_bounds"))) &&
          !has_other_reader(l->body, carry, set);
 }
@@ -215,8 +227,12 @@ Value *loop_element(Importer *im, Value *x, const Value *index) {
 static Terms arguments_from(const TfLoop *l, Value *const *params) {
   Terms arguments = {arena_copy(l->im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count,
                      0};
-  EACH(i, arguments)
-    if (l->roles[i] == CARRIED && arguments.at[i].tensor) arguments.at[i].tensor = *params++;
+  EACH(i, arguments) {
+    if (l->roles[i] != CARRIED || !arguments.at[i].tensor) continue;
+
+    arguments.at[i].tensor = *params++;
+    if (arguments.at[i].count) arguments.at[i].count = *params++;
+  }
   return arguments;
 }
 
@@ -238,9 +254,14 @@ static void shape_lists(TfLoop *l) {
   if (!any) return;
   Region *side = region_open(im->g, node_new(im->g, OP_WHILE), 0);
   Terms arguments = {arena_copy(im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
-  EACH(i, arguments)
-    if (l->roles[i] != INVARIANT && arguments.at[i].tensor)
-      arguments.at[i].tensor = param_new(im->g, side, arguments.at[i].tensor->type);
+  EACH(i, arguments) {
+    Term *term = &arguments.at[i];
+    if (l->roles[i] == INVARIANT) continue;
+
+    if (term->tensor) term->tensor = param_new(im->g, side, term->tensor->type);
+    if (term->is_list && is_known_to_grow(im))
+      *term = (Term){term->tensor, true, BERTH_ANY, param_new(im->g, side, scalar_type(BERTH_I64))};
+  }
   const Term *next = translate_trip(l, arguments).at;
   region_close(im->g);
   EACH(i, l->firsts) {
@@ -249,21 +270,32 @@ static void shape_lists(TfLoop *l) {
     if (l->firsts.at[i].tensor) continue;
     if (!written->tensor || !written->is_list) import_fail(im, "nothing gives a shape to the list that it carries");
     Type element = type_row(&written->tensor->type);
-    l->firsts.at[i].tensor = list_tensor(im, l->firsts.at[i], &element);
+    l->firsts.at[i] = list_of(list_tensor(im, l->firsts.at[i], &element));
   }
+}
+
+static void require_same_shape(Importer *im, const Value *first, Term next) {
+  const Type *type = &next.tensor->type;
+  if (type_equal(&first->type, type) && (next.is_list || is_known(type_count(type)))) return;
+  if (next.is_list && !is_known_to_grow(im) && !*im->fixes_sizes) lists_grow(im);
+
+  /* TensorFlow lets a loop variable change a size that it does not know. */
+  if (type_compatible(&first->type, type)) size_unknown(im);
+  shape_unknown(im,
+                arena_format(im->arena,
+                             "a loop variable goes from %s to %s: write into a tensor or a TensorArray of a fixed size",
+                             type_string(im->arena, &first->type), type_string(im->arena, type)));
 }
 
 static Values tensors_of(const TfLoop *l, Terms terms, Values firsts) {
   Values tensors = {0};
   EACH(i, terms) {
     if (!terms.at[i].tensor) import_fail(l->im, "its body gives a list with no shape");
-    if (i < firsts.count && !type_equal(&firsts.at[i]->type, &terms.at[i].tensor->type))
-      shape_unknown(
-          l->im,
-          arena_format(
-              l->im->arena, "a loop variable goes from %s to %s: write into a tensor or a TensorArray of a fixed size",
-              type_string(l->im->arena, &firsts.at[i]->type), type_string(l->im->arena, &terms.at[i].tensor->type)));
+
+    bool is_carry = tensors.count < firsts.count;
+    if (is_carry) require_same_shape(l->im, firsts.at[tensors.count], terms.at[i]);
     PUSH(l->im->arena, tensors, terms.at[i].tensor);
+    if (is_carry && terms.at[i].count) PUSH(l->im->arena, tensors, terms.at[i].count);
   }
   return tensors;
 }
@@ -293,6 +325,72 @@ static Values build_while(const TfLoop *l, Values firsts) {
   Terms results = translate_body(l->im, l->test, arguments_from(l, test->params.at), l->test->results, true);
   const Region *body = while_do(g, truth_of(l->im, results.at[0]));
   return loop_end(g, tensors_of(l, translate_trip(l, arguments_from(l, body->params.at)), firsts));
+}
+
+/* Builds the loop, and gives each variable's last value. */
+static Terms build(const TfLoop *l) {
+  Importer *im = l->im;
+  Values firsts = {0};
+  EACH(i, l->firsts) {
+    if (l->roles[i] != CARRIED) continue;
+
+    PUSH(im->arena, firsts, l->firsts.at[i].tensor);
+    if (l->firsts.at[i].count) PUSH(im->arena, firsts, l->firsts.at[i].count);
+  }
+
+  Values results = (l->trips == BERTH_ANY ? build_while : build_counted)(l, firsts);
+  Terms lasts = arguments_from(l, results.at);
+  for (int i = 0, filled = firsts.count; i < lasts.count; i++) {
+    Term *last = &lasts.at[i];
+    if (l->roles[i] == FILLED) *last = list_of(results.at[filled++]);
+    if (l->roles[i] == COUNTS)
+      last->tensor = add_number(im->g, last->tensor->type.dtype, (double)(l->starts[i] + l->trips));
+  }
+  return lasts;
+}
+
+static bool stays_as_long(Term last) {
+  const Node *loop = last.count->node;
+  const Region *body = loop->bodies[body_count(loop) - 1];
+  return body->yields.at[last.count->position] == body->params.at[last.count->position];
+}
+
+/* A first copy of the loop finds the lengths. Its lists have no room yet, so it must not need what they hold. */
+static Terms build_growing(TfLoop *l) {
+  Importer *im = l->im;
+  Terms given = {arena_copy(im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count, 0};
+  Ints lists = {0};
+  EACH(i, given) {
+    if (l->roles[i] != CARRIED || !given.at[i].is_list || given.at[i].count) continue;
+
+    PUSH(im->arena, lists, i);
+    l->firsts.at[i] = (Term){given.at[i].tensor, true, BERTH_ANY, list_length(im, given.at[i])};
+  }
+  if (!lists.count) return build(l);
+
+  bool measures = im->measures;
+  im->measures = true;
+  Terms lasts = build(l);
+  im->measures = measures;
+
+  Liveness live = liveness_new(im->arena, im->g);
+  EACH(i, lists)
+    if (!stays_as_long(lasts.at[lists.at[i]])) need_value(&live, lasts.at[lists.at[i]].count);
+
+  EACH(i, lists) {
+    int at = lists.at[i];
+    if (stays_as_long(lasts.at[at])) {
+      l->firsts.at[at] = given.at[at];
+      continue;
+    }
+
+    if (live.values[lasts.at[at].tensor->id]) size_unknown(im);
+    l->firsts.at[at].tensor = lengthened(im, given.at[at], lasts.at[at].count).tensor;
+  }
+
+  lasts = build(l);
+  EACH(i, lists) lasts.at[lists.at[i]] = list_of(lasts.at[lists.at[i]].tensor);
+  return lasts;
 }
 
 static Terms unroll(const TfLoop *l, const berth_error *cause) {
@@ -330,18 +428,9 @@ static void loop(Importer *im) {
   PUSH(im->arena, im->loops, im->node);
   find_roles(&l);
   shape_lists(&l);
-  Values firsts = {0};
-  EACH(i, l.firsts)
-    if (l.roles[i] == CARRIED) PUSH(im->arena, firsts, l.firsts.at[i].tensor);
-  Values results = (l.trips == BERTH_ANY ? build_while : build_counted)(&l, firsts);
+  Terms lasts = is_known_to_grow(im) ? build_growing(&l) : build(&l);
   im->loops.count--;
-  for (int i = 0, carried = 0, filled = firsts.count; i < count; i++) {
-    Term term = l.firsts.at[i];
-    if (l.roles[i] == CARRIED) term.tensor = results.at[carried++];
-    if (l.roles[i] == FILLED) term = list_of(results.at[filled++]);
-    if (l.roles[i] == COUNTS) term.tensor = add_number(im->g, term.tensor->type.dtype, (double)(l.starts[i] + l.trips));
-    PUSH(im->arena, im->results, term);
-  }
+  im->results = lasts;
 }
 
 /* The first entry also serves a node whose op is the name of a function. */

@@ -1,7 +1,13 @@
-/* TensorList ops. A list is the tensor of its elements, stacked. */
+/* TensorList ops. A list is the tensor of its elements, stacked. In a loop that lengthens it, that tensor has room for
+ * all that it will hold, and a count says how much of it is in use. */
 #include "frontend/tensorflow/import.h"
 
-Term list_of(Value *tensor) { return (Term){tensor, true, tensor->type.dims[0]}; }
+Term list_of(Value *tensor) { return (Term){tensor, true, .length = tensor->type.dims[0]}; }
+
+Value *list_length(Importer *im, Term list) {
+  if (list.count) return list.count;
+  return list.tensor ? size_of(im, list.tensor, 0) : add_integer(im->g, list.length);
+}
 
 static Term list_arg(const Importer *im, int position) {
   if (position >= im->args.count || !im->args.at[position].is_list)
@@ -11,12 +17,22 @@ static Term list_arg(const Importer *im, int position) {
 
 Value *list_tensor(Importer *im, Term list, const Type *element) {
   if (list.tensor) return list.tensor;
+
   Type type = stacked_type(im->g, element, list.length);
-  return add_filled(im->g, &type, 0);
+  for (int axis = 1; axis < type.rank; axis++) known_size(im, type.dims[axis]);
+  if (!list.count) return add_filled(im->g, &type, 0);
+
+  Value *sizes[MAX_RANK] = {list.count};
+  for (int axis = 1; axis < type.rank; axis++) sizes[axis] = add_integer(im->g, type.dims[axis]);
+  return ADD(im->g, OP_FILL, add_op(im->g, OP_STACK, type.rank, sizes), add_number(im->g, type.dtype, 0));
 }
 
 static Value *elements_of(Importer *im, Term list, int shape_position) {
+  if (list.tensor && list.count)
+    return add_with(im->g, OP_INDEX, (Attributes){.subscript_count = 1, .subscripts = {SLICE | HAS_STOP}},
+                    VALUES(list.tensor, list.count));
   if (list.tensor) return list.tensor;
+
   Numbers sizes = numbers_arg(im, shape_position);
   Type element = {0};
   if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK)
@@ -27,9 +43,15 @@ static Value *elements_of(Importer *im, Term list, int shape_position) {
 }
 
 static void reserve(Importer *im) {
+  Value *given = tensor_arg(im, 1);
+  if (is_integer(given->type.dtype) && !given->type.rank && !*im->fixes_sizes && !known_data(im, given, true)) {
+    PUSH(im->arena, im->results, (Term){NULL, true, BERTH_ANY, item_of(im, given, 0)});
+    return;
+  }
+
   int64_t length = numbers_arg(im, 1).at[0];
   if (length < 0) import_fail(im, "its length is negative");
-  PUSH(im->arena, im->results, (Term){NULL, true, length});
+  PUSH(im->arena, im->results, (Term){NULL, true, .length = length});
 }
 
 static void from_tensor(Importer *im) {
@@ -41,35 +63,79 @@ static void stack(Importer *im) { give_tensor(im, elements_of(im, list_arg(im, 0
 static void get_items(Importer *im) {
   give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false));
 }
-static void length(Importer *im) { give_tensor(im, add_number(im->g, BERTH_I32, (double)list_arg(im, 0).length)); }
+static void length(Importer *im) { give_tensor(im, add_cast(im->g, list_length(im, list_arg(im, 0)), BERTH_I32)); }
+
+Term lengthened(Importer *im, Term list, Value *length) {
+  Graph *g = im->g;
+  length = ADD(g, OP_MAXIMUM, list_length(im, list), length);
+  if (!list.tensor) return (Term){NULL, true, BERTH_ANY, length};
+
+  Type element = type_row(&list.tensor->type);
+  Term more = {NULL, true, BERTH_ANY, ADD(g, OP_SUB, length, list_length(im, list))};
+  return list_of(
+      add_with(g, OP_CONCAT, (Attributes){.axis_count = 1}, VALUES(list.tensor, list_tensor(im, more, &element))));
+}
+
+bool is_known_to_grow(const Importer *im) {
+  return table_get(im->growing, (const void *)&LAST(im->loops), sizeof(TfNode *));
+}
+
+void lists_grow(const Importer *im) {
+  if (*im->fixes_sizes) shape_unknown(im, "its list grows from trip to trip");
+  if (is_known_to_grow(im)) size_unknown(im);
+
+  FOR_EACH(const TfNode, loop, im->loops)
+    *table_slot(im->arena, im->growing, (const void *)&loop, sizeof(TfNode *)) = (void *)loop;
+  longjmp(*im->restart, 1);
+}
+
+static Term grown_at_run_time(Importer *im, Term list, Value *index) {
+  Value *length = ADD(im->g, OP_ADD, add_cast(im->g, index, BERTH_I64), add_integer(im->g, 1));
+  if (!list.tensor || !list.count) return lengthened(im, list, length);
+
+  list.count = ADD(im->g, OP_MAXIMUM, list.count, length);
+  return list;
+}
 
 /* A list with dynamic_size grows to hold the index. */
-static Term grown(Importer *im, Term list, const Value *index) {
-  const void *data = is_integer(index->type.dtype) && !index->type.rank ? known_data(im, index, true) : NULL;
+static Term grown(Importer *im, Term list, Value *index) {
+  bool is_scalar = is_integer(index->type.dtype) && !index->type.rank;
+  const void *data = is_scalar ? known_data(im, index, true) : NULL;
+  if (is_scalar && !*im->fixes_sizes && (!data || !is_known(list.length))) {
+    if (im->loops.count && !is_known_to_grow(im)) lists_grow(im);
+    return grown_at_run_time(im, list, index);
+  }
+
   if (!data)
     shape_unknown(im,
                   "its list has dynamic_size, so the length depends on the data: give the TensorArray a fixed size");
   int64_t more = clamp(scalar_load(data, index->type.dtype, 0).i, -1, MAX_ELEMENTS) + 1 - list.length;
   if (more <= 0) return list;
-  if (!list.tensor) return (Term){NULL, true, list.length + more};
+  if (!list.tensor) return (Term){NULL, true, .length = list.length + more};
   Type element = type_row(&list.tensor->type);
   return list_of(add_with(im->g, OP_CONCAT, (Attributes){.axis_count = 1},
-                          VALUES(list.tensor, list_tensor(im, (Term){NULL, true, more}, &element))));
+                          VALUES(list.tensor, list_tensor(im, (Term){NULL, true, .length = more}, &element))));
 }
 
 static void set_items(Importer *im) {
   bool several = tf_is(im->node, " TensorListScatterIntoExistingList ");
   Term list = list_arg(im, 0);
   if (!several && tf_flag(im->node->def, "resize_if_index_out_of_bounds")) list = grown(im, list, tensor_arg(im, 1));
-  Value *items = tensor_arg(im, several ? 1 : 2), *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list.length);
+  Value *items = tensor_arg(im, several ? 1 : 2),
+        *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list_length(im, list));
   if (several) checked_axis(im, 0, items->type.rank);
   Type element = several ? type_row(&items->type) : items->type;
-  PUSH(im->arena, im->results, list_of(add_at_row(im->g, OP_SET, list_tensor(im, list, &element), index, items)));
+
+  Term changed = list_of(add_at_row(im->g, OP_SET, list_tensor(im, list, &element), index, items));
+  if (list.tensor && list.count) changed = (Term){changed.tensor, true, BERTH_ANY, list.count};
+  PUSH(im->arena, im->results, changed);
 }
 
 static void concat_items(Importer *im) {
   Value *items = elements_of(im, list_arg(im, 0), 1);
   checked_axis(im, 1, items->type.rank);
+  known_size(im, type_count(&items->type));
+
   Type type = type_row(&items->type), lengths = vector_type(BERTH_I64, items->type.dims[0]);
   type.dims[0] *= items->type.dims[0];
   give_tensor(im, add_reshaped(im->g, items, &type));

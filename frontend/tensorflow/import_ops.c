@@ -121,7 +121,7 @@ static void round_to_even(Importer *im) {
 static Value *with_trailing_axes(Importer *im, Value *x, int rank) {
   Type type = x->type;
   while (type.rank < rank) type.dims[type.rank++] = 1;
-  return add_reshaped(im->g, x, &type);
+  return reshaped(im, x, &type);
 }
 
 /* A condition that is a vector chooses whole rows. */
@@ -197,6 +197,8 @@ static void placeholder(Importer *im) {
 static void pass_on(Importer *im) { im->results = im->args; }
 
 void add_assertion(Importer *im, Value *condition, const char *complaint) {
+  if (im->measures) return;
+
   Node *node = node_new(im->g, OP_ASSERT);
   PUSH(im->arena, node->args, condition);
   PUSH(im->arena, node->texts, complaint);
@@ -208,11 +210,18 @@ static void assertion(Importer *im) {
 }
 
 /* TensorFlow adds up int32 in 64 bits, so a mean fits even where the sum does not. */
-static Value *mean(Importer *im, Value *x, unsigned axes, int64_t terms) {
+static Value *mean(Importer *im, Value *x, unsigned axes) {
   Dtype dtype = x->type.dtype, wide = is_float(dtype) ? dtype : BERTH_I64;
   Value *operands[] = {add_reduction(im->g, OP_SUM, add_cast(im->g, x, wide), axes),
-                       add_number(im->g, wide, (double)terms)};
+                       add_cast(im->g, count_of(im, x, axes), wide)};
   return add_cast(im->g, formula(im, is_float(dtype) ? "a b div" : TRUNCATED_QUOTIENT, 2, operands), dtype);
+}
+
+static Value *with_axes_kept(Importer *im, Value *reduced, const Value *x, unsigned axes) {
+  Type kept = x->type;
+  for (int axis = 0; axis < kept.rank; axis++)
+    if (axes >> axis & 1) kept.dims[axis] = 1;
+  return reshaped(im, reduced, &kept);
 }
 
 /* An empty list of axes reduces nothing, and the extremes of no elements are the lowest or highest value. */
@@ -228,20 +237,10 @@ static void reduction(Importer *im) {
   Numbers given = numbers_arg(im, 1);
   unsigned axes = 0;
   for (int i = 0; i < given.count; i++) axes |= 1U << checked_axis(im, given.at[i], x->type.rank);
-  Type kept = x->type, dropped = scalar_type(x->type.dtype);
-  int64_t terms = 1;
-  for (int axis = 0; axis < kept.rank; axis++) {
-    if (!(axes >> axis & 1)) dropped.dims[dropped.rank++] = kept.dims[axis];
-    if (axes >> axis & 1) terms *= kept.dims[axis], kept.dims[axis] = 1;
-  }
-  OpCode op = KINDS[kind].ours;
-  Value *result = !axes                       ? x
-                  : tf_is(im->node, " Mean ") ? mean(im, x, axes, terms)
-                  : !terms && (op == OP_MAX || op == OP_MIN)
-                      ? add_filled(im->g, &dropped, op == OP_MAX ? -INFINITY : INFINITY)
-                      : add_reduction(im->g, op, x, axes);
 
-  give_tensor(im, tf_flag(im->node->def, "keep_dims") ? add_reshaped(im->g, result, &kept) : result);
+  Value *result = x;
+  if (axes) result = tf_is(im->node, " Mean ") ? mean(im, x, axes) : add_total(im->g, KINDS[kind].ours, x, axes);
+  give_tensor(im, tf_flag(im->node->def, "keep_dims") ? with_axes_kept(im, result, x, axes) : result);
 }
 
 static void find_extreme(Importer *im) {
@@ -288,7 +287,7 @@ static Value *spread_over(Importer *im, Value *x, const char *letters, const cha
     type.dims[i] = at ? x->type.dims[at - letters] : 1;
   }
   if (found != x->type.rank) import_fail(im, "Berth takes no letter twice in one operand");
-  return add_reshaped(im->g, add_transposed(im->g, x, order), &type);
+  return reshaped(im, add_transposed(im->g, x, order), &type);
 }
 
 /* A term's letters, where `...` becomes a digit for each axis that it stands for, counted from the last. */
@@ -339,9 +338,9 @@ static void softmax(Importer *im) {
 
   /* Subtracting a logsumexp in one step would lose the digits of logits that are all large. */
   Graph *g = im->g;
-  Value *shifted = ADD(g, OP_SUB, x, add_kept_axes(g, add_reduction(g, OP_MAX, x, last), &x->type, last));
+  Value *shifted = ADD(g, OP_SUB, x, with_axes_kept(im, add_total(g, OP_MAX, x, last), x, last));
   Value *total = add_reduction(g, OP_SUM, ADD(g, OP_EXP, shifted), last);
-  give_tensor(im, ADD(g, OP_SUB, shifted, add_kept_axes(g, ADD(g, OP_LOG, total), &x->type, last)));
+  give_tensor(im, ADD(g, OP_SUB, shifted, with_axes_kept(im, ADD(g, OP_LOG, total), x, last)));
 }
 
 static void cumulate(Importer *im) {
@@ -351,6 +350,8 @@ static void cumulate(Importer *im) {
   bool sums = tf_is(im->node, " Cumsum "), backwards = tf_flag(im->node->def, "reverse");
   x = swapped(im, x, 0, axis);
   Type row = type_row(&x->type);
+  for (int i = 0; i < row.rank; i++) known_size(im, row.dims[i]);
+
   Value *first = add_filled(g, &row, !sums), *rows = backwards ? add_reversed(g, x) : x;
   Value *const *params = scan_begin(g, VALUES(first), VALUES(rows))->bodies[0]->params.at;
   Value *next = ADD(g, sums ? OP_ADD : OP_MUL, params[0], params[1]);

@@ -14,7 +14,13 @@ static void measure(Importer *im) {
   Dtype dtype = dtype_attribute(im, "out_type", BERTH_I32);
   if (!is_integer(dtype)) import_fail(im, "its out_type is not an integer");
   for (int i = 0; i < MAX(im->args.count, 1); i++) {
-    const Type *type = &tensor_arg(im, i)->type;
+    Value *x = tensor_arg(im, i);
+    const Type *type = &x->type;
+    if (type_count(type) <= 0 && !tf_is(im->node, " Rank ")) {
+      give_tensor(im, add_cast(im->g, tf_is(im->node, " Size ") ? count_of(im, x, ~0U) : shape_of(im, x), dtype));
+      continue;
+    }
+
     int64_t number = tf_is(im->node, " Rank ") ? type->rank : type_count(type);
     give_tensor(im, tf_is(im->node, " Shape ShapeN ") ? integers(im, type->dims, type->rank, false, dtype)
                                                       : integers(im, &number, 1, true, dtype));
@@ -22,6 +28,14 @@ static void measure(Importer *im) {
 }
 
 static Value *shape_arg(Importer *im, int position) {
+  Value *list = tensor_arg(im, position), *items[MAX_RANK];
+  int64_t count = type_count(&list->type);
+  bool is_list = is_integer(list->type.dtype) && list->type.rank <= 1 && count > 0 && count <= MAX_RANK;
+  if (is_list && !*im->fixes_sizes && !known_data(im, list, true)) {
+    for (int i = 0; i < count; i++) items[i] = item_of(im, list, i);
+    return add_op(im->g, OP_STACK, (int)count, items);
+  }
+
   Numbers sizes = numbers_arg(im, position);
   return integers(im, sizes.at, sizes.count, false, BERTH_I64);
 }
@@ -30,7 +44,8 @@ static void reshape(Importer *im) { give_tensor(im, ADD(im->g, OP_RESHAPE, tenso
 static void broadcast(Importer *im) { give_tensor(im, ADD(im->g, OP_BROADCAST, tensor_arg(im, 0), shape_arg(im, 1))); }
 static void fill(Importer *im) { give_tensor(im, ADD(im->g, OP_FILL, shape_arg(im, 0), tensor_arg(im, 1))); }
 static void fill_like(Importer *im) {
-  give_tensor(im, add_filled(im->g, &tensor_arg(im, 0)->type, tf_is(im->node, " OnesLike ")));
+  Value *x = tensor_arg(im, 0), *number = add_number(im->g, x->type.dtype, tf_is(im->node, " OnesLike "));
+  give_tensor(im, x->type.rank ? ADD(im->g, OP_FILL, shape_of(im, x), number) : number);
 }
 
 /* BroadcastArgs gives the joint shape, and BroadcastGradientArgs the axes along which each side is repeated. */
@@ -57,7 +72,7 @@ static Value *with_new_axis(Importer *im, Value *x, int64_t given) {
   Type type = stacked_type(im->g, &x->type, 1);
   int axis = checked_axis(im, given, type.rank);
   for (int i = 0; i < type.rank; i++) type.dims[i] = i == axis ? 1 : x->type.dims[i - (i > axis)];
-  return add_reshaped(im->g, x, &type);
+  return reshaped(im, x, &type);
 }
 
 static void expand_dims(Importer *im) {
@@ -72,8 +87,9 @@ static void squeeze(Importer *im) {
     axes |= 1U << checked_axis(im, given->list->i[i], x->type.rank);
   Type type = scalar_type(x->type.dtype);
   for (int axis = 0; axis < x->type.rank; axis++)
-    if (axes ? !(axes >> axis & 1) : x->type.dims[axis] != 1) type.dims[type.rank++] = x->type.dims[axis];
-  give_tensor(im, add_reshaped(im->g, x, &type));
+    if ((axes && !(axes >> axis & 1)) || (known_size(im, x->type.dims[axis]) != 1 && !axes))
+      type.dims[type.rank++] = x->type.dims[axis];
+  give_tensor(im, reshaped(im, x, &type));
 }
 
 static void transpose(Importer *im) {
@@ -105,14 +121,14 @@ static void pack(Importer *im) {
 }
 
 /* A negative index is moved below the range, so that the usual check refuses it. */
-Value *unwrapped(Importer *im, Value *index, int64_t size) {
+Value *unwrapped(Importer *im, Value *index, Value *size) {
   Graph *g = im->g;
   if (!is_integer(index->type.dtype)) import_fail(im, "an index must be an integer");
   const void *data = type_count(&index->type) == 1 ? known_data(im, index, false) : NULL;
   if (data && scalar_load(data, index->type.dtype, 0).i >= 0) return index;
   Value *zero = add_number(g, index->type.dtype, 0);
-  return ADD(g, OP_WHERE, ADD(g, OP_LT, index, zero),
-             ADD(g, OP_SUB, index, add_number(g, index->type.dtype, (double)size)), index);
+  return ADD(g, OP_WHERE, ADD(g, OP_LT, index, zero), ADD(g, OP_SUB, index, add_cast(g, size, index->type.dtype)),
+             index);
 }
 
 static Attributes subscripts_up_to(int axis, unsigned form) {
@@ -124,15 +140,23 @@ static Attributes subscripts_up_to(int axis, unsigned form) {
 Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps) {
   checked_axis(im, axis, x->type.rank);
   Value *element = axis ? NULL : loop_element(im, x, index);
+
+  /* One size of a shape may be known though others are not. */
+  int64_t at;
+  bool is_of_shape = im->g->may_be_ragged && x->type.rank == 1 && is_integer(x->type.dtype) && x->node &&
+                     x->node->op == OP_CAST && x->node->args.at[0]->is_static;
+  if (is_of_shape && !index->type.rank && known_integer(index, 0, &at) && at >= -x->type.dims[0] &&
+      at < x->type.dims[0])
+    return add_cast(im->g, item_of(im, x, (int)(at < 0 ? at + x->type.dims[0] : at)), x->type.dtype);
   return element ? element
                  : add_with(im->g, OP_INDEX, subscripts_up_to(axis, PICK),
-                            VALUES(x, wraps ? index : unwrapped(im, index, x->type.dims[axis])));
+                            VALUES(x, wraps ? index : unwrapped(im, index, size_of(im, x, axis))));
 }
 
 static void unpack(Importer *im) {
   Value *x = tensor_arg(im, 0);
   int axis = checked_axis(im, tf_integer(im->node->def, "axis", 0), x->type.rank);
-  for (int64_t i = 0; i < MIN(x->type.dims[axis], INT16_MAX); i++)
+  for (int64_t i = 0; i < MIN(known_size(im, x->type.dims[axis]), INT16_MAX); i++)
     give_tensor(im, pick_along(im, x, axis, add_integer(im->g, i), true));
 }
 
@@ -141,7 +165,8 @@ static void split(Importer *im) {
   Value *x = tensor_arg(im, even);
   int axis = checked_axis(im, numbers_arg(im, even ? 0 : 2).at[0], x->type.rank);
   Numbers sizes = even ? (Numbers){0} : numbers_arg(im, 1);
-  int64_t count = even ? tf_integer(im->node->def, "num_split", 1) : sizes.count, rest = x->type.dims[axis], start = 0;
+  int64_t count = even ? tf_integer(im->node->def, "num_split", 1) : sizes.count,
+          rest = known_size(im, x->type.dims[axis]), start = 0;
   if (count < 1 || count > INT16_MAX || (even && rest % count))
     import_fail(im, "%s cannot be cut into that many parts", type_string(im->arena, &x->type));
   for (int i = 0; i < sizes.count; i++) rest -= MAX(sizes.at[i], 0);
@@ -169,9 +194,12 @@ static void gather(Importer *im) {
 /* The last axis of the indices picks on the first axes of x. Those become one axis, which is given back in `x`. */
 static Value *flat_index(Importer *im, Value **x, Value *indices) {
   Graph *g = im->g;
-  int last = checked_axis(im, -1, indices->type.rank), depth = (int)MIN(indices->type.dims[last], MAX_RANK + 1);
+  int last = checked_axis(im, -1, indices->type.rank),
+      depth = (int)MIN(known_size(im, indices->type.dims[last]), MAX_RANK + 1);
   if (depth < 1 || depth > (*x)->type.rank)
     import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
+  known_size(im, type_count(&(*x)->type));
+
   Type rows = (*x)->type;
   Value *flat = NULL;
   for (int i = 0; i < depth; i++) {
@@ -211,7 +239,7 @@ static bool known_number(Importer *im, const Value *value, int at, bool by_input
 static Limit bound_at(Importer *im, int position, int at) {
   Value *list = tensor_arg(im, position);
   Limit bound = {0};
-  if (!is_integer(list->type.dtype) || list->type.rank != 1 || at >= list->type.dims[0])
+  if (!is_integer(list->type.dtype) || list->type.rank != 1 || at >= known_size(im, list->type.dims[0]))
     import_fail(im, "its input %d is too short, or is not integers", position);
   if (known_number(im, list, at, false, &bound.offset)) return bound;
   Value *value = list->node && list->node->op == OP_STACK ? list->node->args.at[at]
@@ -234,10 +262,9 @@ static Limit split_constant(Importer *im, Limit bound) {
   return bound;
 }
 
-static Value *window(Importer *im, Value *x, int axis, Value *start, int64_t length) {
+static Value *window(Importer *im, Value *x, int axis, Value *start, Value *length) {
   Graph *g = im->g;
-  return pick_along(im, x, axis,
-                    ADD(g, OP_ADD, add_cast(g, start, BERTH_I64), ADD(g, OP_RANGE, add_integer(g, length))), true);
+  return pick_along(im, x, axis, ADD(g, OP_ADD, add_cast(g, start, BERTH_I64), ADD(g, OP_RANGE, length)), true);
 }
 
 static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], int64_t step) {
@@ -247,14 +274,18 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
   if (ends[0] && ends[1] && ends[0]->value && step == 1) {
     Limit from = split_constant(im, *ends[0]), to = split_constant(im, *ends[1]);
     int64_t length = to.offset - from.offset;
-    if (from.value == to.value && length > 0 && !known_data(im, ends[0]->value, false)) {
+
+    /* A slice of one element keeps its length in any case, since only a size that is known to be 1 broadcasts. */
+    bool keeps_length = length == 1 || (length > 1 && *im->fixes_sizes);
+    if (from.value == to.value && keeps_length && !known_data(im, ends[0]->value, false)) {
       Value *start = add_cast(im->g, ends[0]->value, BERTH_I64);
       /* TensorFlow cuts short a slice that passes the end, or that runs from a negative bound to one that is not. */
-      Value *last = ADD(im->g, OP_WHERE, ADD(im->g, OP_LT, start, add_integer(im->g, 0)),
-                        add_integer(im->g, -1 - length), add_integer(im->g, x->type.dims[axis] - length));
+      Value *last =
+          ADD(im->g, OP_WHERE, ADD(im->g, OP_LT, start, add_integer(im->g, 0)), add_integer(im->g, -1 - length),
+              ADD(im->g, OP_SUB, size_of(im, x, axis), add_integer(im->g, length)));
       add_assertion(im, ADD(im->g, OP_LE, start, last),
                     "a moving slice would be cut short at the end, but in Berth it keeps its length: pad the tensor");
-      return window(im, x, axis, start, length);
+      return window(im, x, axis, start, add_integer(im->g, length));
     }
   }
   if (!ends[0] && !ends[1] && step == 1) return x;
@@ -262,10 +293,12 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
   for (int i = 0; i < 2; i++) {
     int64_t number = ends[i] ? ends[i]->offset : 0;
     if (!ends[i]) continue;
-    if (ends[i]->value && !known_number(im, ends[i]->value, 0, true, &number))
-      shape_unknown(im, "the length of its slice depends on the data");
+
+    bool known = !ends[i]->value || known_number(im, ends[i]->value, 0, true, &number);
+    if (!known && *im->fixes_sizes) shape_unknown(im, "the length of its slice depends on the data");
     form |= HAS_START << i;
-    PUSH(im->arena, args, add_integer(im->g, number));
+    Value *end = known ? add_integer(im->g, number) : ends[i]->value;
+    PUSH(im->arena, args, end);
   }
   if (step != 1) PUSH(im->arena, args, add_integer(im->g, step));
   return add_with(im->g, OP_INDEX, subscripts_up_to(axis, step == 1 ? form & ~(unsigned)HAS_STEP : form), args);
@@ -297,14 +330,43 @@ static void strided_slice(Importer *im) {
   give_tensor(im, x);
 }
 
+/* Unlike a strided slice, this one fails if it passes the end. A size of -1 takes the rest. */
+static Value *slice_at_run_time(Importer *im, Value *x, int axis) {
+  Graph *g = im->g;
+  Value *start = item_of(im, tensor_arg(im, 1), axis), *length = item_of(im, tensor_arg(im, 2), axis);
+  Value *zero = add_integer(g, 0), *rest = ADD(g, OP_SUB, size_of(im, x, axis), start);
+
+  int64_t first, count;
+  bool is_counted = known_integer(length, 0, &count);
+  if (is_counted && count < 0 && known_integer(start, 0, &first) && !first) return x;
+  if (!is_counted || count < 0) length = ADD(g, OP_WHERE, ADD(g, OP_LT, length, zero), rest, length);
+
+  Value *starts_inside = ADD(g, OP_AND, ADD(g, OP_GE, start, zero), ADD(g, OP_GE, rest, zero));
+  add_assertion(im, ADD(g, OP_AND, starts_inside, ADD(g, OP_LE, length, rest)), "the slice is out of range");
+  if (is_counted && count >= 0) return window(im, x, axis, start, length);
+  return strided(im, x, axis, (const Limit *[]){&(Limit){start, 0}, &(Limit){ADD(g, OP_ADD, start, length), 0}}, 1);
+}
+
 static void slice(Importer *im) {
   Value *x = tensor_arg(im, 0);
+  Type list = vector_type(tensor_arg(im, 1)->type.dtype, x->type.rank);
+  bool is_plain = is_integer(list.dtype) && type_equal(&list, &tensor_arg(im, 1)->type) &&
+                  type_equal(&list, &tensor_arg(im, 2)->type);
+  bool known = is_known(type_count(&x->type)) && known_data(im, tensor_arg(im, 2), true) &&
+               known_data(im, tensor_arg(im, 1), false);
+  if (is_plain && !known && !*im->fixes_sizes) {
+    for (int axis = 0; axis < list.dims[0]; axis++) x = slice_at_run_time(im, x, axis);
+    give_tensor(im, x);
+    return;
+  }
+
   Numbers sizes = numbers_arg(im, 2);
   for (int axis = 0; axis < sizes.count; axis++) {
     Limit start = bound_at(im, 1, axis);
-    int64_t size = x->type.dims[checked_axis(im, axis, x->type.rank)];
+    int64_t size = known_size(im, x->type.dims[checked_axis(im, axis, x->type.rank)]);
     if (start.value && sizes.at[axis] >= 0) {
-      x = window(im, x, axis, unwrapped(im, start.value, size + sizes.at[axis]), sizes.at[axis]);
+      Value *first = unwrapped(im, start.value, add_integer(im->g, size + sizes.at[axis]));
+      x = window(im, x, axis, first, add_integer(im->g, sizes.at[axis]));
       continue;
     }
     if (start.value && !known_number(im, start.value, 0, true, &start.offset))
@@ -330,7 +392,7 @@ static void tile(Importer *im) {
   Value *x = tensor_arg(im, 0);
   Numbers times = numbers_arg(im, 1);
   for (int axis = 0; axis < times.count; axis++) {
-    int64_t size = x->type.dims[checked_axis(im, axis, x->type.rank)];
+    int64_t size = known_size(im, x->type.dims[checked_axis(im, axis, x->type.rank)]);
     Value *positions =
         ADD(g, OP_RANGE,
             add_integer(g, (int64_t)MIN((double)size * (double)MAX(times.at[axis], 0), 2.0 * (double)MAX_ELEMENTS)));
@@ -346,6 +408,8 @@ static void pad(Importer *im) {
     Type edge = x->type;
     if (widths.at[i] < 0) import_fail(im, "a width is negative");
     edge.dims[checked_axis(im, i / 2, edge.rank)] = widths.at[i];
+    for (int axis = 0; axis < edge.rank; axis++) known_size(im, edge.dims[axis]);
+
     Value *border = ADD(im->g, OP_FILL, add_shape(im->g, &edge), value);
     if (widths.at[i]) x = joined(im, i % 2 ? VALUES(x, border) : VALUES(border, x), i / 2);
   }
@@ -363,6 +427,15 @@ static double range_length(Dtype dtype, Scalar start, Scalar limit, Scalar step)
   return (double)length;
 }
 
+static Value *range_at_run_time(Importer *im) {
+  Graph *g = im->g;
+  Value *start = tensor_arg(im, 0), *limit = tensor_arg(im, 1), *step = tensor_arg(im, 2);
+  Value *rises = ADD(g, OP_GT, step, add_number(g, step->type.dtype, 0));
+  add_assertion(im, ADD(g, OP_WHERE, rises, ADD(g, OP_LE, start, limit), ADD(g, OP_GE, start, limit)),
+                "the step of a range does not lead from its start to its limit");
+  return add_cast(g, ADD(g, OP_RANGE, start, limit, step), start->type.dtype);
+}
+
 static void range(Importer *im) {
   Graph *g = im->g;
   Dtype dtype = tensor_arg(im, 0)->type.dtype;
@@ -370,6 +443,11 @@ static void range(Importer *im) {
   for (int i = 0; i < 3; i++) {
     const Value *part = tensor_arg(im, i);
     const void *data = part->type.rank ? NULL : known_data(im, part, true);
+    if (!data && is_integer(dtype) && !*im->fixes_sizes) {
+      give_tensor(im, range_at_run_time(im));
+      return;
+    }
+    if (!data && im->g->may_be_ragged) size_unknown(im);
     if (!data) shape_unknown(im, "its length depends on the data");
     parts[i] = scalar_cast(scalar_load(data, part->type.dtype, 0), part->type.dtype, dtype);
   }

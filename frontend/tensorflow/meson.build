@@ -30,6 +30,7 @@ sources += [schema[0]] + files(
   'import_lists.c',
   'import_ops.c',
   'import_shapes.c',
+    'import_sizes.c',
   'load.c',
   'model.c',
   'read.c',

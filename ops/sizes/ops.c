@@ -92,7 +92,7 @@ static Value *settle_concat(Graph *g, Node *node) {
 static void settle_extreme(Graph *g, Node *node) {
   const Type *type = &ARG(0)->type;
   unsigned axes = reduced_axes(node);
-  if (!has_run_time_size(type)) return;
+  if (!has_run_time_size(type) || node->attributes.may_be_empty) return;
 
   Value *terms = size_value(g, count_along(g, type, axes)), *results = size_value(g, count_along(g, type, ~axes));
   Value *needed = size_op(g, OP_MINIMUM, results, add_integer(g, 1));

@@ -24,7 +24,7 @@ typedef enum { FREE, STREAM, EVENT, MEMORY, MODULE, FUNCTION } Kind;
 typedef struct {
   Kind kind;
   int device;
-  int64_t recorded; /* of an event: when, on a clock that ticks at each record; 0 if it never was */
+  int64_t recorded; /* of an event: when, on its device's clock, which ticks at each record; 0 if it never was */
   char *bytes;      /* of memory, as are: */
   size_t size;
   Module *module; /* of a module, or of a function, as is: */
@@ -195,8 +195,9 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   if (fails()) return CUDA_ERROR_UNKNOWN;
   use(hStream, STREAM);
 
-  static _Atomic int64_t ticks;
-  use(hEvent, EVENT)->recorded = ++ticks;
+  static int64_t ticks[DEVICES];
+  Object *event = use(hEvent, EVENT);
+  event->recorded = ++ticks[event->device];
   return CUDA_SUCCESS;
 }
 

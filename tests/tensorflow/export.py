@@ -1,6 +1,6 @@
 """Writes tests/tensorflow/runs/NAME for each program below: its graph, its inputs and TensorFlow's result.
 
-Only this script needs TensorFlow. The folders were made with 2.19.
+Only this script needs TensorFlow. The folders were made with 2.14 and 2.19.
 """
 
 import inspect
@@ -214,3 +214,40 @@ def shapes(x, at):
     sums += [tf.einsum("...j,kj->k...", x, x[0]), tf.einsum("ijk->ki", x)]
 
     return flat(*slices, *moves, *joins, *picks, *sums, tf.fill(tf.shape(x)[1:], 2.0), tf.range(1, 2, 0.25))
+
+
+@exported(floats(700), first_size_free=True)
+def prefix_means(x):
+    return tf.map_fn(lambda i: tf.reduce_mean(x[: i + 1]), tf.range(tf.size(x)), fn_output_signature=tf.float32)
+
+
+@exported(floats(11, 3), floats(3, 2), first_size_free=True)
+def short_batches(x, w):
+    total = tf.zeros([2])
+    for i in tf.range(0, tf.shape(x)[0], 5):
+        batch = x[i : i + 5]
+        scores = tf.nn.log_softmax(batch @ w[:3] - tf.reduce_max(batch, 1, keepdims=True))
+        weights = tf.cast(tf.range(tf.shape(batch)[0]) + 1, tf.float32)[:, None] * tf.ones_like(scores)
+        rows = tf.reshape(scores * weights, [tf.shape(batch)[0], tf.shape(scores)[1]])
+        total += tf.reshape(tf.reduce_mean(rows, 0) + tf.reduce_sum(tf.slice(batch, [0, 1], [-1, 2]), 0), [2])
+    return total
+
+
+@exported(floats(12), np.array([0, 3, 3, 7, 12], np.int32), first_size_free=True)
+def ragged_rows(values, starts):
+    def row(ends):
+        part = tf.slice(values, [ends[0]], [ends[1] - ends[0]])
+        return tf.reduce_sum(tf.map_fn(tf.square, part)) + tf.maximum(tf.reduce_max(values[ends[0] : ends[1]]), -9.0)
+
+    return tf.map_fn(row, (starts[:-1], starts[1:]), fn_output_signature=tf.float32)
+
+
+@exported(np.array([27, 0.5], np.float32))
+def growing_lists(given):
+    n, path, odd = given[0], tf.TensorArray(tf.float32, 0, dynamic_size=True), tf.TensorArray(tf.float32, 0, True)
+    while n > 1:
+        path = path.write(path.size(), [n, n * given[1]])
+        if n % 2 == 1:
+            odd = odd.write(odd.size(), n + path.read(path.size() - 1)[1])
+        n = tf.where(n % 2 == 1, 3 * n + 1, n / 2)
+    return flat(path.stack(), odd.stack(), odd.size())
