@@ -10,7 +10,7 @@ shared_module('rivals', 'contest/plain.c', 'contest/tuned.c',
   c_args: ['-O3', '-ffast-math'] + cc.get_supported_arguments('-Wno-pass-failed') + cc.first_supported_argument('-march=native', '-mcpu=native'),
   dependencies: [openmp, cc.find_library('m')],
 )
-foreach name : ['gradients', 'overheads']
+foreach name : ['bounded', 'gradients', 'overheads']
   program = executable(name, name + '.c', 'timing.c', dependencies: [internals, openblas])
   benchmark(name, program, workdir: meson.project_source_root(), timeout: 900)
 endforeach
