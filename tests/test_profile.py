@@ -33,6 +33,12 @@ class Profile(InScratchFolder):
         self.assertEqual([row["calls"] for row in profile["rows"]], [7] * report["stats"]["launches"])
         self.assertAlmostEqual(sum(row["host_seconds"] for row in profile["rows"]), profile["seconds"]["running"], 7)
 
+    def test_a_bound_is_not_counted_as_bytes_or_operations(self):
+        Path("p.berth").write_text("input x: f32[n <= 9000] = uniform([5], 1)\ny = x * 2\noutput y\n")
+        (row,) = json.loads(self.berth("run", "p.berth", "--profile", "--json").stdout)["profile"]["rows"]
+        self.assertEqual((row["bytes_read"], row["operations_per_second"]), (0, 0))
+        self.assertIn("an unknown rate", self.berth("run", "p.berth", "--profile").stderr)
+
     def test_a_row_has_its_lines_bytes_and_estimate(self):
         Path("p.berth").write_text(
             "input x: f32[n] = uniform([50000], 1)\ny = x * 2\n\nz = y + 1\ndead = x @ x\noutput z\n"

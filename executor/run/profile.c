@@ -1,5 +1,6 @@
 #include "executor/run/profile.h"
 
+#include "ops/sizes/sizes.h"
 #include "ops/work.h"
 #include "placer/cost.h"
 #include "runtime/pool.h"
@@ -110,8 +111,10 @@ static void cost_kernel(const Costing *c, const Kernel *kernel, double launches,
     cost->estimated_seconds += 1e-9 * share * (double)node_nanoseconds(node, gpu ? DEVICE_GPU : DEVICE_CPU);
     cost->operations += share * node_work(node) * region_trips(node->region);
     known &= has_known_trips(node);
+    cost->row->sizes_vary |= any_run_time_size(node->args) || any_run_time_size(node->results);
   }
-  if (!known) cost->operations = 0;
+  if (!known || cost->row->sizes_vary) cost->operations = 0;
+  if (cost->row->sizes_vary) return;
 
   Traffic traffic = kernel_traffic(c->p, kernel);
   cost->read = traffic.read;

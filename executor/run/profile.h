@@ -10,6 +10,7 @@ typedef struct {
   const char *lines;         /* such as "4-6, 9" */
   const char *file, *driver; /* the second names the loop that launches it on every trip, and why; or is NULL */
   bool is_copy, is_fetch;
+  bool sizes_vary;  /* from run to run, so its bytes and operations are not counted */
   int from, device; /* the first is for a copy */
   int64_t tasks, calls;
   int64_t groups; /* the most cores or multiprocessors that it could use */

@@ -67,10 +67,19 @@ static Loops unroll_short_loops(const Scheduler *s, Nest *nest, const Expr *vect
   return unrolled;
 }
 
+/* A scalar that is cast, as the run-time size in a mean is, weighs no more than a number. */
+static int size_in_lanes(const Scheduler *s, Expr *value) {
+  int size = value->size;
+  Exprs parts = x_parts(s->x, ONE_EXPR(value), true);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_OP && part->op == OP_CAST && !part->free) size -= part->size;
+  return size;
+}
+
 /* A reduction in each lane is one long chain of additions. Several vectors side by side hide its latency, as far as
  * there are registers for their terms. */
-static int vectors_side_by_side(const Nest *nest, const Expr *vector) {
-  int size = nest->stores.at[0].value->size;
+static int vectors_side_by_side(const Scheduler *s, const Nest *nest, const Expr *vector) {
+  int size = size_in_lanes(s, nest->stores.at[0].value);
   int most = size <= SMALL_SIZE ? 8 : size <= MEDIUM_SIZE ? 2 : 1;
   return (int)clamp(x_extent(vector) / nest->width, 1, most);
 }
@@ -81,7 +90,7 @@ static void arrange_loops(const Scheduler *s, Nest *nest, Expr *vector) {
   Loop along = {.index = vector, .unroll = 1};
   const Loop *sharing = NULL;
   if (vector && nest->stores.at[0].value->has & HAS_REDUCE && !shorts.count) {
-    along.unroll = vectors_side_by_side(nest, vector);
+    along.unroll = vectors_side_by_side(s, nest, vector);
 
     /* Two vectors leave registers for several rows. */
     if (along.unroll == 2) sharing = loop_sharing_loads(s, nest, vector);

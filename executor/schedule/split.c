@@ -29,6 +29,15 @@ static Wanted wanted_for(const Scheduler *s, const Stmt *stmt) {
   return (Wanted){at->enough_threads, at->shortest_thread_part};
 }
 
+static double results_in_short_run(const Nest *nest) {
+  double results = 1;
+  EACH(i, nest->loops) {
+    const Expr *index = nest->loops.at[i].index;
+    results *= (double)(index->limit ? MIN(x_extent(index), SHORT_RUN) : x_extent(index));
+  }
+  return results;
+}
+
 /* The terms in each part. With 1, the terms themselves are stored. With all of them, there is no split. */
 static int64_t part_length(const Scheduler *s, const Stmt *stmt, Expr *reduce, Wanted wanted) {
   int64_t terms = x_extent(reduce->args[0]);
@@ -39,7 +48,8 @@ static int64_t part_length(const Scheduler *s, const Stmt *stmt, Expr *reduce, W
 
   /* A reduction that keeps its order has no parts, but threads can still share the work on its terms. */
   bool costly_terms = nested || (x_keeps_order(reduce) && reduce->args[1]->has & HAS_SLOW_OP);
-  if (few && costly_terms && results * (double)terms <= MOST_PARTIALS) return 1;
+  bool may_be_few = results_in_short_run(&stmt->nest) < (double)wanted.results;
+  if (may_be_few && costly_terms && results * (double)terms <= MOST_PARTIALS) return 1;
   if (x_keeps_order(reduce)) return terms;
   if (!few && (terms <= LONGEST_REDUCTION || nested)) return terms;
 

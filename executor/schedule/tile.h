@@ -5,6 +5,9 @@
 
 #include "executor/schedule/pass.h"
 
+/* A loop of a run-time size should be fast from this length up. */
+enum { SHORT_RUN = 32 };
+
 typedef struct {
   Expr *reduce;
   Expr *across; /* an index of the nest */

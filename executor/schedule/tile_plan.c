@@ -35,8 +35,11 @@ static void choose_registers(const Scheduler *s, Tile *best) {
   int64_t across = x_extent(best->shape.across), down = x_extent(best->shape.down);
   int operations = MAX(best->shape.reduce->args[1]->size - 2, 1); /* the two loads are counted apart */
 
+  /* A run that is shorter than a panel has no tile at all. */
+  int64_t most_lanes = best->shape.across->limit ? MIN(across, MAX(SHORT_RUN, best->width)) : across;
+
   Tile t = *best;
-  for (t.vectors = 1; t.vectors <= MOST_VECTORS && t.vectors * (int64_t)t.width <= across; t.vectors++)
+  for (t.vectors = 1; t.vectors <= MOST_VECTORS && t.vectors * (int64_t)t.width <= most_lanes; t.vectors++)
     for (t.rows = 1; t.rows <= MIN(down, MOST_ROWS); t.rows++) {
       t.work = term_work(&t, operations);
       if (fits_registers(s, &t, operations) && (best->work == 0 || t.work < best->work)) *best = t;

@@ -45,6 +45,8 @@ static const char *tenths(Arena *arena, double number) {
 }
 
 static const char *rate_text(Arena *arena, const ProfileRow *row) {
+  if (row->sizes_vary) return "an unknown rate";
+
   double nanoseconds = MAX(1e9 * row_seconds(row), 1), bytes = row->is_copy ? row->read : row->read + row->written;
   const char *moved = arena_format(arena, "%s GB/s", tenths(arena, bytes / nanoseconds));
   return row->operations > 0 ? arena_format(arena, "%s, %s Gop/s", moved, tenths(arena, row->operations / nanoseconds))
@@ -149,8 +151,8 @@ static void write_table(Text *text, const ProfileView *v, Rowset rows) {
         time_text(arena, row->host_seconds),
         time_text(arena, row->device_seconds),
         time_text(arena, row->estimated_seconds),
-        format_bytes(arena, row->read),
-        format_bytes(arena, row->written),
+        row->sizes_vary ? "?" : format_bytes(arena, row->read),
+        row->sizes_vary ? "?" : format_bytes(arena, row->written),
         rate_text(arena, row)};
     memcpy((void *)cells[i], (const void *)line, sizeof line);
   }

@@ -8,7 +8,7 @@ Type concrete_type(const Type *type, SizeReader read, void *context) {
   return concrete;
 }
 
-static bool any_run_time_size(Values values) {
+bool any_run_time_size(Values values) {
   FOR_EACH(Value, value, values)
     if (has_run_time_size(&value->type)) return true;
   return false;

@@ -33,6 +33,7 @@ static inline int64_t size_bound(int64_t size) {
 static inline bool has_bound(int64_t size) { return !is_run_time(size) || size_bound(size) < INT32_MAX / 2; }
 
 bool has_run_time_size(const Type *type);
+bool any_run_time_size(Values values);
 /* The size that an integer scalar gives: a number if it is a constant. Otherwise it must be fit to be a holder. */
 int64_t size_held_by(Value *value);
 /* The holder, or a constant. */
