@@ -81,4 +81,6 @@ sources += files(
   'schedule/tile_shape.c',
   'schedule/totals.c',
   'schedule/turn.c',
+  'schedule/waves.c',
+  'schedule/waves_survey.c',
 )

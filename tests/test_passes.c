@@ -17,6 +17,9 @@ static const struct {
   const char *program;
 } USES[] = {
     {"carries", DEVICE_CPU, "_, c = while (t = 0, u = x; t < 6) { t + 1, add_to(u[1:], u[:-1]) }"},
+    {"waves", DEVICE_CPU,
+     "c = reduce (m = fill([900, 700], 1.0) * v[0]; i in range(900)) { reduce (r = m; j in range(700)) { add_to(r[i, "
+     "j], r[7, j] + 1) } }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { assert(y > -99, \"small\"); y + 2 } }"},
     {"ranges", DEVICE_CPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
@@ -87,7 +90,7 @@ START_TEST(only_an_optional_pass_can_be_skipped) {
   berth_options *options = berth_options_new();
   expect_ok(berth_options_set(options, "skip", "tile, lanes"), "two passes");
   expect_error(berth_options_set(options, "skip", "tile,memory"), BERTH_ERROR_USAGE,
-               "`memory` is required|carries, lanes");
+               "`memory` is required|carries, waves");
   expect_error(berth_options_set(options, "skip", "tiles"), BERTH_ERROR_USAGE, "no pass `tiles`|mean `tile`");
   berth_options_free(options);
 }

@@ -307,13 +307,13 @@ static const char *const LOOPS[] = {
     "c = map k in range(300) { while (y = k; y < 400) { assert(y != a + 399 - b, \"met\"); y + 11 - k % 7 } }",
 };
 
-/* Each pair of ends gives what the interpreter gives, whether that is a result or a fault. */
-START_TEST(a_counted_loop_is_exact_whatever_its_ends) {
+/* Each pair of ends gives what the interpreter gives, whether that is a result or a fault. Returns whether
+ * the pass applied. */
+static bool run_at_any_ends(const char *pass, const char *loop) {
   static const char *const ENDS[] = {"[0, 99]", "[3, 47]",  "[1, 90]",   "[40, 59]", "[5, 5]",
                                      "[9, 2]",  "[-7, 60]", "[20, 140]", "[-130, 4]"};
-  const char *program =
-      formatted("input x: i64[100] = range(100) * 37 %% 9\ninput ends: i64[2]\na = ends[0]; b = ends[1]\n%s\noutput c",
-                LOOPS[_i]);
+  const char *program = formatted(
+      "input x: i64[100] = range(100) * 37 %% 9\ninput ends: i64[2]\na = ends[0]; b = ends[1]\n%s\noutput c", loop);
   Trial want, got;
   trial_open(&want, program, "interpret");
   trial_open(&got, program, has_gpu() ? on_device() : "threads=3 schedule=flat");
@@ -323,16 +323,52 @@ START_TEST(a_counted_loop_is_exact_whatever_its_ends) {
     trial_feed(&got, "ends", BERTH_I64, ENDS[i]);
     berth_error *expected = berth_run(want.session), *error = berth_run(got.session);
     ck_assert_str_eq(error ? berth_error_text(error) : "", expected ? berth_error_text(expected) : "");
-    if (!error) expect_same_results(&want, &got, 0, formatted("%s with %s", LOOPS[_i], ENDS[i]));
+    if (!error) expect_same_results(&want, &got, 0, formatted("%s with %s", loop, ENDS[i]));
     berth_error_free(expected);
     berth_error_free(error);
   }
 
-  const char *log = trial_show(&got, "passes");
-  bool has_lanes = strstr(program, "map"), is_pruned = strstr(program, "c, _");
-  if (!has_gpu() && !is_pruned) ck_assert_msg(pass_applied(log, has_lanes ? "lanes" : "ranges"), "%s", LOOPS[_i]);
+  bool has_applied = pass_applied(trial_show(&got, "passes"), pass);
   trial_close(&want);
   trial_close(&got);
+  return has_applied;
+}
+
+START_TEST(a_counted_loop_is_exact_whatever_its_ends) {
+  bool has_applied = run_at_any_ends(strstr(LOOPS[_i], "map") ? "lanes" : "ranges", LOOPS[_i]);
+  bool is_pruned = strstr(LOOPS[_i], "c, _");
+  if (!has_gpu() && !is_pruned) ck_assert_msg(has_applied, "%s", LOOPS[_i]);
+}
+END_TEST
+
+/* Each is one trip of a loop over the rows `i` of `m`. */
+static const struct {
+  bool has_waves;
+  const char *trip;
+} ROW_TRIPS[] = {
+    {true, "set(m[i], m[i] * 3 + m[40])"},
+    {true, "add_to(m[i], m[b] * m[a, 3] + m[i, 0])"},
+    {true, "add_to(m[i + 2], range(w) * i)"},
+    {true, "set(m[i], m[i] + m[i, (i + a) // 11] + m[41, x[i % 100]])"},
+    {true, "reduce (r = m; j in range(w)) { set(r[i, j], minimum(r[i, j], r[i, 4] + r[4, j] - 7)) }"},
+    {true, "set(m[i], m[i] + 99 // (m[i] - m[45] + 9 - i % 97))"},
+    {false, "add_to(m[i], m[i - 1])"},
+    {false, "add_to(m[i], m[x[i % 100]])"},
+    {false, "add_to(m[i], m[3] + sum(m[:, 0]) % 7)"},
+    {false, "add_to(m[i // 2], m[i])"},
+    {false, "set(add_to(m[i], range(w))[5, 5], i)"},
+};
+
+START_TEST(trips_with_rows_of_their_own_run_in_waves) {
+  /* Short rows stay in one kernel, and threads share long ones. */
+  static const int COLUMNS[] = {9, 3000};
+  for (int i = 0; i < (has_gpu() ? 1 : LENGTH(COLUMNS)); i++) {
+    const char *loop = formatted("w = %d; rows = reshape(range(100 * w) * 37 %% 8, [100, w]) + x[0]\n"
+                                 "_, c = while (i = a %% 200 - 20, m = rows; i < b %% 150) { i + 1, %s }",
+                                 COLUMNS[i], ROW_TRIPS[_i].trip);
+    bool has_applied = run_at_any_ends("waves", loop);
+    ck_assert_msg(has_applied == (ROW_TRIPS[_i].has_waves && !has_gpu()), "%s", ROW_TRIPS[_i].trip);
+  }
 }
 END_TEST
 
@@ -352,4 +388,5 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_window_that_stays_inside_has_a_known_size);
   tcase_add_loop_test(tests, a_triangle_is_done_in_blocks, 0, LENGTH(TRIANGLES));
   tcase_add_loop_test(tests, a_counted_loop_is_exact_whatever_its_ends, 0, LENGTH(LOOPS));
+  tcase_add_loop_test(tests, trips_with_rows_of_their_own_run_in_waves, 0, LENGTH(ROW_TRIPS));
 }

@@ -50,8 +50,8 @@ static const char *control_heading(const PlanPrinter *pp, const Stmt *stmt) {
 
   const For *loop = &stmt->counted;
   if (loop->trips == UNKNOWN_TRIPS) return "counted loop";
-  return arena_format(pp->arena, "%" PRId64 " %s%s%s", loop->trips, loop->counter->purpose, plural(loop->trips),
-                      loop->from_pass ? "" : order_text(stmt->node));
+  return arena_format(pp->arena, "%s%" PRId64 " %s%s%s", x_is_const(loop->end) ? "" : "at most ", loop->trips,
+                      loop->counter->purpose, plural(loop->trips), loop->from_pass ? "" : order_text(stmt->node));
 }
 
 static void print_body(PlanPrinter *pp, const Body *body);

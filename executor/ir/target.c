@@ -12,6 +12,7 @@ static const Thresholds REAL = {
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},
     .shared_lane_work = 100000,
+    .wave_work = 400000,
     .waking_work = 100000,
     .fewest_tasks = 2,
     .most_tasks = 4096,
@@ -53,7 +54,7 @@ static const Thresholds REAL = {
 static Thresholds small_thresholds(void) {
   Thresholds small = REAL;
   small.large_work[DEVICE_CPU] = small.large_work[DEVICE_GPU] = 0;
-  small.shared_lane_work = small.waking_work = 0;
+  small.shared_lane_work = small.wave_work = small.waking_work = 0;
   small.fewest_tasks = small.most_tasks = 64;
   small.work_per_partial_byte = 1e-9;
 

@@ -210,6 +210,8 @@ static Expr *counted_trips(Lowering *l, const Counting *c, Expr *bound) {
   return x_where(x, wraps(x, c, bound->dtype, last, trips), x_int(x, INT64_MAX), trips);
 }
 
+enum { MOST_TELLING_TRIPS = 1 << 20 };
+
 /* A `while` whose trips can be counted before it starts becomes a `for`, which needs no condition on each trip. */
 static Stmt *as_counted(Lowering *l, const Node *node, Counting *c) {
   if (is_limited(l, node) || node->bodies[0]->nodes.count != 1 || !find_counter(node, &c->counter)) return NULL;
@@ -227,6 +229,9 @@ static Stmt *as_counted(Lowering *l, const Node *node, Counting *c) {
   For *loop = &stmt->counted;
   loop->end = counted_trips(l, c, bound);
   loop->counter->high = MAX(loop->end->high - 1, 0);
+
+  /* A bound that a tensor's size could have given says more of the work than a guess does. */
+  if (loop->end->high <= MOST_TELLING_TRIPS) loop->trips = MAX(loop->end->high, 2);
   return stmt;
 }
 

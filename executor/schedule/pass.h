@@ -70,6 +70,7 @@ static inline bool is_teams(const Scheduler *s, const Stmt *stmt) {
 /* -- The passes, in the order of passes.c -- */
 
 void alternate_carries(Scheduler *s);
+void run_in_waves(Scheduler *s);
 void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);
