@@ -302,6 +302,7 @@ static const char *const LOOPS[] = {
     "_, c = while (i = a, y = x; i < b) { i + 1, set(y[i], y[i - a] + 1) }",
     "_, c = while (i = a, y = x; i < b) { i + 1, set(y[99 - i], y[i] + y[7] + y[60]) }",
     "_, c = while (i = 9223372036854775807 - 3 * abs(b), s = 0; i < 9223372036854775807 - abs(a)) { i + 3, s + i % 5 }",
+    "_, c = while (i = a, y = x; i < b) { i + 1, set(y[i], minimum(y[i], y[50] + 49 - b)) }",
     "c, _ = while (i = a, s = 0; i < b) { i + 2, s + x[i] }",
     "c = map k in x { while (y = k; y < 900) { y + 300 // (y + a - b) ** 2 + 40 } }",
     "c = map k in range(300) { while (y = k; y < 400) { assert(y != a + 399 - b, \"met\"); y + 11 - k % 7 } }",

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 
 /* A thread claims a share of a kernel's tasks that is small enough to even out lanes of different lengths. */
-enum { CLAIMS_PER_THREAD = 64, KEY_SHIFT = 48 };
+enum { CLAIMS_PER_THREAD = 64, FEWEST_CLAIMS = 4, CLAIM_WORK = 64000, KEY_SHIFT = 48 };
 
 typedef struct Thread {
   _Alignas(TENSOR_ALIGNMENT) Worker worker;
@@ -69,7 +69,13 @@ static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64
 
 static void set_tasks(Runner *r, const Kernel *kernel, int64_t tasks) {
   r->tasks[kernel->number] = tasks;
-  r->grains[kernel->number] = MAX(divide_up(tasks, (int64_t)CLAIMS_PER_THREAD * pool_size(r->options.pool)), 1);
+  int64_t threads = pool_size(r->options.pool), grain = divide_up(tasks, CLAIMS_PER_THREAD * threads);
+
+  /* Lanes that are quick are claimed in larger shares, so that the claims cost little beside them. */
+  double lanes_worth_a_claim = CLAIM_WORK * (double)kernel->tasks / MAX(kernel->work, 1);
+  if (kernel->end)
+    grain = MAX(grain, (int64_t)MIN(lanes_worth_a_claim, (double)tasks / (double)(FEWEST_CLAIMS * threads)));
+  r->grains[kernel->number] = MAX(grain, 1);
 }
 
 void cpu_prepare(Runner *r) {

@@ -101,13 +101,26 @@ static void fill_part(Ranging *r, Body *body, const Effect *effect, Store store,
   append(r, body, nest_like(r->s, effect->stmt, ONE_EXPR(index), store));
 }
 
+/* Whether the trip before the cut stores the very value that it found. One part, in whole vectors, then does it all. */
+static Expr *keeps_pivot(const Ranging *r, const Effect *effect, Expr *pivot, Expr *cut) {
+  ExprPool *x = r->x;
+  if (effect->store.adds || effect->store.value->has & HAS_CHECK) return x_number(x, BERTH_BOOL, 0);
+
+  Expr *trip = x_op(x, OP_MAXIMUM, x_op(x, OP_SUB, cut, x_int(x, 1)), x_int(x, 0));
+  Expr *is_equal = x_op(x, OP_EQ, at_trip(r, effect->store.value, trip), pivot);
+  if (!is_float(pivot->dtype)) return is_equal;
+
+  /* The two zeros are equal, and yet not the same. */
+  return x_op(x, OP_AND, is_equal, x_op(x, OP_NE, pivot, x_number(x, pivot->dtype, 0)));
+}
+
 /* Every trip reads one element that some trip may replace. So there are two parts, of which the first ends with that
  * trip, and each reads the element before it starts. */
 static void fill_round(Ranging *r, const Effect *effect, Progression written, Expr *pivot) {
   ExprPool *x = r->x;
   Expr *zero = x_int(x, 0), *reached = x_times(x, x_scale_add(x, written.first, -1, pivot->args[0]), written.step);
   Expr *cut = x_op(x, OP_MINIMUM, x_op(x, OP_MAXIMUM, x_plus(x, reached, x_int(x, 1)), zero), r->count);
-  cut = held(r, r->body, "cut", cut);
+  cut = held(r, r->body, "cut", x_where(x, keeps_pivot(r, effect, pivot, cut), r->count, cut));
 
   Expr *firsts[] = {zero, cut}, *counts[] = {cut, x_op(x, OP_MAXIMUM, x_op(x, OP_SUB, r->count, cut), zero)};
   for (int part = 0; part < 2; part++) {

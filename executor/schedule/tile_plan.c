@@ -31,12 +31,20 @@ static bool fits_registers(const Scheduler *s, const Tile *t, int operations) {
   return results + t->vectors + spare <= registers && (operations * results <= MOST_OPERATIONS || results <= 2);
 }
 
+/* Whether the index runs over a bounded dimension, which can be short for a whole run. */
+static bool follows_an_input(const Scheduler *s, const Expr *index) {
+  Exprs parts = index->limit ? x_parts(s->x, ONE_EXPR(index->limit), true) : (Exprs){0};
+  FOR_EACH(Expr, part, parts)
+    if (part->buffer && part->buffer->role == BUFFER_DIMENSION) return true;
+  return false;
+}
+
 static void choose_registers(const Scheduler *s, Tile *best) {
   int64_t across = x_extent(best->shape.across), down = x_extent(best->shape.down);
   int operations = MAX(best->shape.reduce->args[1]->size - 2, 1); /* the two loads are counted apart */
 
   /* A run that is shorter than a panel has no tile at all. */
-  int64_t most_lanes = best->shape.across->limit ? MIN(across, MAX(SHORT_RUN, best->width)) : across;
+  int64_t most_lanes = follows_an_input(s, best->shape.across) ? MIN(across, MAX(SHORT_RUN, best->width)) : across;
 
   Tile t = *best;
   for (t.vectors = 1; t.vectors <= MOST_VECTORS && t.vectors * (int64_t)t.width <= most_lanes; t.vectors++)
