@@ -104,6 +104,14 @@ static void append_waves(const RowSurvey *survey, Block *out) {
   PUSH(s->arena, *out, waves);
 }
 
+/* Trips that are a few scalars each are better off in the vectors that the pass `ranges` gives them. */
+static bool holds_a_loop(const Scheduler *s, const Body *body) {
+  Block stmts = stmts_within(s->arena, body);
+  FOR_EACH(Stmt, stmt, stmts)
+    if (stmt_is_loop(stmt) || (stmt->kind == STMT_NEST && stmt->nest.loops.count)) return true;
+  return false;
+}
+
 static bool in_waves(Scheduler *s, Stmt *stmt, Block *out) {
   if (stmt->kind != STMT_FOR || on_gpu(s->p, stmt->device)) return false;
 
@@ -114,7 +122,7 @@ static bool in_waves(Scheduler *s, Stmt *stmt, Block *out) {
   }
 
   bool has_trips = stmt->counted.trips >= ENOUGH_LANES && stmt->counted.trips <= MAX_ELEMENTS;
-  if (!has_trips || stmt_work(s, stmt) < s->thresholds->wave_work) return false;
+  if (!has_trips || stmt_work(s, stmt) < s->thresholds->wave_work || !holds_a_loop(s, stmt->counted.body)) return false;
 
   RowSurvey survey = survey_rows(s, stmt);
   if (survey.obstacle) return declined(s, stmt, "%s", survey.obstacle);
