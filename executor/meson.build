@@ -69,6 +69,7 @@ sources += files(
   'schedule/ranges_survey.c',
   'schedule/rewrite.c',
   'schedule/rows.c',
+  'schedule/scans.c',
   'schedule/scatter.c',
   'schedule/share.c',
   'schedule/split.c',

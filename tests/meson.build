@@ -25,6 +25,7 @@ foreach name, suite : {
   'schedules': 'plain',
   'passes': 'plain',
   'sizes': 'plain',
+  'cliffs': 'threads',
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',
@@ -52,6 +53,7 @@ device_suite = executable('test_device', 'test_device.c', kwargs: suite_settings
 wrappers = {'cuda': find_program('env'), 'opencl': must_run}
 foreach driver, wrapper : wrappers
   test('device ' + driver, wrapper, args: device_suite, suite: 'gpu', env: 'BERTH_GPU=' + driver, priority: 1, kwargs: settings)
+  test('cliffs ' + driver, wrapper, args: suites['cliffs'], suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings)
 endforeach
 
 if with_cuda
@@ -109,6 +111,7 @@ if with_cuda and get_option('b_sanitize') == 'none'
   test('device emulated', must_run, args: device_suite, priority: 1, kwargs: emulated)
   test('passes emulated', suites['passes'], kwargs: emulated)
   test('sizes emulated', suites['sizes'], kwargs: emulated)
+  test('cliffs emulated', suites['cliffs'], kwargs: emulated)
   test('random sizes emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=compiled sizes'})
   test('random emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=large'})
   foreach name : ['ops', 'cases', 'numerics']

@@ -53,6 +53,7 @@ static const char *const FAULTS[][2] = {
      "index 5002 |lane 5001"},
     {"c = add_to(fill([9], 0)[where(range(300007) % 100000 == 99999, range(300007), zero)], 1)", "index 99999 "},
     {"x = range(300000)\nc = map i in x { x[maximum(i - 1, 0)] + x[i + 10 + zero] }", "index 300000 |lane 299990"},
+    {"c = set(fill([9], 0)[where(range(300007) % 100000 == 99999, range(300007), zero)], 1)", "index 99999 "},
     {"c = fill([3], 1.0)[7 + zero]", "index 7"},
     {"c = fill([1], 1.0)[range(3) + zero]", "index 1 "},
     {"c = add_to(fill([0], 1)[zero], 1)", "index 0 "},

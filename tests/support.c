@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static Trap trap;
 static Arena arena = {.trap = &trap};
@@ -212,6 +214,21 @@ int random_below(Random *random, int bound) {
   z = (z ^ z >> 27) * 0x94D049BB133111EB;
   return (int)((z ^ z >> 31) % (uint64_t)bound);
 }
+
+/* Asks in a process of its own, because a driver that has started does not survive the fork before each test. */
+static bool finds_a_gpu(void) {
+  int status = 1;
+  pid_t child = fork();
+  if (child) return waitpid(child, &status, 0) == child && !status;
+  char *devices = NULL;
+  _exit(berth_list_devices(NULL, &devices) || !strstr(devices, "device:GPU:0"));
+}
+
+void skip_without_a_gpu(void) {
+  if (!finds_a_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
+}
+
+bool has_gpu(void) { return getenv("BERTH_GPU") && strcmp(getenv("BERTH_GPU"), "none") != 0; }
 
 Seeds seeds(int usual) {
   const char *range = getenv("BERTH_TEST_SEEDS");

@@ -76,3 +76,6 @@ TCase *named_case(const char *name);
 
 /* Each suite defines this. */
 void add_tests(TCase *tests);
+/* Whether the suite has been told to use a GPU's driver. */
+bool has_gpu(void);
+void skip_without_a_gpu(void);

@@ -6,7 +6,6 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define ON_GPU "device=/gpu:0 "
@@ -363,17 +362,8 @@ START_TEST(random_programs_agree_with_the_interpreter) {
 }
 END_TEST
 
-/* Asks in a process of its own, because a driver that has started does not survive the fork before each test. */
-static bool has_gpu(void) {
-  int status = 1;
-  pid_t child = fork();
-  if (child) return waitpid(child, &status, 0) == child && !status;
-  char *devices = NULL;
-  _exit(berth_list_devices(NULL, &devices) || !strstr(devices, "device:GPU:0"));
-}
-
 void add_tests(TCase *tests) {
-  if (!has_gpu()) skip_suite("this driver has no GPU here; `berth devices` says why");
+  skip_without_a_gpu();
   tcase_add_loop_test(tests, a_reference_program_is_one_launch_and_its_inputs_stay, 0, LENGTH(REFERENCES));
   tcase_add_test(tests, eager_tensors_pass_through_graphs_with_no_copy);
   tcase_add_loop_test(tests, a_tensor_on_a_gpu_feeds_work_on_the_host, 0, 3);

@@ -20,6 +20,7 @@ static const struct {
     {"waves", DEVICE_CPU,
      "c = reduce (m = fill([900, 700], 1.0) * v[0]; i in range(900)) { reduce (r = m; j in range(700)) { add_to(r[i, "
      "j], r[7, j] + 1) } }"},
+    {"scans", DEVICE_CPU, "_, c = scan (s = 0.0; i in range(70001)) { s + f32(i % 3), s }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { assert(y > -99, \"small\"); y + 2 } }"},
     {"ranges", DEVICE_CPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
@@ -37,6 +38,7 @@ static const struct {
     {"vectorise", DEVICE_CPU, "c = v + 1"},
     {"tasks", DEVICE_CPU, "c = x * x[0] % 5"},
 
+    {"scans", DEVICE_GPU, "_, c = scan (s = 0.0; i in range(7001)) { s + f32(i % 3), s }"},
     {"atomics", DEVICE_GPU, "var c = fill([19], 0.0)\nmap a in v { c[i64(a)] += a }"},
     {"share", DEVICE_GPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
     {"ranges", DEVICE_GPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
@@ -48,8 +50,6 @@ static const struct {
      "c = map row in x[:40] { scan (u = row; t in range(3)) { map a in u { while (y = a; y < f32(t)) { y + 2 } } } }"},
     {"team-sums", DEVICE_GPU, "c = map row in x[:40] { while (u = row; sum(u) < 999) { u + 1 } }"},
 };
-
-static bool has_gpu(void) { return getenv("BERTH_GPU") && strcmp(getenv("BERTH_GPU"), "none") != 0; }
 
 START_TEST(a_pass_applies_and_can_be_left_out) {
   const char *program = formatted("%s%s\noutput c", WHOLE, USES[_i].program), *pass = USES[_i].pass;

@@ -22,6 +22,8 @@ PROGRAMS = {
         "c = a * 2 - max(a, axis=0)",
         "c = add_to(a[at], 1) + f32(argmax(b))",
         "c = set(a[at], b[0])",
+        "c = set(a[0, at % 5], f32(at))",
+        "_, c = scan (s = 0; i in at) { s + i, s }",
     ],
     "team": [
         LOOP,

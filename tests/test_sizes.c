@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool has_gpu(void) { return getenv("BERTH_GPU") && strcmp(getenv("BERTH_GPU"), "none") != 0; }
 static const char *on_device(void) { return has_gpu() ? "device=/gpu:0 soft" : "device=/cpu:0 threads=3"; }
 
 /* Small whole numbers, so that sums are exact however they are grouped. */

@@ -310,6 +310,8 @@ static void single_store(Emitter *e, const Store *store, const char *value) {
   /* GPU compilers cannot be told that signed overflow wraps, so integers are added as unsigned. */
   if (store->atomic)
     text_line(&e->out, "%sADD_%s(&%s, %s);", guard, berth_dtype_name(store->buffer->dtype), place, value);
+  else if (store->keeps_least)
+    text_line(&e->out, "%slower_word((GLOBAL u64 *)&%s, %s);", guard, place, value);
   else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
     text_line(&e->out, "%1$s%2$s = (u64)%2$s + (u64)%3$s;", guard, place, value);
   else

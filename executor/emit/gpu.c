@@ -61,15 +61,15 @@ static const char PRELUDE[] =
     "#define FUSED_f64(a, b, c) fma((f64)(a), (f64)(b), (f64)(c))\n"
     "#define UNROLLED _Pragma(\"unroll\")\n"
     "#define UNLIKELY(condition) (condition)\n"
-    "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n";
+    "#define CHOOSE(condition, a, b) ((condition) ? (a) : (b))\n"
+    "INLINE void lower_word(GLOBAL u64 *word, u64 to) {\n"
+    "  for (u64 guess = ~(u64)0, seen; to < guess && (seen = SWAP_IF(word, guess, to)) != guess;) guess = seen;\n"
+    "}\n";
 
 /* gpu_abi.h explains the record. */
 static void define_faults(Emitter *e) {
   text_add(
       &e->prelude,
-      "INLINE void lower_word(GLOBAL u64 *word, u64 to) {\n"
-      "  for (u64 guess = ~(u64)0, seen; to < guess && (seen = SWAP_IF(word, guess, to)) != guess;) guess = seen;\n"
-      "}\n"
       "INLINE void record_fault(GLOBAL u64 *faults, u64 launch, u64 rank, u64 site, u64 value, u64 lane, u64 other) {\n"
       "  if (rank > PEEK(faults + 1) >> 8) return;\n"
       "  lower_word(faults, launch);\n"

@@ -94,7 +94,10 @@ static const char *store_text(Printer *pp, const Store *store) {
   const char *value = text_of(pp, store->value);
   const char *guard = store->guard ? arena_format(pp->arena, " if %s", text_of(pp, store->guard)) : "";
   return arena_format(pp->arena, "%s%s %s %s%s%s", name_of(pp, store->buffer), place, store->adds ? "+=" : "=", value,
-                      store->atomic ? ", atomically" : "", guard);
+                      store->atomic        ? ", atomically"
+                      : store->keeps_least ? ", unless it holds less"
+                                           : "",
+                      guard);
 }
 
 static const char *nest_text(Printer *pp, const Nest *nest) {

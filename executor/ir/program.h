@@ -78,8 +78,9 @@ typedef struct {
   Buffer *buffer;
   Expr *address, *value;
   bool adds;
-  bool atomic; /* other threads may add to the same place */
-  Expr *guard; /* if not NULL, it stores only where this holds */
+  bool atomic;      /* other threads may add to the same place */
+  bool keeps_least; /* of all threads' values for the place, taken as unsigned; only a GPU has this */
+  Expr *guard;      /* if not NULL, it stores only where this holds */
 } Store;
 typedef VEC(Store) Stores;
 

@@ -12,6 +12,8 @@ static const Thresholds REAL = {
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},
     .shared_lane_work = 100000,
+    .fewest_scan_trips = {65536, 4096},
+    .scan_block = {4096, 64},
     .wave_work = 400000,
     .waking_work = 100000,
     .fewest_tasks = 2,
@@ -55,6 +57,8 @@ static Thresholds small_thresholds(void) {
   Thresholds small = REAL;
   small.large_work[DEVICE_CPU] = small.large_work[DEVICE_GPU] = 0;
   small.shared_lane_work = small.wave_work = small.waking_work = 0;
+  small.fewest_scan_trips[DEVICE_CPU] = small.fewest_scan_trips[DEVICE_GPU] = 12;
+  small.scan_block[DEVICE_CPU] = small.scan_block[DEVICE_GPU] = 5;
   small.fewest_tasks = small.most_tasks = 64;
   small.work_per_partial_byte = 1e-9;
 

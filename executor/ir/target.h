@@ -16,6 +16,7 @@ typedef struct {
   double large_work[DEVICE_KINDS];  /* repays waking the pool, or a launch */
   double driven_work[DEVICE_KINDS]; /* a statement this large makes the host drive the loop round it */
   double shared_lane_work;          /* of all the lanes of a map, for CPU threads to share them */
+  int64_t fewest_scan_trips[DEVICE_KINDS], scan_block[DEVICE_KINDS];
   double wave_work;                 /* of a loop, before it has vectors, for threads to share its trips */
   double waking_work;               /* of a launch that wakes the pool */
   int64_t fewest_tasks, most_tasks; /* that a nest is cut into */

@@ -112,6 +112,8 @@ static void check_store(Verifier *v, const Nest *nest, const Store *store, Slots
 
   require(v, store->value->dtype == buffer->dtype, "a value has the dtype of its buffer", buffer);
   require(v, !store->atomic || store->adds, "only an addition is atomic", buffer);
+  require(v, !store->keeps_least || (buffer->dtype == BERTH_I64 && !buffer->home),
+          "only an i64 that kernels share keeps its least value", buffer);
   require(v, !v->summing[buffer->id] || store->adds, "independent trips only add to their sums", buffer);
 
   Slots may_collide = loops & ~store->address->free & ~nest->ordered;

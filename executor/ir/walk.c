@@ -108,7 +108,7 @@ static void touch_nest(Touching *t, const Nest *nest) {
     evaluates(t, store->value);
     evaluates(t, store->address);
     evaluates(t, store->guard);
-    if (store->adds) reads(t, store->buffer);
+    if (store->adds || store->keeps_least) reads(t, store->buffer);
   }
   EACH(i, nest->stores) writes(t, nest->stores.at[i].buffer);
 }

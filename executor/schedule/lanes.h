@@ -21,7 +21,7 @@ typedef struct {
   const char *obstacle; /* to running them in SIMD, or NULL */
 } LaneSurvey;
 
-LaneSurvey survey_lanes(Scheduler *s, Stmt *lanes);
+LaneSurvey survey_lanes(Scheduler *s, Stmt *stmt);
 /* Whether every check in an expression holds, and the expression with none (lanes_checks.c). */
 Expr *all_checks_hold(Scheduler *s, Expr *x);
 Expr *with_no_check(Scheduler *s, Expr *x);

@@ -71,6 +71,7 @@ static inline bool is_teams(const Scheduler *s, const Stmt *stmt) {
 
 void alternate_carries(Scheduler *s);
 void run_in_waves(Scheduler *s);
+void scan_in_blocks(Scheduler *s);
 void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);

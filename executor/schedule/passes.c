@@ -19,6 +19,7 @@ static const Pass PASSES[] = {
     /* Loops and lanes */
     {"carries", alternate_carries, OPTIONAL, "CPU: gives a copied carry two halves that take turns"},
     {"waves", run_in_waves, OPTIONAL, "CPU: makes lanes of the trips that each change a row of their own"},
+    {"scans", scan_in_blocks, OPTIONAL, "cuts a long running total into blocks that run side by side"},
     {"estimate", estimate_work, OUTLINE, "records the work of each statement"},
     {"drive", choose_driven, OUTLINE, "picks the loops and branches that the host drives"},
     {"lanes", group_lanes, OPTIONAL, "CPU: runs lanes that hold loops in SIMD"},

@@ -182,14 +182,6 @@ static void as_unchecked_loop(Ranging *r, Stmt *stmt) {
   append(r, r->body, twin);
 }
 
-static bool is_innermost(const Stmt *stmt) {
-  if (stmt->kind != STMT_FOR || stmt->driven || stmt->counted.independent || !stmt->counted.trips) return false;
-
-  FOR_EACH(Stmt, inner, stmt->counted.body->stmts)
-    if (inner->kind != STMT_NEST || inner->device != stmt->device || inner->nest.loops.count) return false;
-  return true;
-}
-
 /* The most trips that the sweeps leave room for. */
 static int64_t most_trips(const TripSurvey *survey) {
   int64_t most = MOST_TRIPS;

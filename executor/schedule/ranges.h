@@ -1,4 +1,4 @@
-/* What the two halves of the pass `ranges` share: ranges_survey.c looks, and ranges.c builds. */
+/* What the trips of an innermost loop do. ranges_survey.c looks, and the passes `ranges` and `scans` build. */
 #pragma once
 
 #include "executor/schedule/pass.h"
@@ -38,10 +38,13 @@ typedef struct {
   Block unchecked; /* the body's statements, as they are when every sweep stays in range */
 
   VEC(Effect) effects;
+  bool is_followed;     /* those are all that a trip does */
   const char *obstacle; /* to doing all the trips as nests, or NULL */
 } TripSurvey;
 
-/* The body must be a list of assignments. */
+/* Whether it is a counted loop, in order, whose body is a list of assignments. */
+bool is_innermost(const Stmt *stmt);
+/* Of such a loop. */
 TripSurvey survey_trips(Scheduler *s, const Stmt *loop);
 /* Whether `x` is a progression whose first value the loop does not change. */
 bool is_progression(const TripSurvey *survey, Expr *x, Progression *progression);

@@ -101,7 +101,7 @@ static void follow_statement(TripSurvey *survey, const Stmt *stmt) {
   PUSH(s->arena, survey->effects, (Effect){is_scalar ? OVERWRITES : FILLS, stmt, store, .term = store.value});
 }
 
-/* Whether the value is `total op term`. Only a `while` may regroup floats, as a `reduce` of that form does. */
+/* Whether the value is `total op term`, with terms that may be regrouped. */
 static bool find_fold(const TripSurvey *survey, Effect *effect) {
   Expr *x = effect->store.value, *total = x_scalar(survey->s->p, effect->store.buffer);
   OpCode reduction;
@@ -116,7 +116,7 @@ static bool find_fold(const TripSurvey *survey, Effect *effect) {
   }
 
   if (!op_reduction_of(effect->op == OP_SUB ? OP_ADD : effect->op, &reduction)) return false;
-  return op_may_regroup(reduction, x->dtype) && (!is_float(x->dtype) || survey->loop->node->op == OP_WHILE);
+  return op_may_regroup(reduction, x->dtype);
 }
 
 /* What it reads of the buffers that the loop changes may only be its own array, at places that can be compared. */
@@ -153,6 +153,10 @@ static void classify_effects(TripSurvey *survey) {
 
     if (effect.kind == OVERWRITES && find_fold(survey, &effect)) effect.kind = FOLDS;
     if (effect.kind != FOLDS) effect.term = effect.store.value;
+
+    /* A `reduce` that may regroup its floats is no loop by now, and the others promise their order. */
+    if (effect.kind == FOLDS && is_float(effect.term->dtype) && survey->loop->node->op != OP_WHILE)
+      survey->obstacle = "its floats are added in order";
     if (needs_earlier_trips(survey, &effect)) survey->obstacle = "a trip needs what an earlier one gave";
 
     if (effect.kind != OVERWRITES) PUSH(s->arena, swept, effect.term);
@@ -170,12 +174,21 @@ static void note_change(Buffer *buffer, bool writes, void *surveying) {
   if (writes && !buffers_have(survey->changed, buffer)) PUSH(survey->s->arena, survey->changed, buffer);
 }
 
+bool is_innermost(const Stmt *stmt) {
+  if (stmt->kind != STMT_FOR || stmt->driven || stmt->counted.independent || !stmt->counted.trips) return false;
+
+  FOR_EACH(Stmt, inner, stmt->counted.body->stmts)
+    if (inner->kind != STMT_NEST || inner->device != stmt->device || inner->nest.loops.count) return false;
+  return true;
+}
+
 TripSurvey survey_trips(Scheduler *s, const Stmt *loop) {
   TripSurvey survey = {s, loop, .trip = x_scalar(s->p, loop->counted.counter)};
   stmt_touches_within(s->p, (Stmt *)loop, note_change, &survey);
 
   find_sweeps(&survey);
   FOR_EACH(Stmt, stmt, survey.unchecked) follow_statement(&survey, stmt);
-  if (!survey.obstacle) classify_effects(&survey);
+  survey.is_followed = !survey.obstacle;
+  if (survey.is_followed) classify_effects(&survey);
   return survey;
 }

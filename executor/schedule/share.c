@@ -28,7 +28,9 @@ const char *why_not_one_thread(const Scheduler *s, const For *lanes) {
 
   Block stmts = stmts_within(s->arena, lanes->body);
   FOR_EACH(Stmt, stmt, stmts) {
+    /* However costly a scalar is, more threads could only repeat it. */
     if (stmt->kind != STMT_NEST) continue;
+    if (!stmt->nest.loops.count && !(stmt->nest.stores.at[0].value->has & HAS_REDUCE)) continue;
 
     /* Clearing or copying one of those arrays is cheap, since they are small. */
     const Store *store = &stmt->nest.stores.at[0];

@@ -4,11 +4,20 @@
  *                                                            y[task] = x[task % 1000]
  *                                                          }
  *
- * Neighbouring threads should read neighbouring memory, so a result that reduces along a row gets a team. */
+ * Neighbouring threads should read neighbouring memory, so a result that reduces along a row gets a team.
+ *
+ * Stores at computed places must leave the last one there. So each first claims its place, and only the winner stores:
+ *
+ *   each i < 9000 in order: y[p[i]] = x[i]   =>   each i: claims[p[i]] = none
+ *                                                 each i: claims[p[i]] = the least of it and rank(i), atomically
+ *                                                 each i: y[p[i]] = x[i] if claims[p[i]] == rank(i)
+ */
 #include "executor/schedule/pass.h"
 
 /* With fewer results than this, a thread for each would leave most of a card idle. */
 enum { FEW_RESULTS = 4096 };
+/* Claims take eight bytes for each element that could be stored to, which a few stores do not repay. */
+enum { MOST_CLAIMS_PER_STORE = 64 };
 
 static bool is_worth_a_team(const Scheduler *s, const Expr *reduce) {
   return !x_keeps_order(reduce) && x_extent(reduce->args[0]) >= s->thresholds->shortest_team_reduction;
@@ -31,15 +40,12 @@ static bool wants_teams(const Scheduler *s, const Nest *nest) {
   return false;
 }
 
-static bool spread(Scheduler *s, Stmt *stmt, Block *out) {
-  if (!is_launched_gpu_nest(s, stmt)) return false;
-  if (!is_large(s, stmt)) return declined(s, stmt, "one team does it sooner than a launch would");
-
+static bool spread_nest(Scheduler *s, Stmt *stmt, Block *out) {
   Nest *nest = &stmt->nest;
   stmt->work = stmt_work(s, stmt);
   collapse_loops(s, nest);
 
-  /* Additions at computed places become atomic. Stores there stay in order, within each task. */
+  /* Additions at computed places become atomic. Any stores that are still in order stay so, within each task. */
   if (nest->ordered && nest->stores.at[0].adds) {
     nest->stores.at[0].atomic = true;
     nest->ordered = 0;
@@ -54,6 +60,57 @@ static bool spread(Scheduler *s, Stmt *stmt, Block *out) {
   PUSH(s->arena, *out, tasks);
   return applied(s, stmt, "%lld %s%s", (long long)tasks->counted.trips, teams ? "team" : "thread",
                  plural(tasks->counted.trips));
+}
+
+static Exprs ordered_indices(const Scheduler *s, const Nest *nest) {
+  Exprs indices = {0};
+  EACH(i, nest->loops)
+    if (nest->ordered & nest->loops.at[i].index->free) PUSH(s->arena, indices, nest->loops.at[i].index);
+  return indices;
+}
+
+static bool is_worth_claims(const Scheduler *s, const Nest *nest) {
+  const Store *store = &nest->stores.at[0];
+  if (!nest->ordered || store->adds || store->guard || store->address->has & HAS_REDUCE) return false;
+  if (x_reads(s->x, store->value, store->buffer, NULL) || x_reads(s->x, store->address, store->buffer, NULL))
+    return false;
+
+  bool has_room = is_plannable(store->buffer->indices) && is_plannable(nest_indices(s->p, nest)) &&
+                  (double)store->buffer->count <= MOST_CLAIMS_PER_STORE * nest_iterations(nest);
+  return has_room && x_count(ordered_indices(s, nest)) > (double)s->thresholds->longest_serial_reduction;
+}
+
+/* The nests that take its place, none of which has an order. */
+static Block with_claims(Scheduler *s, const Stmt *stmt) {
+  Block nests = {0};
+  Exprs indices = nest_indices(s->p, &stmt->nest);
+  Store store = stmt->nest.stores.at[0];
+
+  /* A fault in the value comes before one in the subscript, and a reduction may want teams. */
+  if (store.value->has & (HAS_CHECK | HAS_REDUCE))
+    store.value = stored_first(s, stmt, "stored", indices, store.value, &nests);
+
+  /* Ranks are compared without their sign, so -1 is the greatest, and the last store has the least. */
+  Buffer *claims = local_new(s, stmt, "claims", BERTH_I64, store.buffer->count);
+  Expr *rank = x_op(s->x, OP_SUB, x_int(s->x, INT64_MAX), x_position(s->x, ordered_indices(s, &stmt->nest)));
+  Store claim = store_of(claims, store.address, rank);
+  claim.keeps_least = true;
+  store.guard = x_op(s->x, OP_EQ, x_load(s->x, claims, store.address), rank);
+
+  PUSH(s->arena, nests, nest_like(s, stmt, indices, store_of(claims, store.address, x_int(s->x, -1))));
+  PUSH(s->arena, nests, nest_like(s, stmt, indices, claim));
+  PUSH(s->arena, nests, nest_like(s, stmt, indices, store));
+  return nests;
+}
+
+static bool spread(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!is_launched_gpu_nest(s, stmt)) return false;
+  if (!is_large(s, stmt)) return declined(s, stmt, "one team does it sooner than a launch would");
+  if (!is_worth_claims(s, &stmt->nest)) return spread_nest(s, stmt, out);
+
+  Block nests = with_claims(s, stmt);
+  FOR_EACH(Stmt, nest, nests) spread_nest(s, nest, out);
+  return true;
 }
 
 void spread_over_threads(Scheduler *s) { rewrite(s, spread); }

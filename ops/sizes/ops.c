@@ -64,7 +64,7 @@ static void settle_elements(Graph *g, Node *node) {
 
 /* Along a run-time size, each part is set into its window of the whole. */
 static Value *settle_concat(Graph *g, Node *node) {
-  int rank = ARG(0)->type.rank, along = node->attributes.axes[0];
+  int rank = ARG(0)->type.rank, along = (unsigned char)node->attributes.axes[0];
   for (int axis = 0; axis < rank; axis++)
     if (axis != along) agree_along(g, node, 0, rank - axis, false);
 

@@ -1,0 +1,211 @@
+/* The pass `scans`. A long loop that keeps running totals, and stores what it likes of them, is cut into blocks. Once
+ * the total before each block is known, the blocks no longer need each other.
+ *
+ *   for i < 4096 {          each b < 63: totals[b] = sum(k < 64: x[64 * b + k])
+ *     s = s + x[i]     =>   starts[0] = s
+ *     y[i] = f(s)           for b < 63 { s = s + totals[b]; starts[b + 1] = s }       # itself a scan
+ *   }                       for b < 64, in any order {
+ *                             own = starts[b]
+ *                             for k < 64 { own = own + x[64 * b + k]; y[64 * b + k] = f(own) }
+ *                             ends[b] = own
+ *                           }
+ *                           s = ends[63]
+ *
+ * The blocks follow from the sizes, so the bits do not depend on the threads. The last total is taken from the last
+ * block, so that it has the bits of the last one stored. */
+#include "executor/schedule/ranges.h"
+
+/* A scalar that outlasts the loop. */
+typedef struct {
+  const Effect *effect;
+  Buffer *starts; /* its value before each block; NULL if no trip reads it */
+  Buffer *own;    /* what stands for it in a block */
+} Carried;
+
+typedef struct {
+  Scheduler *s;
+  const Stmt *loop;
+  TripSurvey survey;
+  int64_t length; /* of a block */
+  Expr *blocks;
+  VEC(Carried) carried;
+  Expr *trip; /* what stands for the loop's counter */
+} Blocking;
+
+/* -- Whether it is a scan -- */
+
+static bool reads_a_total(const TripSurvey *survey, Expr *x) {
+  EACH(i, survey->effects) {
+    const Effect *effect = &survey->effects.at[i];
+    if (effect->kind == FOLDS && x_reads(survey->s->x, x, effect->store.buffer, NULL)) return true;
+  }
+  return false;
+}
+
+static bool reads_more_than_totals(const TripSurvey *survey, Expr *x) {
+  EACH(i, survey->effects) {
+    const Effect *effect = &survey->effects.at[i];
+    if (effect->kind != FOLDS && x_reads(survey->s->x, x, effect->store.buffer, NULL)) return true;
+  }
+  return false;
+}
+
+static bool stores_a_total(const TripSurvey *survey) {
+  EACH(i, survey->effects)
+    if (survey->effects.at[i].kind == FILLS && reads_a_total(survey, survey->effects.at[i].store.value)) return true;
+  return false;
+}
+
+static const char *obstacle_to(const TripSurvey *survey) {
+  if (stmt_traits((Stmt *)survey->loop) & CAN_FAIL || survey->sweeps.count)
+    return "it has subscripts or steps that are checked";
+
+  EACH(i, survey->effects) {
+    const Effect *effect = &survey->effects.at[i];
+    if (reads_more_than_totals(survey, effect->term)) return "a trip needs more than totals from the one before";
+    if (effect->kind == FOLDS && reads_a_total(survey, effect->term)) return "one total depends on another";
+
+    Progression at;
+    bool moves = effect->kind != FILLS || (is_progression(survey, effect->store.address, &at) && at.step);
+    if (!moves || effect->store.guard) return "it stores at computed places";
+  }
+  return NULL;
+}
+
+/* -- The blocks -- */
+
+static Expr *in_block(Expr *x, void *blocking) {
+  const Blocking *b = blocking;
+  if (x == b->survey.trip) return b->trip;
+
+  EACH(i, b->carried)
+    if (b->carried.at[i].own && x->buffer == b->carried.at[i].effect->store.buffer)
+      return x_scalar(b->s->p, b->carried.at[i].own);
+  return x->reads ? NULL : x;
+}
+
+static void append_store(const Blocking *b, Block *to, Buffer *buffer, Expr *address, Expr *value) {
+  PUSH(b->s->arena, *to, nest_like(b->s, b->loop, (Exprs){0}, store_of(buffer, address, value)));
+}
+
+static Stmt *own_loop(const Blocking *b, Body *scope, const char *purpose, Expr *count) {
+  Stmt *loop = for_to(b->s->p, scope, b->loop->node, b->loop->device, purpose, count);
+  loop->counted.from_pass = true;
+  return loop;
+}
+
+static bool scan(Scheduler *s, Stmt *stmt, Block *out);
+
+/* The last block's total is not needed, so all of those that are summed are whole. */
+static Buffer *find_starts(Blocking *b, const Effect *fold, Block *out) {
+  Scheduler *s = b->s;
+  ExprPool *x = s->x;
+  Expr *zero = x_int(x, 0), *whole = x_op(x, OP_SUB, b->blocks, x_int(x, 1));
+  Slots used = 0;
+  Expr *block = next_index_to(s, &used, whole), *k = next_index(s, &used, b->length);
+
+  OpCode reduction = OP_SUM;
+  op_reduction_of(fold->op == OP_SUB ? OP_ADD : fold->op, &reduction);
+  b->trip = x_scale_add(x, block, b->length, k);
+  Expr *total = x_reduce(x, reduction, k, x_rewrite(x, fold->term, in_block, b));
+  Buffer *totals = local_new(s, b->loop, "totals", total->dtype, whole->high);
+  PUSH(s->arena, *out, nest_like(s, b->loop, ONE_EXPR(block), store_of(totals, block, total)));
+
+  Buffer *starts = local_new(s, b->loop, "starts", total->dtype, b->blocks->high);
+  Buffer *running = local_new(s, b->loop, "running", total->dtype, 1);
+  Expr *so_far = x_scalar(s->p, running);
+  append_store(b, out, running, zero, x_scalar(s->p, fold->store.buffer));
+  append_store(b, out, starts, zero, so_far);
+
+  Stmt *loop = own_loop(b, s->at.body, "block", whole);
+  Block *trip = &loop->counted.body->stmts;
+  Expr *number = x_scalar(s->p, loop->counted.counter);
+  append_store(b, trip, running, zero, x_op(x, fold->op, so_far, x_load(x, totals, number)));
+  append_store(b, trip, starts, x_plus(x, number, x_int(x, 1)), so_far);
+  if (!scan(s, loop, out)) PUSH(s->arena, *out, loop);
+  return starts;
+}
+
+/* The loop's own statements, for the trips of one block. */
+static Stmt *trips_of_block(Blocking *b, Body *lane, Expr *number) {
+  Scheduler *s = b->s;
+  Expr *first = x_times(s->x, number, b->length);
+  Stmt *trips = own_loop(b, lane, "trip", x_piece_size(s->x, b->loop->counted.end, first, b->length));
+  b->trip = x_plus(s->x, first, x_scalar(s->p, trips->counted.counter));
+
+  trips->counted.body = b->loop->counted.body;
+  FOR_EACH(Stmt, stmt, trips->counted.body->stmts) {
+    Store *store = &stmt->nest.stores.at[0];
+    store->value = x_rewrite(s->x, store->value, in_block, b);
+    store->address = x_canonical(s->x, x_rewrite(s->x, store->address, in_block, b));
+    EACH(i, b->carried)
+      if (store->buffer == b->carried.at[i].effect->store.buffer) store->buffer = b->carried.at[i].own;
+  }
+  return trips;
+}
+
+static void run_blocks(Blocking *b, Block *out) {
+  Scheduler *s = b->s;
+  Stmt *lanes = own_loop(b, s->at.body, "block", b->blocks);
+  Body *lane = lanes->counted.body;
+  Expr *zero = x_int(s->x, 0), *number = x_scalar(s->p, lanes->counted.counter);
+  lanes->counted.independent = true;
+  PUSH(s->arena, *out, lanes);
+
+  EACH(i, b->carried) {
+    Carried *c = &b->carried.at[i];
+    Buffer *scalar = c->effect->store.buffer;
+    c->own = buffer_new(s->p, lane, "own", scalar->dtype, 1, scalar->node);
+    append_store(b, &lane->stmts, c->own, zero, c->starts ? x_load(s->x, c->starts, number) : x_scalar(s->p, scalar));
+  }
+
+  PUSH(s->arena, lane->stmts, trips_of_block(b, lane, number));
+
+  EACH(i, b->carried) {
+    const Carried *c = &b->carried.at[i];
+    Buffer *ends = local_new(s, b->loop, "ends", c->own->dtype, b->blocks->high);
+    append_store(b, &lane->stmts, ends, number, x_scalar(s->p, c->own));
+    append_store(b, out, c->effect->store.buffer, zero,
+                 x_load(s->x, ends, x_op(s->x, OP_SUB, b->blocks, x_int(s->x, 1))));
+  }
+}
+
+static bool is_long_and_flat(const Scheduler *s, const Stmt *stmt) {
+  if (!is_innermost(stmt)) return false;
+
+  /* The blocks are planned by the loop's bound, so it needs one. */
+  DeviceKind kind = device_at(s->p, stmt->device)->kind;
+  int64_t trips = stmt->counted.trips;
+  return trips >= s->thresholds->fewest_scan_trips[kind] && likely_size(trips) == trips;
+}
+
+static bool scan(Scheduler *s, Stmt *stmt, Block *out) {
+  /* A map's lanes keep the device busy as it is, so its inside is left alone. */
+  if (has_independent_trips(stmt)) {
+    PUSH(s->arena, *out, stmt);
+    return true;
+  }
+  if (!is_long_and_flat(s, stmt)) return false;
+
+  Blocking b = {s, stmt, survey_trips(s, stmt),
+                .length = s->thresholds->scan_block[device_at(s->p, stmt->device)->kind]};
+  if (!b.survey.is_followed || !stores_a_total(&b.survey)) return false;
+
+  const char *obstacle = obstacle_to(&b.survey);
+  if (obstacle) return declined(s, stmt, "%s", obstacle);
+
+  /* With no trips there is still one block, which hands on the first values. */
+  b.blocks = x_op(s->x, OP_MAXIMUM, x_pieces(s->x, stmt->counted.end, b.length), x_int(s->x, 1));
+  if (b.blocks->high < 3) return false;
+
+  EACH(i, b.survey.effects) {
+    const Effect *effect = &b.survey.effects.at[i];
+    Buffer *starts = effect->kind == FOLDS ? find_starts(&b, effect, out) : NULL;
+    if (effect->kind != FILLS) PUSH(s->arena, b.carried, (Carried){effect, .starts = starts});
+  }
+
+  run_blocks(&b, out);
+  return applied(s, stmt, "blocks of %lld trips", (long long)b.length);
+}
+
+void scan_in_blocks(Scheduler *s) { rewrite(s, scan); }
