@@ -34,6 +34,7 @@ sources += files(
   'report/json.c',
   'report/profile.c',
   'report/sketch.c',
+  'report/narrow.c',
   'report/survey.c',
   'report/text.c',
   'report/why.c',

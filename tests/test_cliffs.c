@@ -105,6 +105,28 @@ START_TEST(a_gpu_gives_each_piece_a_thread) {
 }
 END_TEST
 
+static const char *const NARROW[][2] = {
+    {"_, c = scan (s = 0.0; y in x) { maximum(s + y, 0), s }",
+     ":2:8: warning: `c`|only 1 block of GPU:0|trips run in order"},
+    {"c = map row in reshape(x, [8, -1]) { while (u = row; sum(u) < 9) { u + 1 } }", NULL},
+    {"c = map row in reshape(x, [40, -1]) { while (u = row; sum(u) < 9) { u + 1 } }",
+     ":2:5: warning: `c`|only 40 blocks|it has 40 lanes"},
+    {"_, c = scan (s = 0.0; y in x) { s + y, s }", NULL},
+};
+
+START_TEST(explain_warns_of_much_work_on_few_blocks) {
+  Trial trial;
+  berth_report *report;
+  trial_open(&trial, formatted("input x: f32[10000000]\n%s\noutput c", NARROW[_i][0]), "devices=gpu=1 device=/gpu:0");
+  expect_ok(berth_explain(trial.session, &report), "explain");
+
+  ck_assert_int_eq(berth_report_count(report, "warnings"), NARROW[_i][1] != NULL);
+  if (NARROW[_i][1]) expect_words(berth_report_text(report), NARROW[_i][1]);
+  berth_report_free(report);
+  trial_close(&trial);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
   if (has_gpu()) skip_without_a_gpu();
   tcase_add_loop_test(tests, a_long_scan_runs_in_blocks, 0, LENGTH(SCANS));
@@ -112,4 +134,5 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_scan_has_the_same_bits_on_any_threads_and_ends_on_its_total);
   tcase_add_loop_test(tests, the_last_store_to_a_place_wins, 0, LENGTH(SETS));
   tcase_add_loop_test(tests, a_gpu_gives_each_piece_a_thread, 0, LENGTH(WIDE));
+  tcase_add_loop_test(tests, explain_warns_of_much_work_on_few_blocks, 0, LENGTH(NARROW));
 }

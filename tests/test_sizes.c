@@ -138,6 +138,7 @@ START_TEST(the_c_api_has_bounds_masks_and_ranges) {
   expect_result(&trial, "c", "[1, 3]");
   expect_words(trial_show(&trial, "graph"), "input x: i64[n <= 8]|range(1, n, 2)");
   trial_close(&trial);
+  berth_graph_free(g);
 }
 END_TEST
 

@@ -98,7 +98,7 @@ static Expr *reduction(Lowering *l) {
   Substitution s = kept_axes(l);
   Exprs axes = reduced_indices(l);
   Expr *index = x_fresh_index_to(l->x, term->free | term->bound, x_total(l->x, axes));
-  bool has_run_time_rows = x_any_limit((Exprs){axes.at + !!axes.count, MAX(axes.count - 1, 0), 0});
+  bool has_run_time_rows = axes.count > 1 && x_any_limit((Exprs){axes.at + 1, axes.count - 1, 0});
   Expr *by_position = has_run_time_rows ? x_by_position(l->x, term, axes, index) : NULL;
   if (by_position) return x_reduce(l->x, node->op, index, x_substitute(l->x, by_position, &s));
 

@@ -8,7 +8,7 @@
  */
 #include "executor/schedule/pass.h"
 
-enum { SMALLEST_TEAM = 32, LARGEST_TEAM = 256 };
+enum { SMALLEST_TEAM = 32, LARGEST_TEAM = 256, ENOUGH_GROUPS = 128 };
 
 /* Lanes that may fail run in order, so that the lowest is the one reported. */
 static bool could_deal_lanes(Stmt *stmt) {
@@ -32,10 +32,17 @@ static double useful_threads(const Scheduler *s, Stmt *stmt) {
   return nest_iterations(&stmt->nest) * parts;
 }
 
+/* A group runs on one multiprocessor, so few tasks reach more of those in small groups. */
+static int group_of_lone_threads(int64_t tasks, int largest) {
+  int threads = largest;
+  while (threads / 2 >= SMALLEST_TEAM && tasks / threads < ENOUGH_GROUPS) threads /= 2;
+  return threads;
+}
+
 static int team_size(const Scheduler *s, const Kernel *kernel) {
   int largest = MIN(LARGEST_TEAM, device_at(s->p, kernel->device)->limits.threads);
   if (kernel->thread) return (int)kernel->thread->high + 1;
-  if (kernel->alone) return (int)MIN(round_up(kernel->tasks, SMALLEST_TEAM), largest);
+  if (kernel->alone) return group_of_lone_threads(kernel->tasks, largest);
 
   double wanted = 0;
   Block stmts = stmts_within(s->arena, kernel->body);

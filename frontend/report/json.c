@@ -129,6 +129,8 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
   begin_list(&out, "assumptions", false);
   EACH(i, specialised->assumptions)
     write_entry(&out, i, json_string(valid_utf8(arena, specialised->assumptions.at[i])));
+  begin_list(&out, "warnings", false);
+  EACH(i, findings->warnings) write_entry(&out, i, json_string(valid_utf8(arena, findings->warnings.at[i])));
   begin_list(&out, "notes", false);
   EACH(i, findings->notes) write_entry(&out, i, json_string(valid_utf8(arena, findings->notes.at[i])));
   text_add(&out.text, "]}");

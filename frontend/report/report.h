@@ -36,11 +36,14 @@ typedef struct {
   VEC(FusionRow) fusions;
   const char *system; /* the other one whose placement this is, in which items have no nodes; NULL for Berth's */
   Strings notes;
+  Strings warnings; /* of kernels that leave most of a GPU idle */
 } Findings;
 
 /* Whether a placed graph can have any copy, map or loop to report. */
 bool needs_survey(const Placement *placement);
 void survey_plan(Arena *arena, Program *p, Findings *findings);
+/* NULL unless it does much work on a small part of a GPU. */
+const char *narrow_kernel_warning(Arena *arena, const Program *p, const Kernel *kernel);
 /* Adds an error for each copy that happens on every trip. */
 void forbid_loop_copies(Arena *arena, const Findings *findings, Solution *solution);
 

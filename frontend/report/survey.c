@@ -73,6 +73,9 @@ static void survey_stmt(Stmt *stmt, void *surveyor) {
 }
 
 static void survey_kernel(Surveyor *s, const Kernel *kernel) {
+  const char *warning = narrow_kernel_warning(s->arena, s->p, kernel);
+  if (warning) PUSH(s->arena, s->findings->warnings, warning);
+
   s->kernel = kernel;
   FusionRow *row = kernel->lanes_of ? fusion_of(s, kernel->lanes_of) : NULL;
   if (row) *row = (FusionRow){kernel->lanes_of, .is_control = true, .kernel = kernel};

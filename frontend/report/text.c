@@ -262,6 +262,8 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
   text_add(&text, "%s", assumptions_text(arena, specialised, ""));
   Rows rows = report_rows(arena, findings);
   Strings warnings = override_warnings(arena, findings);
+  EACH(i, findings->warnings) PUSH(arena, warnings, findings->warnings.at[i]);
+
   /* A foreign graph is large and not its user's own words, so its errors and its copies in loops come first. */
   bool brief = findings->system && rows.count > MOST_WITHOUT_SUMMARY;
   for (int i = 0; i < rows.count && !(brief && findings->placement->solution.conflicts.count); i++) {
