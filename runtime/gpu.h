@@ -60,10 +60,11 @@ typedef struct {
   int arguments;        /* of eight bytes each */
   int64_t shared_bytes; /* for a group */
   uint64_t block_bytes; /* of one allocation */
+  int warp;             /* threads that can wait for each other and swap values, apart from their group; or 0 */
 } GpuLimits;
 
 /* Those of every CUDA card, which pretended GPUs have too. */
-#define CUDA_LIMITS ((GpuLimits){1024, MOST_GPU_ARGUMENTS, 48 << 10, UINT64_MAX})
+#define CUDA_LIMITS ((GpuLimits){1024, MOST_GPU_ARGUMENTS, 48 << 10, UINT64_MAX, .warp = 32})
 
 /* Faults of a driver that the compiler works round. */
 enum {

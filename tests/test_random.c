@@ -3,9 +3,6 @@
 #include "tests/random_program.h"
 #include "tests/support.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 START_TEST(every_schedule_agrees_with_the_interpreter) {
   static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
   const char *program = random_program(_i);
@@ -20,35 +17,41 @@ START_TEST(every_schedule_agrees_with_the_interpreter) {
 }
 END_TEST
 
+/* Optimised, and printed back at both stages of the graph. */
+static void expect_the_same_meaning(Trial *want, const char *program, int seed) {
+  expect_agreement(want, program, "interpret", seed);
+
+  Trial fresh;
+  trial_open(&fresh, program, "");
+  expect_agreement(want, trial_show(&fresh, "graph"), "interpret threads=1", seed);
+  expect_agreement(want, trial_show(&fresh, "pruned"), "interpret threads=2", seed);
+  trial_close(&fresh);
+}
+
 START_TEST(optimising_and_printing_keep_the_meaning) {
   const char *program = random_program(_i);
   Trial want;
   run_twice(&want, program, "interpret optimize=false", _i);
-  expect_agreement(&want, program, "interpret", _i);
-  Trial fresh;
-  trial_open(&fresh, program, "");
-  expect_agreement(&want, trial_show(&fresh, "graph"), "interpret threads=1", _i);
-  expect_agreement(&want, trial_show(&fresh, "pruned"), "interpret threads=2", _i);
-  trial_close(&fresh);
+  expect_the_same_meaning(&want, program, _i);
   trial_close(&want);
 }
 END_TEST
 
 /* One compile for each device, so that a long search is affordable. Every third program has gradients. */
 START_TEST(each_device_agrees_with_the_interpreter) {
-  const char *program = _i % 3 ? random_program(_i) : smooth_program(_i), *driver = getenv("BERTH_GPU");
+  const char *program = _i % 3 ? random_program(_i) : smooth_program(_i);
   Trial want;
   run_twice(&want, program, "interpret optimize=false", _i);
   expect_agreement(&want, program, "device=/cpu:0 threads=2", _i);
-  if (driver && strcmp(driver, "none") != 0) expect_agreement(&want, program, "device=/gpu:0 soft", _i);
+  if (has_gpu()) expect_agreement(&want, program, "device=/gpu:0 soft", _i);
   trial_close(&want);
 }
 END_TEST
 
 /* Leaving out a pass that does not apply changes nothing, so only the others are tried. */
 START_TEST(any_optional_pass_may_be_left_out) {
-  const char *program = large_program(_i), *driver = getenv("BERTH_GPU");
-  const char *options = driver && strcmp(driver, "none") != 0 ? "device=/gpu:0 soft" : "device=/cpu:0 threads=2";
+  const char *program = large_program(_i);
+  const char *options = has_gpu() ? "device=/gpu:0 soft" : "device=/cpu:0 threads=2";
   Trial want, whole;
   run_twice(&want, program, "interpret optimize=false", _i);
   expect_agreement(&want, program, options, _i);
@@ -72,15 +75,10 @@ static const char *open_twins(Trial *want, int seed, unsigned manner) {
 }
 
 START_TEST(run_time_sizes_keep_the_meaning) {
-  Trial want, fresh;
+  Trial want;
   const char *program = open_twins(&want, _i, 0);
   expect_agreement(&want, program, "interpret optimize=false", _i);
-  expect_agreement(&want, program, "interpret", _i);
-
-  trial_open(&fresh, program, "");
-  expect_agreement(&want, trial_show(&fresh, "graph"), "interpret threads=1", _i);
-  expect_agreement(&want, trial_show(&fresh, "pruned"), "interpret threads=2", _i);
-  trial_close(&fresh);
+  expect_the_same_meaning(&want, program, _i);
   trial_close(&want);
 }
 END_TEST
@@ -88,8 +86,8 @@ END_TEST
 /* Odd seeds get small thresholds and each schedule in turn, and even ones the real thresholds. */
 START_TEST(run_time_sizes_compile) {
   static const char *const SCHEDULES[] = {"auto", "flat", "auto", "tile", "auto", "team", "auto", "host"};
-  const char *driver = getenv("BERTH_GPU"), *schedule = SCHEDULES[_i % LENGTH(SCHEDULES)];
-  const char *device = driver && strcmp(driver, "none") != 0 ? "device=/gpu:0 soft" : "device=/cpu:0 threads=3";
+  const char *schedule = SCHEDULES[_i % LENGTH(SCHEDULES)];
+  const char *device = has_gpu() ? "device=/gpu:0 soft" : "device=/cpu:0 threads=3";
 
   Trial want;
   const char *program = open_twins(&want, _i, _i % 6 == 2 || _i % 6 == 4 ? LARGE : 0);

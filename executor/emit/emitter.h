@@ -25,7 +25,8 @@ typedef struct {
   Table declared;     /* the types and functions in the prelude */
   int long_functions; /* calls of those that are slow to compile */
 
-  const Nest *nest; /* that is being written */
+  const Kernel *kernel; /* that is being written, on a GPU */
+  const Nest *nest;     /* that is being written */
   int variables;
   Slots open;                      /* the indices that have a value here */
   const char *indices[SLOT_COUNT]; /* how each is written */
@@ -77,6 +78,17 @@ void emit_strided_loads(Emitter *e, Exprs roots);
 /* A whole vector of a load that runs backwards through memory. */
 const char *reversed_vector(Emitter *e, const Expr *load);
 
+/* -- 128 bits on a GPU (quads.c) -- */
+
+/* Emits those of the roots' loads that make up whole quads. */
+void emit_quad_loads(Emitter *e, Exprs roots);
+/* Emits four stores as one, and returns true, if they make up a quad. */
+bool emit_quad_store(Emitter *e, const Store *stores, const char *const *values);
+/* The qualifier of a GPU's pointer into the buffer. */
+static inline const char *memory_space(const Buffer *buffer) {
+  return buffer->home && buffer->home->scratch_is_shared ? "LOCAL" : "GLOBAL";
+}
+
 /* -- Expressions (expr.c) -- */
 
 typedef struct {
@@ -103,6 +115,10 @@ const char *emit_vector(Emitter *e, Expr *x);
 void emit_together(Emitter *e, Exprs roots);
 /* Emits the parts of the roots that can be computed with the indices open so far. */
 void emit_invariants(Emitter *e, Exprs roots);
+/* The element that lies `shift` after the address. */
+const char *element_text(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift);
+/* What stands before a store. */
+const char *guard_text(Emitter *e, const Store *store);
 void emit_stores(Emitter *e, Stores stores);
 void emit_vector_store(Emitter *e, const Store *store, const char *value);
 /* The vector in memory that starts `shift` elements after the first lane's address. */
@@ -120,7 +136,8 @@ Emitter emitter_new(Program *p, bool gpu);
 const char *emitted_source(const Emitter *e, const char *prelude);
 void declare_local(Emitter *e, const Buffer *buffer);
 void emit_body(Emitter *e, const Body *body);
-/* These two are the only statements that differ between the languages (cpu.c, gpu.c). */
+/* These are the only statements that differ between the languages (cpu.c, gpu.c). */
+void emit_barrier(Emitter *e);
 void emit_cpu_poll(Emitter *e, const Poll *poll);
 void emit_gpu_poll(Emitter *e, const Poll *poll);
 

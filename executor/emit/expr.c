@@ -85,7 +85,7 @@ static const char *address_text(Emitter *e, Expr *address, int64_t shift) {
   return text.chars;
 }
 
-static const char *element(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
+const char *element_text(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
   if (!e->by_value[buffer->id])
     return arena_format(e->arena, "%s[%s]", buffer_name(e, buffer), address_text(e, address, shift));
   if (address->has & HAS_CHECK) emit_value(e, address);
@@ -94,7 +94,7 @@ static const char *element(Emitter *e, const Buffer *buffer, Expr *address, int6
 
 const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
   const char *type = buffer->dtype == BERTH_BOOL ? byte_vector_name(e) : type_name(e, buffer->dtype, true);
-  return arena_format(e->arena, "*(%s *)&%s", type, element(e, buffer, address, shift));
+  return arena_format(e->arena, "*(%s *)&%s", type, element_text(e, buffer, address, shift));
 }
 
 static const char *scalar_text(Emitter *e, Expr *x);
@@ -116,7 +116,7 @@ static const char *strided_vector(Emitter *e, const Expr *load, int64_t stride) 
   Text text = {.arena = e->arena};
   text_add(&text, "(%s){", type_name(e, load->dtype, true));
   for (int lane = 0; lane < e->vectors.active; lane++)
-    text_add(&text, "%s%s", lane ? ", " : "", element(e, load->buffer, load->args[0], lane * stride));
+    text_add(&text, "%s%s", lane ? ", " : "", element_text(e, load->buffer, load->args[0], lane * stride));
   text_add(&text, "}");
   return text.chars;
 }
@@ -173,7 +173,7 @@ static const char *emit_subscript(Emitter *e, Expr *x) {
 
 static const char *scalar_text(Emitter *e, Expr *x) {
   if (x->kind == X_SUBSCRIPT) return emit_subscript(e, x);
-  if (x->kind == X_LOAD) return element(e, x->buffer, x->args[0], 0);
+  if (x->kind == X_LOAD) return element_text(e, x->buffer, x->args[0], 0);
   if (x->kind == X_CHECK) return emit_check(e, x);
   if (x->kind == X_QUOTIENT)
     return arena_format(e->arena, "(%s)(%s) / %" PRId64, x->args[0]->high <= INT32_MAX ? "u32" : "u64",
@@ -182,6 +182,8 @@ static const char *scalar_text(Emitter *e, Expr *x) {
   const char *args[LENGTH(x->args)] = {0};
   for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
   if (x->kind == X_AFTER) return args[1];
+  if (x->kind == X_SHUFFLE)
+    return arena_format(e->arena, "SHUFFLE(%s, %s, %" PRId64 ")", args[0], args[1], x->number.i);
   if (x->kind == X_FORMULA) return fill_in(e, e->p->formulas[x->number.i], x->dtype, args, false);
   return x->kind == X_RANDOM ? random_text(e, (int)x->number.i, args) : op_text(e, x, args, false);
 }
@@ -298,18 +300,23 @@ void emit_vector_store(Emitter *e, const Store *store, const char *value) {
   const char *index;
   int slot = e->vectors.slot;
   EmitScope scope = lanes_begin(e, &index);
-  text_line(&e->out, "%s %s %s[l%d]%s;", element(e, store->buffer, store->address, 0), assign, value, slot,
+  text_line(&e->out, "%s %s %s[l%d]%s;", element_text(e, store->buffer, store->address, 0), assign, value, slot,
             is_bool ? " & 1" : "");
   lanes_end(e, scope, index);
 }
 
+const char *guard_text(Emitter *e, const Store *store) {
+  return store->guard ? arena_format(e->arena, "if (%s) ", emit_value(e, store->guard)) : "";
+}
+
 static void single_store(Emitter *e, const Store *store, const char *value) {
-  const char *place = element(e, store->buffer, store->address, 0);
-  const char *guard = store->guard ? arena_format(e->arena, "if (%s) ", emit_value(e, store->guard)) : "";
+  const char *place = element_text(e, store->buffer, store->address, 0);
+  const char *guard = guard_text(e, store);
 
   /* GPU compilers cannot be told that signed overflow wraps, so integers are added as unsigned. */
   if (store->atomic)
-    text_line(&e->out, "%sADD_%s(&%s, %s);", guard, berth_dtype_name(store->buffer->dtype), place, value);
+    text_line(&e->out, "%sADD_%s(%s, &%s, %s);", guard, berth_dtype_name(store->buffer->dtype),
+              memory_space(store->buffer), place, value);
   else if (store->keeps_least)
     text_line(&e->out, "%slower_word((GLOBAL u64 *)&%s, %s);", guard, place, value);
   else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
@@ -323,8 +330,13 @@ void emit_stores(Emitter *e, Stores stores) {
   const char **values = NEW_ARRAY(e->arena, const char *, stores.count);
   bool vector = e->vectors.slot != NO_SLOT;
   emit_together(e, store_values(e->p, stores));
-  emit_strided_loads(e, store_values(e->p, stores));
+  (e->gpu ? emit_quad_loads : emit_strided_loads)(e, store_values(e->p, stores));
 
   EACH(i, stores) values[i] = (vector ? emit_vector : emit_value)(e, stores.at[i].value);
-  EACH(i, stores) (vector ? emit_vector_store : single_store)(e, &stores.at[i], values[i]);
+  EACH(i, stores) {
+    if (e->gpu && i + QUAD <= stores.count && emit_quad_store(e, &stores.at[i], &values[i]))
+      i += QUAD - 1;
+    else
+      (vector ? emit_vector_store : single_store)(e, &stores.at[i], values[i]);
+  }
 }

@@ -26,15 +26,16 @@ static const char PRELUDE[] =
     "#define THREAD get_local_id(0)\n"
     "#define GROUP get_group_id(0)\n"
     "#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)\n"
+    "#define QUAD_OF(type, a, b, c, d) (type)(a, b, c, d)\n"
     "#define PEEK(word) atom_add(word, 0)\n"
     "#define SWAP_IF(word, expected, value) atom_cmpxchg(word, expected, value)\n"
-    "#define ADD_i32(place, x) atomic_add(place, x)\n"
-    "#define ADD_i64(place, x) atom_add(place, x)\n"
-    "#define ADD_BITS(type, bits, swap, place, x) \\\n"
-    "  for (bits guess = 0, seen; (seen = swap((GLOBAL bits *)(place), guess, as_##bits(as_##type(guess) + (x)))) != "
+    "#define ADD_i32(space, place, x) atomic_add(place, x)\n"
+    "#define ADD_i64(space, place, x) atom_add(place, x)\n"
+    "#define ADD_BITS(space, type, bits, swap, place, x) \\\n"
+    "  for (bits guess = 0, seen; (seen = swap((space bits *)(place), guess, as_##bits(as_##type(guess) + (x)))) != "
     "guess;) guess = seen\n"
-    "#define ADD_f32(place, x) ADD_BITS(float, uint, atomic_cmpxchg, place, x)\n"
-    "#define ADD_f64(place, x) ADD_BITS(double, ulong, atom_cmpxchg, place, x)\n"
+    "#define ADD_f32(space, place, x) ADD_BITS(space, float, uint, atomic_cmpxchg, place, x)\n"
+    "#define ADD_f64(space, place, x) ADD_BITS(space, double, ulong, atom_cmpxchg, place, x)\n"
     "#else\n"
     "typedef double f64;\n"
     "typedef unsigned long long u64;\n"
@@ -46,12 +47,16 @@ static const char PRELUDE[] =
     "#define THREAD threadIdx.x\n"
     "#define GROUP blockIdx.x\n"
     "#define BARRIER() __syncthreads()\n"
+    "#define QUAD_OF(type, a, b, c, d) make_##type(a, b, c, d)\n"
+    "#define NEIGHBOURS(threads) ((u32)(((u64)1 << (threads)) - 1) << THREAD % 32 / (threads) * (threads))\n"
+    "#define WARP_BARRIER(threads) __syncwarp(NEIGHBOURS(threads))\n"
+    "#define SHUFFLE(x, source, threads) __shfl_sync(NEIGHBOURS(threads), x, (i32)(source), threads)\n"
     "#define PEEK(word) (*(volatile u64 *)(word))\n"
     "#define SWAP_IF(word, expected, value) atomicCAS(word, expected, value)\n"
-    "#define ADD_i32(place, x) atomicAdd(place, (i32)(x))\n"
-    "#define ADD_i64(place, x) atomicAdd((u64 *)(place), (u64)(x))\n"
-    "#define ADD_f32(place, x) atomicAdd(place, x)\n"
-    "#define ADD_f64(place, x) atomicAdd(place, x)\n"
+    "#define ADD_i32(space, place, x) atomicAdd(place, (i32)(x))\n"
+    "#define ADD_i64(space, place, x) atomicAdd((u64 *)(place), (u64)(x))\n"
+    "#define ADD_f32(space, place, x) atomicAdd(place, x)\n"
+    "#define ADD_f64(space, place, x) atomicAdd(place, x)\n"
     "#ifndef INFINITY\n"
     "#define INFINITY __int_as_float(0x7f800000)\n"
     "#define NAN __int_as_float(0x7fc00000)\n"
@@ -79,22 +84,44 @@ static void define_faults(Emitter *e) {
       "}\n"
       "#define FAULT(site, value, position, lane, other) record_fault(faults, launch, key + (site) * positions + "
       "(position), "
-      "site, value, lane, other)\n",
+      "site, value, lane, other)\n"
+      "#define LOOK_FOR_EARLIER_FAULTS() if (THREAD == 0) all_is_well = PEEK(faults) >= launch; BARRIER()\n",
       FAULT_WORDS - 1);
+}
+
+void emit_barrier(Emitter *e) {
+  if (e->kernel->team <= warp_size(e->p, e->kernel->device))
+    text_line(&e->out, "WARP_BARRIER(%d);", e->kernel->team);
+  else
+    text_line(&e->out, "BARRIER();");
+}
+
+/* The number of a thread's team in its group. */
+static const char *team_text(const Emitter *e) {
+  if (e->kernel->alone) return "THREAD";
+  return tasks_in_a_group(e->kernel) == 1 ? "0" : arena_format(e->arena, "THREAD / %d", e->kernel->team);
+}
+
+/* The same among all groups. */
+static const char *worker_text(const Emitter *e) {
+  int teams = tasks_in_a_group(e->kernel);
+  return teams == 1 ? "(i64)GROUP" : arena_format(e->arena, "(i64)GROUP * %d + %s", teams, team_text(e));
 }
 
 void emit_gpu_poll(Emitter *e, const Poll *poll) {
   const char *has_failed = "PEEK(faults + 1) >> 8 < key + ranks";
   switch (poll->kind) {
   case POLL_FAULT: text_line(&e->out, "if (%s) break;", has_failed); break;
-  case POLL_FOR_TEAM: text_line(&e->out, "if (THREAD == 0) stopping = %s;", has_failed); break;
+  case POLL_FOR_TEAM:
+    text_line(&e->out, "if (THREAD %% %d == 0) stopping[%s] = %s;", e->kernel->team, team_text(e), has_failed);
+    break;
   case POLL_WITH_TEAM:
     if (poll->healthy)
-      text_line(&e->out, "%s = !stopping;", buffer_name(e, poll->healthy));
+      text_line(&e->out, "%s = !stopping[%s];", buffer_name(e, poll->healthy), team_text(e));
     else
-      text_line(&e->out, "if (stopping) break;");
+      text_line(&e->out, "if (stopping[%s]) break;", team_text(e));
     break;
-  case POLL_EARLIER: text_line(&e->out, "%s = PEEK(faults) >= launch;", buffer_name(e, poll->healthy)); break;
+  case POLL_EARLIER: text_line(&e->out, "%s = all_is_well;", buffer_name(e, poll->healthy)); break;
   case POLL_CANCEL: break; /* a GPU's kernel cannot be cancelled */
   }
 }
@@ -127,25 +154,31 @@ static void emit_heading(Emitter *e, const Kernel *kernel) {
 }
 
 static void declare_temporary(Emitter *e, const Buffer *buffer) {
-  const char *space = buffer->home && buffer->home->scratch_is_shared ? "LOCAL" : "GLOBAL";
-  text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");", space,
+  text_line(&e->out, "%1$s %2$s *const %3$s = (%1$s %2$s *)(%4$s + %5$" PRId64 ");", memory_space(buffer),
             type_name(e, buffer->dtype, false), buffer_name(e, buffer), buffer->home ? "scratch" : "memory",
             buffer->offset);
 }
 
-static void declare_buffers(Emitter *e, const Kernel *kernel) {
-  if (!kernel->scratch_is_shared)
-    text_line(&e->out, "GLOBAL char *const scratch = scratches + (i64)GROUP * %" PRId64 ";", kernel->scratch_bytes);
-  else if (kernel->scratch_bytes)
-    text_line(&e->out, "SHARED char scratch[%" PRId64 "] __attribute__((aligned(16)));", kernel->scratch_bytes);
+static void declare_scratch(Emitter *e, const Kernel *kernel) {
+  int64_t bytes = kernel->scratch_bytes;
+  if (!kernel->scratch_is_shared) {
+    text_line(&e->out, "GLOBAL char *const scratch = scratches + (%s) * %" PRId64 ";", worker_text(e), bytes);
+  } else if (bytes) {
+    text_line(&e->out, "SHARED char scratches[%" PRId64 "] __attribute__((aligned(16)));",
+              bytes * tasks_in_a_group(kernel));
+    text_line(&e->out, "LOCAL char *const scratch = scratches + %s * %" PRId64 ";", team_text(e), bytes);
+  }
+}
 
+static void declare_buffers(Emitter *e, const Kernel *kernel) {
+  declare_scratch(e, kernel);
   FOR_EACH(Buffer, buffer, kernel->buffers) {
     bool is_argument = buffers_have(kernel->arguments, buffer);
     e->by_value[buffer->id] = is_argument || (lives_in_registers(buffer) && buffer->count == 1);
 
     if (buffer == kernel->thread)
-      text_line(&e->out, "%sconst i64 %s = THREAD;", tangles_barriers(e, kernel) ? "volatile " : "",
-                buffer_name(e, buffer));
+      text_line(&e->out, "%sconst i64 %s = THREAD %% %d;", tangles_barriers(e, kernel) ? "volatile " : "",
+                buffer_name(e, buffer), kernel->team);
     else if (lives_in_registers(buffer))
       declare_local(e, buffer);
     else if (buffer->role == BUFFER_TEMPORARY && !is_argument)
@@ -158,8 +191,8 @@ static bool begin_task(Emitter *e, const Kernel *kernel) {
   if (!kernel->task) return false;
 
   const char *task = buffer_name(e, kernel->task);
-  const char *first = kernel->alone ? arena_format(e->arena, "(i64)GROUP * %d + THREAD", kernel->threads) : "GROUP";
-  int64_t started = kernel->groups * (kernel->alone ? kernel->threads : 1);
+  const char *first = worker_text(e);
+  int64_t started = kernel->groups * tasks_in_a_group(kernel);
 
   EmitScope scope = scope_begin(e);
   const char *end = kernel->end ? emit_value(e, kernel->end) : arena_format(e->arena, "%" PRId64, kernel->tasks);
@@ -176,6 +209,7 @@ static bool begin_task(Emitter *e, const Kernel *kernel) {
 }
 
 static void emit_kernel(Emitter *e, const Kernel *kernel) {
+  e->kernel = kernel;
   e->variables = 0;
   emit_heading(e, kernel);
   declare_buffers(e, kernel);
@@ -184,7 +218,11 @@ static void emit_kernel(Emitter *e, const Kernel *kernel) {
   if (e->p->can_fail)
     text_line(&e->out, "const u64 positions = %" PRId64 ", ranks = %d * positions;", kernel->positions,
               e->p->sites.count);
-  if (kernel->can_fail && !kernel->alone) text_line(&e->out, "SHARED int stopping;");
+  if (kernel->can_fail && !kernel->alone) text_line(&e->out, "SHARED int stopping[%d];", tasks_in_a_group(kernel));
+  if (e->p->can_fail) {
+    text_line(&e->out, "SHARED int all_is_well;");
+    text_line(&e->out, "LOOK_FOR_EARLIER_FAULTS();");
+  }
 
   bool loops = begin_task(e, kernel);
   if (e->p->can_fail)

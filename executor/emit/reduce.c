@@ -42,25 +42,19 @@ static Total total_new(const Reducer *r, const Expr *reduce) {
   return total;
 }
 
-/* Whether `a` comes before `b` for argmax or argmin: NaN before everything, and then by size. */
-static Expr *beats(ExprPool *x, OpCode op, Expr *a, Expr *b) {
-  if (!is_float(a->dtype)) return x_op(x, op == OP_ARGMAX ? OP_GT : OP_LT, a, b);
-  return x_op(x, OP_AND, x_op(x, OP_NOT, x_op(x, op == OP_ARGMAX ? OP_LE : OP_GE, a, b), NULL), x_op(x, OP_EQ, b, b));
-}
-
 /* With `later`, b is known to come from after a. */
 static Total combine(ExprPool *x, OpCode op, Total a, Total b, bool later) {
   if (!a.at) return (Total){x_combine(x, op, a.value, b.value), NULL};
-  Expr *take = beats(x, op, b.value, a.value);
+  Expr *take = x_beats(x, op, b.value, a.value);
   if (!later)
     take = x_op(x, OP_OR, take,
-                x_op(x, OP_AND, x_op(x, OP_NOT, beats(x, op, a.value, b.value), NULL), x_op(x, OP_LT, b.at, a.at)));
+                x_op(x, OP_AND, x_op(x, OP_NOT, x_beats(x, op, a.value, b.value), NULL), x_op(x, OP_LT, b.at, a.at)));
   return (Total){x_where(x, take, b.value, a.value), x_where(x, take, b.at, a.at)};
 }
 
 /* The same for a later `b`, by arithmetic alone. */
 static Total take_with_no_branch(ExprPool *x, OpCode op, Total a, Total b) {
-  Expr *step = x_op(x, OP_MUL, x_cast(x, beats(x, op, b.value, a.value), a.at->dtype), x_op(x, OP_SUB, b.at, a.at));
+  Expr *step = x_op(x, OP_MUL, x_cast(x, x_beats(x, op, b.value, a.value), a.at->dtype), x_op(x, OP_SUB, b.at, a.at));
   return (Total){x_op(x, op == OP_ARGMAX ? OP_MAXIMUM : OP_MINIMUM, a.value, b.value), x_op(x, OP_ADD, a.at, step)};
 }
 

@@ -86,7 +86,7 @@ static void emit_statement(Emitter *e, const Stmt *stmt) {
   case STMT_PRINT: emit_print(e, &stmt->print); break;
   case STMT_SORT: emit_sort(e, &stmt->sort); break;
   case STMT_CALL: emit_call(e, &stmt->call); break;
-  case STMT_BARRIER: text_line(&e->out, "BARRIER();"); break;
+  case STMT_BARRIER: emit_barrier(e); break;
   case STMT_POLL: (e->gpu ? emit_gpu_poll : emit_cpu_poll)(e, &stmt->poll); break;
   case STMT_LAUNCH:
   case STMT_ALLOCATE:

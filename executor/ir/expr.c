@@ -182,6 +182,10 @@ Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]) {
       pool, (Expr){X_RANDOM, .dtype = BERTH_F32, .number.i = word, .args = {position, seeds[0], seeds[1], seeds[2]}});
 }
 
+Expr *x_shuffle(ExprPool *pool, Expr *x, Expr *source, int threads) {
+  return x_intern(pool, (Expr){X_SHUFFLE, .dtype = x->dtype, .number.i = threads, .args = {x, source}});
+}
+
 Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot) {
   Expr *x = x_intern(pool, (Expr){X_VARIABLE, .dtype = dtype, .slot = vector_slot, .number.i = pool->count});
   x->name = name;

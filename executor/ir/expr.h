@@ -29,6 +29,7 @@ typedef enum {
   X_SUBSCRIPT, /* args[0] if it is from 0 to below args[2], as it usually is; only otherwise is args[1] computed */
   X_RANDOM,    /* word `number` of the random bits for the position args[0] and the seeds args[1..3], in [0, 1) */
   X_FORMULA,   /* the expression of the user's op `number`, on the args */
+  X_SHUFFLE,   /* args[0] as thread `args[1] % number` has it, of the `number` neighbours that all compute this */
   X_VARIABLE   /* a variable of the generated code, such as an accumulator */
 } ExprKind;
 
@@ -110,6 +111,8 @@ Expr *x_add_fused(ExprPool *pool, Expr *total, Expr *term);
 /* One step of a reduction. */
 Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term);
 Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b);
+/* Whether `a` comes before `b` for argmax or argmin: NaN before everything, and then by size. */
+Expr *x_beats(ExprPool *pool, OpCode op, Expr *a, Expr *b);
 /* The value that a reduction starts from. */
 Expr *x_identity(ExprPool *pool, OpCode reduction, Dtype dtype);
 Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
@@ -123,6 +126,7 @@ Expr *x_after(ExprPool *pool, Expr *check, Expr *x);
 /* `safe` is the index once it has been wrapped and checked. */
 Expr *x_subscript(ExprPool *pool, Expr *index, Expr *size, Expr *safe);
 Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]);
+Expr *x_shuffle(ExprPool *pool, Expr *x, Expr *source, int threads);
 Expr *x_variable(ExprPool *pool, Dtype dtype, const char *name, int vector_slot);
 /* Interns the expression as it is. */
 Expr *x_intern(ExprPool *pool, Expr key);
@@ -143,6 +147,11 @@ static inline bool x_is_product(const Expr *x) {
 }
 static inline bool x_keeps_order(const Expr *reduce) { return !op_may_regroup(reduce->op, reduce->dtype); }
 static inline bool x_finds_index(const Expr *reduce) { return reduce->op == OP_ARGMAX || reduce->op == OP_ARGMIN; }
+/* Its op; for argmax and argmin, the one that gives the term that they find. */
+static inline OpCode x_value_reduction(const Expr *reduce) {
+  if (!x_finds_index(reduce)) return reduce->op;
+  return reduce->op == OP_ARGMAX ? OP_MAX : OP_MIN;
+}
 
 /* -- Walks (expr_walk.c) -- */
 
@@ -158,6 +167,9 @@ typedef struct {
 void substitution_add(Substitution *s, const Expr *index, Expr *with);
 Expr *x_substitute(ExprPool *pool, Expr *x, const Substitution *s);
 Expr *x_substitute_one(ExprPool *pool, Expr *x, const Expr *index, Expr *with);
+
+/* Replaces a part wherever it stands. */
+Expr *x_replace(ExprPool *pool, Expr *x, Expr *old, Expr *with);
 
 /* Visits each distinct part of the roots once, from the top down, and enters it if `visit` says so. `visit` must not
  * start another walk. */

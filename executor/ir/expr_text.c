@@ -98,6 +98,7 @@ static const char *written_out(ExprPrinter *pp, Expr *x) {
   case X_SUBSCRIPT: return call_text(pp, "subscript", x);
   case X_RANDOM: return call_text(pp, arena_format(arena, "random%lld", (long long)x->number.i), x);
   case X_FORMULA: return call_text(pp, arena_format(arena, "users_op%lld", (long long)x->number.i), x);
+  case X_SHUFFLE: return call_text(pp, arena_format(arena, "shuffle%lld", (long long)x->number.i), x);
   case X_VARIABLE: break;
   }
   return x->name;

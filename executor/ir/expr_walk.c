@@ -17,6 +17,7 @@ static Expr *rebuild(ExprPool *pool, const Expr *x, Expr *const *args) {
   case X_AFTER: return x_after(pool, args[0], args[1]);
   case X_SUBSCRIPT: return x_subscript(pool, args[0], args[2], args[1]);
   case X_FUSED:
+  case X_SHUFFLE:
   case X_FORMULA:
     return x_intern(pool, (Expr){x->kind, .dtype = x->dtype, .number = x->number, .args = {args[0], args[1], args[2]}});
   case X_RANDOM: return x_random(pool, (int)x->number.i, x_canonical(pool, args[0]), args + 1);
@@ -68,6 +69,21 @@ Expr *x_substitute_one(ExprPool *pool, Expr *x, const Expr *index, Expr *with) {
   Substitution s = {0};
   substitution_add(&s, index, with);
   return x_substitute(pool, x, &s);
+}
+
+typedef struct {
+  Expr *old, *with;
+} Replacement;
+
+/* Only what is deeper than a part can hold it. */
+static Expr *replace_one(Expr *x, void *replacement) {
+  const Replacement *r = replacement;
+  if (x == r->old) return r->with;
+  return x->depth > r->old->depth ? NULL : x;
+}
+
+Expr *x_replace(ExprPool *pool, Expr *x, Expr *old, Expr *with) {
+  return x_rewrite(pool, x, replace_one, &(Replacement){old, with});
 }
 
 static void walk(Expr *x, int stamp, bool (*visit)(Expr *, void *), void *context) {

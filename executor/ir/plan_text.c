@@ -77,7 +77,7 @@ static void print_kernel(PlanPrinter *pp, const Kernel *kernel) {
   text_add(&line, "kernel %d on %s: %s, %s%" PRId64 " %s%s", kernel->number, device_name(pp, kernel->device),
            schedule_name(kernel->schedule), kernel->end ? "at most " : "", kernel->tasks,
            kernel->task ? kernel->task->purpose : "lane", plural(kernel->tasks));
-  if (kernel->threads && !kernel->alone) text_add(&line, " of %d threads", kernel->threads);
+  if (kernel->threads && !kernel->alone) text_add(&line, " of %d threads", kernel->team);
   if (kernel->scratch_bytes) text_add(&line, ", %s of scratch", format_bytes(pp->arena, (double)kernel->scratch_bytes));
 
   text_line(&pp->out, "%s {", line.chars);

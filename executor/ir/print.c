@@ -168,7 +168,7 @@ static void print_kernel(Printer *pp, const Kernel *kernel) {
   pp->shared = (Strings){0};
   if (kernel->task) text_add(&line, ", for %s < %s", name_of(pp, kernel->task), text_of(pp, end));
   FOR_EACH(const char, part, pp->shared) text_line(&pp->out, "%s", part);
-  if (kernel->thread) text_add(&line, ", with %s < %d", name_of(pp, kernel->thread), kernel->threads);
+  if (kernel->thread) text_add(&line, ", with %s < %d", name_of(pp, kernel->thread), kernel->team);
 
   text_line(&pp->out, "%s {", line.chars);
   print_body(pp, kernel->body, kernel->device);

@@ -50,10 +50,11 @@ struct Buffer {
   Expr *below; /* of a counter: the run-time size that it stays below, or NULL */
 
   /* Where its bytes are, which the passes decide: */
-  bool is_private; /* each thread has a copy of its own */
-  bool is_used;    /* some statement touches it */
-  Kernel *home;    /* the only kernel that touches it, if it is a temporary and there is just one */
-  int64_t offset;  /* in its home's scratch, or with no home in the plan's memory */
+  bool is_private;  /* each thread has a copy of its own */
+  bool takes_turns; /* a trip of its loop reads only one half, and writes only the other */
+  bool is_used;     /* some statement touches it */
+  Kernel *home;     /* the only kernel that touches it, if it is a temporary and there is just one */
+  int64_t offset;   /* in its home's scratch, or with no home in the plan's memory */
 };
 
 /* Statements, and the buffers that only they may touch. What those hold does not last from one run of the body to the
@@ -66,9 +67,14 @@ typedef struct {
 bool buffers_have(Buffers buffers, const Buffer *buffer);
 static inline int64_t buffer_bytes(const Buffer *buffer) { return buffer->count * dtype_size(buffer->dtype); }
 
+/* A GPU moves four neighbouring elements of four bytes in one instruction, if their address is a multiple of 16. Every
+ * buffer starts at one. */
+enum { QUAD = 4 };
+bool starts_a_quad(const Buffer *buffer, Expr *address);
+
 /* A small temporary of one kernel is a local variable, which the compiler is free to keep in registers. */
+enum { FEW_ELEMENTS = 4 };
 static inline bool lives_in_registers(const Buffer *buffer) {
-  enum { FEW_ELEMENTS = 4 };
   return buffer->home && (buffer->count <= FEW_ELEMENTS || buffer->is_private);
 }
 
@@ -106,6 +112,7 @@ typedef struct {
   bool overlaps;          /* its last vector starts early, and so repeats some iterations */
   int tile_slot;          /* the index of a reduction that runs down a tile's rows, or NO_SLOT */
   int tile_rows;          /* how many terms of that each pass does */
+  int sharers;            /* the GPU threads that do each iteration together, by shuffles; 0 if one does */
   bool is_edge;           /* it is the thin rim of a stencil, which is not worth a long schedule */
   bool is_split;          /* its reductions are as short as they are going to be */
 } Nest;
@@ -286,13 +293,16 @@ struct Kernel {
 
   /* On a GPU: */
   bool alone;             /* a task is one thread, and not a team of them */
-  int threads;            /* in a group */
+  int team;               /* the threads that run one task */
+  int threads;            /* in a group, which may hold several teams if each fits in a warp */
   int64_t groups;         /* to launch. If they are fewer than the tasks need, each does several in turn. */
   Buffer *thread;         /* holds a thread's number in its team */
   bool scratch_is_shared; /* it is in shared memory, and not in the device's */
   Buffers arguments;      /* the scalars that it is given by value */
   int64_t positions;      /* the most elements that one check covers, by which faults are ranked */
 };
+
+static inline int tasks_in_a_group(const Kernel *kernel) { return kernel->threads / kernel->team; }
 
 /* Where a kernel can report a fault or print. */
 typedef struct {
@@ -327,6 +337,7 @@ typedef struct {
 
 static inline const Device *device_at(const Program *p, int device) { return &p->target->devices->all.at[device]; }
 static inline bool on_gpu(const Program *p, int device) { return device_at(p, device)->kind == DEVICE_GPU; }
+static inline int warp_size(const Program *p, int device) { return device_at(p, device)->limits.warp; }
 
 /* -- Making things (program.c) -- */
 
@@ -417,6 +428,10 @@ void stmt_touches(Program *p, Stmt *stmt, TouchFn touch, void *context);
 void expr_touches(Program *p, Expr *x, TouchFn touch, void *context);
 /* Those of the statement and all inside it. */
 void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context);
+/* The buffers that they write. */
+Buffers buffers_written(Program *p, Stmt *stmt);
+/* Whether the expression loads from any of these. */
+bool x_reads_any(Program *p, Expr *x, Buffers buffers);
 /* The traits of graph.h, for the statement and all inside it. */
 unsigned stmt_traits(Stmt *stmt);
 

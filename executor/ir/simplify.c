@@ -152,6 +152,13 @@ Expr *x_combine(ExprPool *pool, OpCode reduction, Expr *total, Expr *term) {
   return reduction == OP_SUM ? x_add_fused(pool, total, term) : x_op(pool, OPS[reduction].combine, total, term);
 }
 
+Expr *x_beats(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  if (!is_float(a->dtype)) return x_op(pool, op == OP_ARGMAX ? OP_GT : OP_LT, a, b);
+
+  Expr *is_no_better = x_op(pool, op == OP_ARGMAX ? OP_LE : OP_GE, a, b);
+  return x_op(pool, OP_AND, x_op(pool, OP_NOT, is_no_better, NULL), x_op(pool, OP_EQ, b, b));
+}
+
 Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b) {
   if (x_is_const(condition)) return condition->number.i ? a : b;
   return a == b ? x_after(pool, condition, a)

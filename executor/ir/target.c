@@ -47,7 +47,11 @@ static const Thresholds REAL = {
     .most_tile_cost = 1,
     .few_panels = 2,
 
-    .narrowest_tile = 16,
+    .full_card = 1 << 17,
+    .fewest_gpu_lanes = 64,
+    .shortest_warp_reduction = 8,
+    .narrowest_tile = 4,
+    .recomputed_bytes = 4 << 20,
     .most_thread_work = 100,
     .most_private_bytes = 8 << 10, /* enough for the checkpoints that a gradient keeps of a short carry */
 };
@@ -81,6 +85,9 @@ static Thresholds small_thresholds(void) {
   small.column_row_bytes = small.column_bytes = 0;
   small.streamed_rows = 16;
   small.few_panels = 0;
+  small.recomputed_bytes = 0;
+  small.full_card = 64;
+  small.fewest_gpu_lanes = 4;
   small.most_thread_work = INFINITY;
   return small;
 }
@@ -90,7 +97,7 @@ static const char *prefer(Target *target, Preference preference) {
   Thresholds *at = &target->thresholds;
   switch (preference) {
   case PREFER_NONE: return "";
-  case PREFER_FLAT: return "tile,pairs";
+  case PREFER_FLAT: return "tile,pairs,recompute";
   case PREFER_TILE:
     at->most_tile_cost = INFINITY;
     at->narrowest_tile = 0;

@@ -43,7 +43,11 @@ typedef struct {
   int64_t few_panels; /* past this many, arithmetic that every panel would repeat is stored */
 
   /* Schedules for GPUs */
+  int64_t full_card;               /* threads that keep a large one busy */
+  int64_t fewest_gpu_lanes;        /* that keep it busy with a team each */
+  int64_t shortest_warp_reduction; /* that is worth shuffles */
   int64_t narrowest_tile;
+  double recomputed_bytes;    /* of pairs that are worth making again */
   double most_thread_work;    /* of one nest in a lane that one thread runs */
   int64_t most_private_bytes; /* of that lane's buffers */
 } Thresholds;

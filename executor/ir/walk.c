@@ -163,6 +163,28 @@ void stmt_touches_within(Program *p, Stmt *stmt, TouchFn touch, void *context) {
   stmt_walk(stmt, touch_own, &(Touching){p, touch, context});
 }
 
+typedef struct {
+  Arena *arena;
+  Buffers buffers;
+} Writes;
+
+static void note_write(Buffer *buffer, bool is_write, void *writes) {
+  Writes *w = writes;
+  if (is_write && !buffers_have(w->buffers, buffer)) PUSH(w->arena, w->buffers, buffer);
+}
+
+Buffers buffers_written(Program *p, Stmt *stmt) {
+  Writes found = {.arena = p->arena};
+  stmt_touches_within(p, stmt, note_write, &found);
+  return found.buffers;
+}
+
+bool x_reads_any(Program *p, Expr *x, Buffers buffers) {
+  FOR_EACH(Buffer, buffer, buffers)
+    if (x_reads(&p->exprs, x, buffer, NULL)) return true;
+  return false;
+}
+
 static void add_traits(Stmt *stmt, void *context) {
   unsigned *traits = context;
   if (stmt->kind == STMT_PRINT || stmt->kind == STMT_CALL) *traits |= stmt->node->traits;

@@ -13,29 +13,43 @@
 
 #include <stdlib.h>
 
-enum { MOST_SUMMED_F32_LANES = 1 << 17 };
+enum { MOST_SUMMED_F32_LANES = 1 << 17, NO_CARRY = -1 };
 
+/* A carry that needs no buffer has NULL in a list of them. */
 static void define_results(Lowering *l, const Node *node, Buffers buffers) {
-  EACH(i, buffers) define_stored(l, node->results.at[i], buffers.at[i]);
+  EACH(i, buffers)
+    if (buffers.at[i]) define_stored(l, node->results.at[i], buffers.at[i]);
 }
 
-static Buffers take_carries(Lowering *l, const Node *node) {
+static Buffers take_carries(Lowering *l, const Node *node, int except) {
   Buffers carries = {0};
   for (int i = 0; i < node->attributes.carries; i++) {
-    Buffer *carry = take_over(l, node->args.at[i], "carry");
-    if (!is_state(node->args.at[i])) carry->carry = node->bodies[0]->params.at[i]->name;
+    Buffer *carry = i == except ? NULL : take_over(l, node->args.at[i], "carry");
+    if (carry && !is_state(node->args.at[i])) carry->carry = node->bodies[0]->params.at[i]->name;
     PUSH(l->arena, carries, carry);
   }
   return carries;
 }
 
+static Buffers without_gaps(Lowering *l, Buffers carries) {
+  Buffers buffers = {0};
+  FOR_EACH(Buffer, carry, carries)
+    if (carry) PUSH(l->arena, buffers, carry);
+  return buffers;
+}
+
 static void begin_trip(Lowering *l, const Region *body, Buffers carries) {
   count_readers(l, body);
-  EACH(i, carries) define_stored(l, body->params.at[i], carries.at[i]);
+  EACH(i, carries)
+    if (carries.at[i]) define_stored(l, body->params.at[i], carries.at[i]);
 }
 
 static void end_trip(Lowering *l, const Region *body, Buffers carries) {
-  assign_all(l, carries, body->yields);
+  Values next = {0};
+  EACH(i, carries)
+    if (carries.at[i]) PUSH(l->arena, next, body->yields.at[i]);
+
+  assign_all(l, without_gaps(l, carries), next);
   release_yields(l, body);
 }
 
@@ -104,7 +118,7 @@ static void lower_counted(Lowering *l, const Node *node) {
   bool accumulates = node->op == OP_SCAN && find_accumulators(l, node);
   bool has_lanes = node->op == OP_MAP || accumulates;
   prepare_loop(l, node);
-  Buffers carries = take_carries(l, node);
+  Buffers carries = take_carries(l, node, NO_CARRY);
 
   Stmt *stmt = loop_new(l, has_lanes ? "lane" : "trip", size_expr(l, node->attributes.length));
   For *loop = &stmt->counted;
@@ -257,11 +271,12 @@ static void count_limited_trip(Lowering *l, Buffer *trips) {
   append_assignment(l, trips, x_after(l->x, check, x_op(l->x, OP_ADD, done, x_int(l->x, 1))));
 }
 
-/* The user's counter in terms of the trip. Its range is then known, which spares the checks of subscripts. */
-static void follow_trip(Lowering *l, const Node *node, const Counting *c, const For *loop) {
+/* The user's counter after so many trips. It needs no buffer, and its range is known, which spares the checks of
+ * subscripts. */
+static void define_counter(Lowering *l, const Counting *c, Values carries, Expr *trips) {
   const Counter *counter = &c->counter;
-  Expr *now = x_scale_add(l->x, x_scalar(l->p, loop->counter), counter->step, c->first);
-  lowered(l, node->bodies[1]->params.at[counter->carry])->expr = x_cast(l->x, now, counter->bound->type.dtype);
+  Expr *now = x_scale_add(l->x, trips, counter->step, c->first);
+  define(l, carries.at[counter->carry], x_cast(l->x, now, counter->bound->type.dtype), NO_DEVICE);
 }
 
 static void lower_while(Lowering *l, const Node *node) {
@@ -270,21 +285,24 @@ static void lower_while(Lowering *l, const Node *node) {
 
   Counting counting = {0};
   Stmt *stmt = as_counted(l, node, &counting);
-  Buffers carries = take_carries(l, node);
+  bool follows_trip = stmt && stmt_trips(stmt);
+  Buffers carries = take_carries(l, node, follows_trip ? counting.counter.carry : NO_CARRY);
   Buffer *trips = is_limited(l, node) ? scalar_holding(l, "trips", x_int(l->x, 0)) : NULL;
   if (!stmt) stmt = with_test(l, node, carries);
 
   Nesting nesting;
-  enter_body(l, &nesting, node, stmt->kind == STMT_FOR ? stmt->counted.body : stmt->repeat.body, carries);
+  enter_body(l, &nesting, node, stmt->kind == STMT_FOR ? stmt->counted.body : stmt->repeat.body,
+             without_gaps(l, carries));
   if (trips) count_limited_trip(l, trips);
   begin_trip(l, body, carries);
-  if (stmt->kind == STMT_FOR && stmt_trips(stmt)) follow_trip(l, node, &counting, &stmt->counted);
+  if (follows_trip) define_counter(l, &counting, body->params, x_scalar(l->p, stmt->counted.counter));
   lower_nodes(l, body);
   end_trip(l, body, carries);
   leave_body(l, &nesting);
 
   append_stmt(l, stmt);
   define_results(l, node, carries);
+  if (follows_trip) define_counter(l, &counting, node->results, stmt->counted.end);
 }
 
 /* -- Branches -- */

@@ -32,7 +32,7 @@ static void load_kernels(Runner *r, int device, size_t *scratch_bytes) {
     if (kernel->device != device) continue;
     PUSH(p->arena, names, arena_format(p->arena, "kernel%d", kernel->number));
     if (!kernel->scratch_is_shared)
-      *scratch_bytes = MAX(*scratch_bytes, (size_t)(kernel->groups * kernel->scratch_bytes));
+      *scratch_bytes = MAX(*scratch_bytes, (size_t)(kernel->groups * tasks_in_a_group(kernel) * kernel->scratch_bytes));
   }
   if (!names.count) return;
 

@@ -139,7 +139,7 @@ static void note_peak(Profile *profile, Program *p, int device, int threads) {
   FOR_EACH(Kernel, kernel, p->kernels) {
     if (kernel->device != device) continue;
     FOR_EACH(Buffer, buffer, kernel->buffers) touched[buffer->id] = true;
-    int64_t copies = device == HOST ? threads : kernel->groups;
+    int64_t copies = device == HOST ? threads : kernel->groups * tasks_in_a_group(kernel);
     if (!kernel->scratch_is_shared) bytes = MAX(bytes, copies * kernel->scratch_bytes);
   }
 

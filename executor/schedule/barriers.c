@@ -23,10 +23,10 @@ static bool overlap(const Buffer *a, const Buffer *b) {
   return a->home && b->home && a->offset < b->offset + buffer_bytes(b) && b->offset < a->offset + buffer_bytes(a);
 }
 
-static bool any_overlap(Buffers first, Buffers second) {
+static bool any_race(Buffers first, Buffers second) {
   FOR_EACH(Buffer, a, first)
     FOR_EACH(Buffer, b, second)
-      if (overlap(a, b)) return true;
+      if (overlap(a, b) && !(a == b && a->takes_turns)) return true;
   return false;
 }
 
@@ -38,7 +38,7 @@ typedef struct {
 /* Registers are a thread's own, and what the kernel never writes cannot race. */
 static void note_access(Buffer *buffer, bool writes, void *listing) {
   Listing *l = listing;
-  if (lives_in_registers(buffer) || !any_overlap((Buffers){&buffer, 1, 0}, l->guard->kernel->written)) return;
+  if (lives_in_registers(buffer) || !buffers_have(l->guard->kernel->written, buffer)) return;
 
   Buffers *list = writes ? &l->found.written : &l->found.read;
   PUSH(l->guard->p->arena, *list, buffer);
@@ -73,8 +73,8 @@ static void remember(Guard *g, Accesses more) {
 }
 
 static void add_accesses(Guard *g, Accesses next, Block *out) {
-  bool races = any_overlap(next.read, g->pending.written) || any_overlap(next.written, g->pending.written) ||
-               any_overlap(next.written, g->pending.read);
+  bool races = any_race(next.read, g->pending.written) || any_race(next.written, g->pending.written) ||
+               any_race(next.written, g->pending.read);
   if (races) flush(g, out);
   remember(g, next);
 }
@@ -134,7 +134,7 @@ void place_barriers(Scheduler *s) {
     guard_body(&guard, kernel->body);
 
     /* A team that does several tasks uses its scratch again for the next. */
-    if (kernel->groups < kernel->tasks) flush(&guard, &kernel->body->stmts);
+    if (kernel->groups * tasks_in_a_group(kernel) < kernel->tasks) flush(&guard, &kernel->body->stmts);
     applied(s, NULL, "kernel %d has %d barrier%s", kernel->number, guard.barriers, plural(guard.barriers));
   }
 }

@@ -10,7 +10,8 @@
  *                                          }
  *                                          each i: carry[i] = halves[n * turn + i]
  *
- * Where trips change only a part of the carry, both halves start with the rest. */
+ * A counted loop on a GPU takes `trip % 2` for the turn, since a launch to change a scalar would cost as much as a
+ * trip. Where trips change only a part of the carry, both halves start with the rest. */
 #include "executor/schedule/pass.h"
 
 enum { PAGE_BYTES = 4096 };
@@ -88,8 +89,8 @@ static const char *find_obstacle(Turns *t) {
   Block stmts = stmts_within(t->s->arena, &(Body){.stmts = {&t->loop, 1, 0}});
   FOR_EACH(Stmt, stmt, stmts) {
     Touches touches = touches_of(t, stmt);
-    if ((touches.carry || touches.next) && !is_cpu_nest(t->s, stmt))
-      return "it is not only the CPU's nests that use it";
+    if ((touches.carry || touches.next) && (stmt->kind != STMT_NEST || stmt->device != t->copy->device))
+      return "it is not only the nests of one device that use it";
     if (touches.writes_carry && stmt != t->copy) return "a trip changes it more than once";
     if (touches.next && copied) return "its next value is used after the copy";
     if (stmt->kind == STMT_FOR && buffers_have(stmt->counted.sums, t->next)) return "lanes add to its next value";
@@ -155,29 +156,42 @@ static bool start_in_half(const Turns *t, Block before) {
   return false;
 }
 
-/* A load waits for an earlier store to the same place in another page, so the halves start half a page apart. */
-static int64_t half_bytes(int64_t bytes) {
-  return bytes <= PAGE_BYTES / 2 ? round_up(bytes, TENSOR_ALIGNMENT) : round_up(bytes, PAGE_BYTES) + PAGE_BYTES / 2;
+/* On a CPU a load waits for an earlier store to the same place in another page, so the halves start half a page apart.
+ */
+static int64_t half_bytes(const Turns *t) {
+  int64_t bytes = buffer_bytes(t->carry);
+  if (bytes <= PAGE_BYTES / 2 || on_gpu(t->s->p, t->copy->device)) return round_up(bytes, TENSOR_ALIGNMENT);
+  return round_up(bytes, PAGE_BYTES) + PAGE_BYTES / 2;
 }
 
-/* Returns the statement that takes the place of the copy. */
+/* Returns the statement that takes the place of the copy, or NULL if none does. */
 static Stmt *take_turns(Turns *t, Block *before, Block *after) {
   Scheduler *s = t->s;
   const Node *node = t->carry->node;
-  int64_t half = half_bytes(buffer_bytes(t->carry)) / dtype_size(t->carry->dtype);
+  int64_t half = half_bytes(t) / dtype_size(t->carry->dtype);
   t->both = buffer_new(s->p, t->scope, "halves", t->carry->dtype, 2 * half, node);
 
-  Buffer *turn = counter_new(s->p, t->scope, "turn", 2, t->loop->node);
-  Expr *zero = x_int(s->x, 0), *other = x_op(s->x, OP_SUB, x_int(s->x, 1), x_scalar(s->p, turn));
-  t->now = x_times(s->x, x_scalar(s->p, turn), half);
+  bool follows_trip = t->loop->kind == STMT_FOR && on_gpu(s->p, t->copy->device);
+  Buffer *turn = follows_trip ? NULL : counter_new(s->p, t->scope, "turn", 2, t->loop->node);
+  Expr *now = turn ? x_scalar(s->p, turn) : x_remainder(s->x, x_scalar(s->p, t->loop->counted.counter), 2);
+  Expr *last = turn ? now : x_op(s->x, OP_MOD, t->loop->counted.end, x_int(s->x, 2));
+  Expr *zero = x_int(s->x, 0), *other = x_op(s->x, OP_SUB, x_int(s->x, 1), now);
+  t->now = x_times(s->x, now, half);
   t->later = x_times(s->x, other, half);
   stmt_walk(t->loop, use_halves, t);
 
   if (!start_in_half(t, *before)) PUSH(s->arena, *before, moving(t, t->both, zero, t->carry, zero));
   if (!is_whole(t)) PUSH(s->arena, *before, moving(t, t->both, x_int(s->x, half), t->both, zero));
+  PUSH(s->arena, *after, moving(t, t->carry, zero, t->both, x_times(s->x, last, half)));
+  if (!turn) return NULL;
+
   PUSH(s->arena, *before, assignment_new(s->p, node, t->copy->device, turn, zero));
-  PUSH(s->arena, *after, moving(t, t->carry, zero, t->both, t->now));
   return assignment_new(s->p, node, t->copy->device, turn, other);
+}
+
+static void remove_at(Block *stmts, int at) {
+  for (int i = at + 1; i < stmts->count; i++) stmts->at[i - 1] = stmts->at[i];
+  stmts->count--;
 }
 
 /* Looks at each nest that copies a buffer of the trip to one that outlasts it. */
@@ -199,6 +213,7 @@ static void alternate_in_loop(Turns common, Block *before, Block *after) {
     }
     applied(t.s, t.loop, "%s%d", t.carry->purpose, t.carry->id);
     body->stmts.at[i] = take_turns(&t, before, after);
+    if (!body->stmts.at[i]) remove_at(&body->stmts, i--);
   }
 }
 
@@ -207,7 +222,7 @@ static void alternate_in_body(Scheduler *s, Uses uses, Body *body, const Body *l
   Block out = {0};
   FOR_EACH(Stmt, stmt, body->stmts) {
     Block after = {0};
-    if (stmt_is_loop(stmt) && !has_independent_trips(stmt) && !on_gpu(s->p, stmt->device))
+    if (stmt_is_loop(stmt) && !has_independent_trips(stmt))
       alternate_in_loop((Turns){s, uses, lane, body, .loop = stmt}, &out, &after);
 
     Bodies bodies = stmt_bodies(stmt);

@@ -10,7 +10,11 @@
 enum {
   MOST_SEARCHED = 512,
   MOST_SHARED_BYTES = 32 << 10, /* more would leave room for too few teams on a multiprocessor */
-  RESERVED_SHARED_BYTES = 768,  /* for the flag that stops loops, and what a driver keeps */
+  SMALLEST_GROUP = 32,
+  LARGEST_GROUP = 256,
+  BANKS = 32,
+  BANK_BYTES = 4,
+  RESERVED_SHARED_BYTES = 768, /* for the flags that stop loops, and what a driver keeps */
   MOST_SCRATCH_BYTES = 256 << 20,
   MOST_SCRATCH_GROUPS = 1024,
   MOST_OPEN_GROUPS = 1024 /* where only the run knows the tasks; enough to fill a card */
@@ -153,16 +157,46 @@ static int64_t plan_home(Program *p, Life *by_buffer, const Kernel *home, const 
   return assign_offsets(p->arena, timeline.lives);
 }
 
+/* A tile keeps a multiprocessor busy with few teams, so it may have all that a group can. */
+int64_t shared_room(const Program *p, int device, bool for_tile) {
+  int64_t most = MIN(for_tile ? INT64_MAX : MOST_SHARED_BYTES, device_at(p, device)->limits.shared_bytes);
+  return MAX(most - RESERVED_SHARED_BYTES, 0);
+}
+
+/* A multiprocessor holds only so many groups, so small teams share one. But a group runs on one multiprocessor, so few
+ * tasks reach more of those in small groups. */
+static int threads_in_a_group(const Program *p, const Kernel *kernel) {
+  if (!kernel->alone && kernel->team > warp_size(p, kernel->device)) return kernel->team;
+
+  int teams = MIN(LARGEST_GROUP, device_at(p, kernel->device)->limits.threads) / kernel->team;
+  while (teams > 1 && teams * kernel->team > SMALLEST_GROUP && kernel->tasks / teams < ENOUGH_GROUPS) teams /= 2;
+  while (teams > 1 && !kernel->alone && teams / 2 >= kernel->tasks) teams /= 2;
+
+  int64_t room = shared_room(p, kernel->device, false);
+  while (teams > 1 && kernel->scratch_is_shared && teams * kernel->scratch_bytes > room) teams /= 2;
+  return teams * kernel->team;
+}
+
+/* The teams of one warp work at the same places of their scratch, which should lie in different banks. */
+static void stagger_scratch(const Program *p, Kernel *kernel) {
+  if (kernel->alone || kernel->team >= warp_size(p, kernel->device) || !kernel->scratch_bytes) return;
+
+  int64_t shift = round_up((int64_t)kernel->team * BANK_BYTES, 16), all_banks = (int64_t)BANKS * BANK_BYTES;
+  kernel->scratch_bytes = round_up(MAX(kernel->scratch_bytes - shift, 0), all_banks) + shift;
+}
+
 /* Scratch that shared memory cannot hold goes in the device's, and then only so many groups can have theirs at once. */
 static void plan_groups(const Program *p, Kernel *kernel) {
-  int64_t room = MIN(MOST_SHARED_BYTES, device_at(p, kernel->device)->limits.shared_bytes) - RESERVED_SHARED_BYTES;
-  kernel->scratch_is_shared = kernel->scratch_bytes <= MAX(room, 0);
+  stagger_scratch(p, kernel);
+  int64_t room = kernel->alone ? 0 : shared_room(p, kernel->device, kernel->schedule == SCHEDULE_TILE);
+  kernel->scratch_is_shared = kernel->scratch_bytes <= room;
+  kernel->threads = threads_in_a_group(p, kernel);
 
-  int64_t wanted = kernel->alone ? divide_up(kernel->tasks, kernel->threads) : kernel->tasks;
-  int64_t most =
-      kernel->scratch_is_shared ? INT32_MAX : clamp(MOST_SCRATCH_BYTES / kernel->scratch_bytes, 1, MOST_SCRATCH_GROUPS);
+  int64_t most = INT32_MAX;
+  if (!kernel->scratch_is_shared)
+    most = clamp(MOST_SCRATCH_BYTES / kernel->scratch_bytes / tasks_in_a_group(kernel), 1, MOST_SCRATCH_GROUPS);
   if (kernel->end) most = MIN(most, MOST_OPEN_GROUPS);
-  kernel->groups = MIN(wanted, most);
+  kernel->groups = MIN(divide_up(kernel->tasks, tasks_in_a_group(kernel)), most);
 }
 
 void plan_memory(Scheduler *s) {

@@ -75,20 +75,10 @@ bool is_plannable(Exprs indices) {
   return !x_any_limit(indices) || x_most(indices) <= MOST_PLANNED_ELEMENTS;
 }
 
-typedef struct {
-  Expr *old, *with;
-} Replacement;
-
-static Expr *replace_one(Expr *x, void *replacement) {
-  const Replacement *r = replacement;
-  if (x == r->old) return r->with;
-  return x->has & HAS_REDUCE ? NULL : x;
-}
-
 void replace_reduction(Scheduler *s, Stmt *nest, Expr *reduce, Expr *with) {
   EACH(i, nest->nest.stores) {
     Store *store = &nest->nest.stores.at[i];
-    store->value = x_rewrite(s->x, store->value, replace_one, &(Replacement){reduce, with});
+    store->value = x_replace(s->x, store->value, reduce, with);
   }
   nest->work = 0;
 }

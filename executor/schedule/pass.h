@@ -5,10 +5,11 @@
 
 /* Work is counted in vector instructions, which take about a cycle each. */
 enum {
-  TASK_WORK = 16000, /* enough to hide the cost of claiming a task */
-  ENOUGH_LANES = 8,  /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
-  FAR_STRIDE = 64,   /* elements; past it, each lane of a vector has a cache line of its own */
-  GUESSED_TRIPS = 16 /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
+  TASK_WORK = 16000,   /* enough to hide the cost of claiming a task */
+  ENOUGH_LANES = 8,    /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
+  FAR_STRIDE = 64,     /* elements; past it, each lane of a vector has a cache line of its own */
+  ENOUGH_GROUPS = 128, /* for each multiprocessor of a large card to have one */
+  GUESSED_TRIPS = 16   /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
 /* Where the statement that a rule is looking at stands. */
@@ -47,6 +48,12 @@ bool declined(Scheduler *s, const Stmt *stmt, const char *format, ...) PRINTF(3,
 Buffer *local_new(Scheduler *s, const Stmt *user, const char *purpose, Dtype dtype, int64_t count);
 /* A nest with the node and the device of another statement. */
 Stmt *nest_like(Scheduler *s, const Stmt *like, Exprs indices, Store store);
+/* The same for each GPU thread on its own, and written out, so that a private array can stay in registers. */
+Stmt *unrolled_nest(Scheduler *s, const Stmt *like, Exprs indices, Store store);
+/* Appends a nest with no loop. */
+void append_element(Scheduler *s, const Stmt *like, Block *to, Buffer *buffer, Expr *address, Expr *value);
+/* A `for` that is the pass's and not the user's, with the node and the device of another statement. */
+Stmt *loop_like(Scheduler *s, const Stmt *like, Body *scope, const char *purpose, Expr *count);
 /* Appends a nest that stores `value` for all these indices in a new temporary, and returns the load of it. */
 Expr *stored_first(Scheduler *s, const Stmt *user, const char *purpose, Exprs indices, Expr *value, Block *out);
 
@@ -62,6 +69,9 @@ static inline bool is_launched_gpu_nest(const Scheduler *s, const Stmt *stmt) {
   return stmt->kind == STMT_NEST && on_gpu(s->p, stmt->device) && s->at.on_host;
 }
 
+/* The number of the thread in the team that runs the statement. */
+static inline Expr *own_thread(const Scheduler *s) { return x_scalar(s->p, s->at.kernel->thread); }
+
 /* Whether a whole team of GPU threads runs the statement together. */
 static inline bool is_teams(const Scheduler *s, const Stmt *stmt) {
   return s->at.kernel && on_gpu(s->p, stmt->device) && !s->at.alone && !stmt->alone;
@@ -76,12 +86,13 @@ void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);
 void check_ranges_once(Scheduler *s);
+void recompute_pairs(Scheduler *s);
 void fuse_rows(Scheduler *s);
 void scatter_as_lanes(Scheduler *s);
 void add_atomically(Scheduler *s);
 void sum_in_chunks(Scheduler *s);
 void share_lanes(Scheduler *s);
-void store_pairs(Scheduler *s);
+void tile_pairs(Scheduler *s);
 void split_reductions(Scheduler *s);
 void split_edges(Scheduler *s);
 void tile_for_cpu(Scheduler *s);
@@ -165,8 +176,10 @@ Expr *column_index(const Scheduler *s, const Stmt *stmt, Expr *reduce);
 bool streams_as_nests(Scheduler *s, const Stmt *loop);
 /* Whether each result of a GPU's nest is better off with a team than with a thread (spread.c). */
 bool reduces_along_rows(const Scheduler *s, const Nest *nest);
-/* Whether the pass `pairs` would take a reduction out of this nest (gpu_tile.c). */
-bool has_pairs_to_store(const Scheduler *s, const Stmt *nest);
+/* Whether neighbouring results of the nest would each read a row of their own (spread.c). */
+bool reads_own_rows(const Scheduler *s, const Nest *nest, Expr *reduce);
+/* Whether the pass `pairs` would take a reduction out of this nest (pairs.c). */
+bool has_pairs(const Scheduler *s, const Stmt *nest);
 /* The most chunks whose own copies of some sums cost little, beside the work of the lanes (sums.c). */
 int64_t chunk_count(const Scheduler *s, int device, Buffers sums, int64_t lanes, double work);
 
@@ -178,6 +191,9 @@ const char *why_not_one_thread(const Scheduler *s, const For *lanes);
 void make_private(Scheduler *s, const For *lanes);
 /* Makes a loop's trips the tasks of a kernel. Each does trips of `lanes`, which may be the loop itself. */
 void share_out(Scheduler *s, Stmt *loop, const For *lanes);
+
+/* The bytes of shared memory that a group may use (memory.c). */
+int64_t shared_room(const Program *p, int device, bool for_tile);
 
 /* How many statements touch each buffer (homes.c). */
 typedef struct {

@@ -17,14 +17,15 @@ typedef struct {
 
 static const Pass PASSES[] = {
     /* Loops and lanes */
-    {"carries", alternate_carries, OPTIONAL, "CPU: gives a copied carry two halves that take turns"},
+    {"carries", alternate_carries, OPTIONAL, "gives a copied carry two halves that take turns"},
     {"waves", run_in_waves, OPTIONAL, "CPU: makes lanes of the trips that each change a row of their own"},
     {"scans", scan_in_blocks, OPTIONAL, "cuts a long running total into blocks that run side by side"},
     {"estimate", estimate_work, OUTLINE, "records the work of each statement"},
     {"drive", choose_driven, OUTLINE, "picks the loops and branches that the host drives"},
     {"lanes", group_lanes, OPTIONAL, "CPU: runs lanes that hold loops in SIMD"},
     {"ranges", check_ranges_once, OPTIONAL, "checks a counted loop's subscripts once; CPU: makes nests of its trips"},
-    {"rows", fuse_rows, OPTIONAL, "CPU: makes several passes over a few rows at a time"},
+    {"recompute", recompute_pairs, OPTIONAL, "GPU: makes pairs again for each reduction, and does not store them"},
+    {"rows", fuse_rows, OPTIONAL, "makes several passes over a few rows at a time"},
     {"scatter", scatter_as_lanes, OPTIONAL, "CPU: makes lanes of the additions of a large scatter"},
     {"atomics", add_atomically, OPTIONAL | OUTLINE, "GPU: lets lanes add to one buffer atomically"},
     {"sums", sum_in_chunks, OPTIONAL | OUTLINE, "gives chunks of lanes sums of their own"},
@@ -32,9 +33,9 @@ static const Pass PASSES[] = {
 
     /* Nests. Splitting a reduction makes a loop of its index, which can give its terms the shape of a tile. So the
      * first two run again. */
-    {"pairs", store_pairs, OPTIONAL, "GPU: gives a reduction that can be tiled a nest of its own"},
+    {"pairs", tile_pairs, OPTIONAL, "GPU: folds the tiles of a pairwise nest as it makes them"},
     {"split", split_reductions, OPTIONAL, "splits long reductions into parts"},
-    {"pairs", store_pairs, OPTIONAL, "the same, for those parts"},
+    {"pairs", tile_pairs, OPTIONAL, "the same, for those parts"},
     {"split", split_reductions, OPTIONAL, "the same, for what that has left"},
     {"edges", split_edges, OPTIONAL, "CPU: gives the inside of a stencil a nest with no tests"},
     {"tile", tile_for_cpu, OPTIONAL, "CPU: holds a block of results in registers"},

@@ -6,12 +6,6 @@
 /* With these, the last place of a sweep cannot overflow. */
 enum { LONGEST_STEP = 1 << 24 };
 
-static bool reads_any(const TripSurvey *survey, Expr *x, Buffers buffers) {
-  FOR_EACH(Buffer, buffer, buffers)
-    if (x_reads(survey->s->x, x, buffer, NULL)) return true;
-  return false;
-}
-
 bool is_progression(const TripSurvey *survey, Expr *x, Progression *progression) {
   Linear sum = linear_of(x);
   int64_t step = 0;
@@ -21,7 +15,7 @@ bool is_progression(const TripSurvey *survey, Expr *x, Progression *progression)
 
   *progression = (Progression){x_scale_add(survey->s->x, survey->trip, -step, x), step};
   return !progression->first->free && !(progression->first->has & (HAS_CHECK | HAS_REDUCE | HAS_ELEMENT)) &&
-         !reads_any(survey, progression->first, survey->changed);
+         !x_reads_any(survey->s->p, progression->first, survey->changed);
 }
 
 /* -- Sweeps -- */
@@ -169,11 +163,6 @@ static void classify_effects(TripSurvey *survey) {
   if (!swept.count && !survey->obstacle) survey->obstacle = "it neither folds nor fills";
 }
 
-static void note_change(Buffer *buffer, bool writes, void *surveying) {
-  TripSurvey *survey = surveying;
-  if (writes && !buffers_have(survey->changed, buffer)) PUSH(survey->s->arena, survey->changed, buffer);
-}
-
 bool is_innermost(const Stmt *stmt) {
   if (stmt->kind != STMT_FOR || stmt->driven || stmt->counted.independent || !stmt->counted.trips) return false;
 
@@ -184,7 +173,7 @@ bool is_innermost(const Stmt *stmt) {
 
 TripSurvey survey_trips(Scheduler *s, const Stmt *loop) {
   TripSurvey survey = {s, loop, .trip = x_scalar(s->p, loop->counted.counter)};
-  stmt_touches_within(s->p, (Stmt *)loop, note_change, &survey);
+  survey.changed = buffers_written(s->p, (Stmt *)loop);
 
   find_sweeps(&survey);
   FOR_EACH(Stmt, stmt, survey.unchecked) follow_statement(&survey, stmt);

@@ -76,6 +76,23 @@ Stmt *nest_like(Scheduler *s, const Stmt *like, Exprs indices, Store store) {
   return nest_new(s->p, like->node, like->device, indices, store);
 }
 
+Stmt *unrolled_nest(Scheduler *s, const Stmt *like, Exprs indices, Store store) {
+  Stmt *stmt = nest_like(s, like, indices, store);
+  stmt->alone = true;
+  EACH(i, stmt->nest.loops) stmt->nest.loops.at[i].unroll = (int)x_extent(stmt->nest.loops.at[i].index);
+  return stmt;
+}
+
+void append_element(Scheduler *s, const Stmt *like, Block *to, Buffer *buffer, Expr *address, Expr *value) {
+  PUSH(s->arena, *to, nest_like(s, like, (Exprs){0}, store_of(buffer, address, value)));
+}
+
+Stmt *loop_like(Scheduler *s, const Stmt *like, Body *scope, const char *purpose, Expr *count) {
+  Stmt *loop = for_to(s->p, scope, like->node, like->device, purpose, count);
+  loop->counted.from_pass = true;
+  return loop;
+}
+
 Expr *stored_first(Scheduler *s, const Stmt *user, const char *purpose, Exprs indices, Expr *value, Block *out) {
   Expr *address = x_position(s->x, indices);
   Buffer *buffer = local_new(s, user, purpose, value->dtype, (int64_t)x_most(indices));

@@ -7,7 +7,8 @@
  *                                                        each i < 32: top[i] = max(j: x[32 * block + i, j])
  *                                                        each i < 32, j: y[32 * block + i, j] = ...
  *                                                      }
- */
+ *
+ * On a GPU a block is one row, so the passes become one kernel. A row there may be several leading axes together. */
 #include "executor/schedule/tile.h"
 
 enum {
@@ -15,7 +16,8 @@ enum {
   LONG_ROW_BYTES = 2 << 10, /* of which one fills enough vectors */
   SHORT_ROWS = 32,          /* enough to fill vectors across them */
   MOST_PASSES = 24,
-  ACROSS_ROWS = -1 /* a stride */
+  FEW_TERMS = 1 << 22, /* in all of a nest; a GPU does these sooner than it would start a tile */
+  ACROSS_ROWS = -1     /* a stride */
 };
 
 /* How the passes reach a buffer. */
@@ -34,6 +36,7 @@ typedef struct {
   Scheduler *s;
   Uses uses;
   Body *scope;
+  bool on_host;
   Block passes;
   Operands operands;
   Expr *first; /* row of the block */
@@ -51,7 +54,8 @@ static Operand *operand_for(const Fusion *f, const Buffer *buffer) {
 
 static Operand access_of(const Scheduler *s, const Stmt *pass, Buffer *buffer, Expr *address) {
   Operand access = {buffer, .passes = 1, .last = pass};
-  if (!x_stride(address, row_index(pass)->slot, &access.stride)) return (Operand){buffer, .stride = ACROSS_ROWS};
+  if (!x_stride(address, row_index(pass)->slot, &access.stride))
+    return (Operand){buffer, .stride = on_gpu(s->p, pass->device) ? 0 : ACROSS_ROWS};
 
   const Expr *within = x_scale_add(s->x, row_index(pass), -access.stride, address);
   access.in_place = within->low >= 0 && within->high < access.stride;
@@ -74,15 +78,37 @@ static Operands accesses_of(const Scheduler *s, const Stmt *pass) {
   return accesses;
 }
 
-/* A nest with the shape of a tile gains more from that. */
-static bool is_row_pass(const Scheduler *s, const Stmt *stmt) {
-  return is_plain_cpu_nest(s, stmt) && stmt->nest.loops.count && can_repeat(s, &stmt->nest) &&
-         !tile_shapes(s, &stmt->nest).count;
+static bool gains_more_from_a_tile(const Scheduler *s, const Stmt *stmt) {
+  TileShapes shapes = tile_shapes(s, &stmt->nest);
+  if (!shapes.count || !on_gpu(s->p, stmt->device)) return shapes.count;
+
+  Expr *reduce = shapes.at[0].reduce;
+  return x_count(free_indices(s, &stmt->nest, reduce)) * (double)x_extent(reduce->args[0]) > FEW_TERMS;
+}
+
+static bool is_row_pass(const Fusion *f, const Stmt *stmt) {
+  bool is_free = stmt->kind == STMT_NEST && stmt->nest.form == NEST_PLAIN && (f->on_host || is_cpu_nest(f->s, stmt));
+  return is_free && stmt->nest.loops.count && can_repeat(f->s, &stmt->nest) && !gains_more_from_a_tile(f->s, stmt);
+}
+
+/* The nest with its first few loops as one, or NULL. */
+static Stmt *with_rows_of(Scheduler *s, Stmt *stmt, int axes) {
+  Exprs indices = nest_indices(s->p, &stmt->nest), leading = {indices.at, axes, 0};
+  if (axes == 1) return stmt;
+  if (axes > indices.count || x_any_limit((Exprs){indices.at + 1, axes - 1, 0})) return NULL;
+
+  Expr *row = x_fresh_index_to(s->x, nest_slots(&stmt->nest), x_total(s->x, leading));
+  Substitution digits = {0};
+  substitute_digits(s->x, &digits, leading, row);
+
+  indices.at[axes - 1] = row;
+  Exprs joined = {indices.at + axes - 1, indices.count - axes + 1, 0};
+  return nest_like(s, stmt, joined, store_substituted(s->p, stmt->nest.stores.at[0], &digits));
 }
 
 /* A pass joins if it needs only its own rows of what the others write, and shares some rows with them. */
 static bool can_join(const Fusion *f, const Stmt *pass, Operands accesses) {
-  if (f->passes.count == MOST_PASSES) return false;
+  if (f->passes.count == MOST_PASSES || (f->passes.count && pass->device != f->passes.at[0]->device)) return false;
   if (f->passes.count && x_size(f->s->x, row_index(pass)) != x_size(f->s->x, row_index(f->passes.at[0]))) return false;
 
   bool shares = !f->passes.count;
@@ -165,13 +191,18 @@ static Stmt *loop_over_blocks(Fusion *f, Expr *rows, int64_t size) {
   return stmt;
 }
 
-/* Appends the loop and returns true, if blocks would gain. */
-static bool fuse(Fusion *f, Block *out) {
+static double bytes_in_a_row(const Fusion *f) {
+  double bytes = 0;
+  EACH(i, f->operands) bytes += (double)f->operands.at[i].stride * dtype_size(f->operands.at[i].buffer->dtype);
+  return bytes;
+}
+
+/* Each of these two appends the loop and returns true, if blocks would gain. */
+static bool fuse_for_cpu(Fusion *f, Block *out) {
   const Thresholds *at = f->s->thresholds;
   const Stmt *last = LAST(f->passes);
   int64_t rows = x_extent(row_index(last));
-  double bytes = 0;
-  EACH(i, f->operands) bytes += (double)f->operands.at[i].stride * dtype_size(f->operands.at[i].buffer->dtype);
+  double bytes = bytes_in_a_row(f);
   if (bytes * (double)rows < at->row_bytes)
     return declined(f->s, last, "its %d passes fit the cache as they are", f->passes.count);
 
@@ -184,33 +215,71 @@ static bool fuse(Fusion *f, Block *out) {
   return applied(f->s, last, "%d passes, %lld row%s at a time", f->passes.count, (long long)size, plural(size));
 }
 
-/* Appends the passes so far, and starts afresh. */
-static void finish(Fusion *f, Block *out) {
-  if (f->passes.count < 2 || !fuse(f, out))
-    FOR_EACH(Stmt, pass, f->passes) PUSH(f->s->arena, *out, pass);
-  *f = (Fusion){f->s, f->uses, .scope = f->scope};
+static bool fuse_for_gpu(Fusion *f, Block *out) {
+  Scheduler *s = f->s;
+  const Stmt *last = LAST(f->passes);
+  Expr *rows = x_size(s->x, row_index(last));
+  bool has_large_pass = false;
+  FOR_EACH(Stmt, pass, f->passes) has_large_pass |= is_large(s, pass);
+  if (!has_large_pass) return declined(s, last, "one team does its %d passes as they are", f->passes.count);
+  if (likely_size(rows->high) < s->thresholds->fewest_gpu_lanes)
+    return declined(s, last, "too few rows to fill the card");
+
+  Stmt *loop = loop_over_blocks(f, rows, 1);
+  loop->counted.counter->purpose = "row";
+
+  /* A thread would read a row of its own with no help from its neighbours. */
+  EACH(i, f->operands)
+    if (warp_size(s->p, last->device) && f->operands.at[i].stride >= s->thresholds->shortest_warp_reduction)
+      loop->counted.sharing = SHARED_BY_WORKERS;
+
+  PUSH(s->arena, *out, loop);
+  return applied(s, last, "%d passes, in one kernel", f->passes.count);
+}
+
+/* The passes that the statements start with, if a row is so many axes. */
+static Fusion gather(Fusion f, Block stmts, int axes) {
+  FOR_EACH(Stmt, stmt, stmts) {
+    Stmt *pass = is_row_pass(&f, stmt) ? with_rows_of(f.s, stmt, axes) : NULL;
+    if (!pass) break;
+
+    Operands accesses = accesses_of(f.s, pass);
+    if (!can_join(&f, pass, accesses)) break;
+    join(&f, pass, accesses);
+  }
+  return f;
+}
+
+/* Of runs that are equally long, that with the most rows. */
+static Fusion longest_run(Fusion empty, Block stmts) {
+  const Stmt *first = stmts.at[0];
+  Fusion best = gather(empty, stmts, 1);
+  if (first->kind != STMT_NEST || !on_gpu(empty.s->p, first->device)) return best;
+
+  for (int axes = 2; axes <= first->nest.loops.count; axes++) {
+    Fusion other = gather(empty, stmts, axes);
+    bool has_few_rows =
+        best.passes.count && x_extent(row_index(best.passes.at[0])) < empty.s->thresholds->fewest_gpu_lanes;
+    if (other.passes.count >= (has_few_rows ? 2 : best.passes.count)) best = other;
+  }
+  return best;
 }
 
 /* It looks at runs of statements, so this pass walks the bodies by itself. */
-static void fuse_in_body(Scheduler *s, Uses uses, Body *body) {
+static void fuse_in_body(Scheduler *s, Uses uses, Body *body, bool on_host) {
   Block out = {0};
-  Fusion fusion = {s, uses, .scope = body};
-  FOR_EACH(Stmt, stmt, body->stmts) {
-    bool is_pass = is_row_pass(s, stmt);
-    Operands accesses = is_pass ? accesses_of(s, stmt) : (Operands){0};
-    if (!is_pass || !can_join(&fusion, stmt, accesses)) finish(&fusion, &out);
+  for (Block rest = body->stmts; rest.count;) {
+    Stmt *first = rest.at[0];
+    Fusion run = longest_run((Fusion){s, uses, body, .on_host = on_host}, rest);
+    int taken = MAX(run.passes.count, 1);
+    if (taken < 2 || !(on_gpu(s->p, first->device) ? fuse_for_gpu : fuse_for_cpu)(&run, &out))
+      for (int i = 0; i < taken; i++) PUSH(s->arena, out, rest.at[i]);
 
-    if (is_pass && can_join(&fusion, stmt, accesses))
-      join(&fusion, stmt, accesses);
-    else
-      PUSH(s->arena, out, stmt);
-
-    Bodies bodies = stmt_bodies(stmt);
-    EACH(i, bodies) fuse_in_body(s, uses, bodies.at[i]);
+    Bodies bodies = stmt_bodies(first);
+    EACH(i, bodies) fuse_in_body(s, uses, bodies.at[i], on_host && first->driven);
+    rest = (Block){rest.at + taken, rest.count - taken, 0};
   }
-
-  finish(&fusion, &out);
   body->stmts = out;
 }
 
-void fuse_rows(Scheduler *s) { fuse_in_body(s, count_uses(s), s->p->body); }
+void fuse_rows(Scheduler *s) { fuse_in_body(s, count_uses(s), s->p->body, true); }

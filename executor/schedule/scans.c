@@ -84,16 +84,6 @@ static Expr *in_block(Expr *x, void *blocking) {
   return x->reads ? NULL : x;
 }
 
-static void append_store(const Blocking *b, Block *to, Buffer *buffer, Expr *address, Expr *value) {
-  PUSH(b->s->arena, *to, nest_like(b->s, b->loop, (Exprs){0}, store_of(buffer, address, value)));
-}
-
-static Stmt *own_loop(const Blocking *b, Body *scope, const char *purpose, Expr *count) {
-  Stmt *loop = for_to(b->s->p, scope, b->loop->node, b->loop->device, purpose, count);
-  loop->counted.from_pass = true;
-  return loop;
-}
-
 static bool scan(Scheduler *s, Stmt *stmt, Block *out);
 
 /* The last block's total is not needed, so all of those that are summed are whole. */
@@ -114,14 +104,14 @@ static Buffer *find_starts(Blocking *b, const Effect *fold, Block *out) {
   Buffer *starts = local_new(s, b->loop, "starts", total->dtype, b->blocks->high);
   Buffer *running = local_new(s, b->loop, "running", total->dtype, 1);
   Expr *so_far = x_scalar(s->p, running);
-  append_store(b, out, running, zero, x_scalar(s->p, fold->store.buffer));
-  append_store(b, out, starts, zero, so_far);
+  append_element(s, b->loop, out, running, zero, x_scalar(s->p, fold->store.buffer));
+  append_element(s, b->loop, out, starts, zero, so_far);
 
-  Stmt *loop = own_loop(b, s->at.body, "block", whole);
+  Stmt *loop = loop_like(s, b->loop, s->at.body, "block", whole);
   Block *trip = &loop->counted.body->stmts;
   Expr *number = x_scalar(s->p, loop->counted.counter);
-  append_store(b, trip, running, zero, x_op(x, fold->op, so_far, x_load(x, totals, number)));
-  append_store(b, trip, starts, x_plus(x, number, x_int(x, 1)), so_far);
+  append_element(s, b->loop, trip, running, zero, x_op(x, fold->op, so_far, x_load(x, totals, number)));
+  append_element(s, b->loop, trip, starts, x_plus(x, number, x_int(x, 1)), so_far);
   if (!scan(s, loop, out)) PUSH(s->arena, *out, loop);
   return starts;
 }
@@ -130,7 +120,7 @@ static Buffer *find_starts(Blocking *b, const Effect *fold, Block *out) {
 static Stmt *trips_of_block(Blocking *b, Body *lane, Expr *number) {
   Scheduler *s = b->s;
   Expr *first = x_times(s->x, number, b->length);
-  Stmt *trips = own_loop(b, lane, "trip", x_piece_size(s->x, b->loop->counted.end, first, b->length));
+  Stmt *trips = loop_like(s, b->loop, lane, "trip", x_piece_size(s->x, b->loop->counted.end, first, b->length));
   b->trip = x_plus(s->x, first, x_scalar(s->p, trips->counted.counter));
 
   trips->counted.body = b->loop->counted.body;
@@ -146,7 +136,7 @@ static Stmt *trips_of_block(Blocking *b, Body *lane, Expr *number) {
 
 static void run_blocks(Blocking *b, Block *out) {
   Scheduler *s = b->s;
-  Stmt *lanes = own_loop(b, s->at.body, "block", b->blocks);
+  Stmt *lanes = loop_like(s, b->loop, s->at.body, "block", b->blocks);
   Body *lane = lanes->counted.body;
   Expr *zero = x_int(s->x, 0), *number = x_scalar(s->p, lanes->counted.counter);
   lanes->counted.independent = true;
@@ -156,7 +146,8 @@ static void run_blocks(Blocking *b, Block *out) {
     Carried *c = &b->carried.at[i];
     Buffer *scalar = c->effect->store.buffer;
     c->own = buffer_new(s->p, lane, "own", scalar->dtype, 1, scalar->node);
-    append_store(b, &lane->stmts, c->own, zero, c->starts ? x_load(s->x, c->starts, number) : x_scalar(s->p, scalar));
+    append_element(s, b->loop, &lane->stmts, c->own, zero,
+                   c->starts ? x_load(s->x, c->starts, number) : x_scalar(s->p, scalar));
   }
 
   PUSH(s->arena, lane->stmts, trips_of_block(b, lane, number));
@@ -164,9 +155,9 @@ static void run_blocks(Blocking *b, Block *out) {
   EACH(i, b->carried) {
     const Carried *c = &b->carried.at[i];
     Buffer *ends = local_new(s, b->loop, "ends", c->own->dtype, b->blocks->high);
-    append_store(b, &lane->stmts, ends, number, x_scalar(s->p, c->own));
-    append_store(b, out, c->effect->store.buffer, zero,
-                 x_load(s->x, ends, x_op(s->x, OP_SUB, b->blocks, x_int(s->x, 1))));
+    append_element(s, b->loop, &lane->stmts, ends, number, x_scalar(s->p, c->own));
+    append_element(s, b->loop, out, c->effect->store.buffer, zero,
+                   x_load(s->x, ends, x_op(s->x, OP_SUB, b->blocks, x_int(s->x, 1))));
   }
 }
 

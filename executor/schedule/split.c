@@ -158,7 +158,7 @@ static void split_nest(Scheduler *s, Stmt *stmt, Block *out) {
     bool is_whole_term = reduction_depth(part) < depth;
     part->nest.is_split = !is_whole_term;
 
-    if (is_whole_term && !has_pairs_to_store(s, part))
+    if (is_whole_term && !has_pairs(s, part))
       split_nest(s, part, out);
     else
       PUSH(s->arena, *out, part);

@@ -30,14 +30,28 @@ bool reduces_along_rows(const Scheduler *s, const Nest *nest) {
   return false;
 }
 
-static bool wants_teams(const Scheduler *s, const Nest *nest) {
+bool reads_own_rows(const Scheduler *s, const Nest *nest, Expr *reduce) {
+  Slots loops = x_position(s->x, nest_indices(s->p, nest))->free;
+  Exprs parts = x_parts(s->x, ONE_EXPR(reduce), true);
+  FOR_EACH(Expr, load, parts)
+    if (load->kind == X_LOAD && x_is_contiguous(load->args[0], reduce->args[0]->slot) && !(loops & ~load->free))
+      return true;
+  return false;
+}
+
+static bool wants_teams(const Scheduler *s, const Stmt *stmt) {
+  const Nest *nest = &stmt->nest;
   if (nest->ordered) return false;
-  if (nest_iterations(nest) >= FEW_RESULTS) return reduces_along_rows(s, nest);
 
   Exprs reductions = nest_reductions(s, nest);
-  FOR_EACH(Expr, reduce, reductions)
-    if (is_worth_a_team(s, reduce)) return true;
-  return false;
+  FOR_EACH(Expr, reduce, reductions) {
+    /* A team that is only a part of a warp costs so little that a short row repays it. */
+    bool is_worth_shuffles = warp_size(s->p, stmt->device) && !x_keeps_order(reduce) &&
+                             x_extent(reduce->args[0]) >= s->thresholds->shortest_warp_reduction;
+    if (is_worth_shuffles && reads_own_rows(s, nest, reduce)) return true;
+    if (is_worth_a_team(s, reduce) && nest_iterations(nest) < FEW_RESULTS) return true;
+  }
+  return reduces_along_rows(s, nest);
 }
 
 static bool spread_nest(Scheduler *s, Stmt *stmt, Block *out) {
@@ -51,7 +65,7 @@ static bool spread_nest(Scheduler *s, Stmt *stmt, Block *out) {
     nest->ordered = 0;
   }
 
-  bool teams = wants_teams(s, nest);
+  bool teams = wants_teams(s, stmt);
   Substitution digits = {0};
   Stmt *tasks = task_loop(s, stmt, take_unordered_loops(s, nest), &digits);
   tasks->counted.sharing = teams ? SHARED_BY_WORKERS : SHARED_BY_THREADS;

@@ -1,14 +1,19 @@
-/* The team schedule on a GPU: a group of threads runs one task. Every thread computes the scalars, so all take the same
+/* The team schedule on a GPU: some threads run one task. Every thread computes the scalars, so all take the same
  * branches. The rest is dealt out among them, by these passes and `team-sums`.
  *
  *   `teams`        chooses how many threads there are; say 64
  *   `deal-lanes`   for lane < 100, in any order { ... }   =>   alone: for lane from thread < 100 by 64 { ... }
- *   `deal`         each i < 200: y[i] = x[i]              =>   alone: for item from thread < 200 by 64 { y[item] =
- * x[item] }
+ *   `deal`         each i < 200: y[i] = x[i]              =>   alone: for i from thread < 200 by 64 { y[i] = x[i] }
  */
 #include "executor/schedule/pass.h"
 
-enum { SMALLEST_TEAM = 32, LARGEST_TEAM = 256, ENOUGH_GROUPS = 128 };
+enum {
+  LARGEST_TEAM = 256,
+  USUAL_TEAM = 32,    /* fewer would leave a part of a warp idle, unless other teams can fill it */
+  SMALLEST_TEAM = 8,  /* which still reads whole sectors of memory */
+  MOST_ITEMS = 16,    /* for each thread of a team that is smaller than a warp */
+  THREAD_BYTES = 256, /* of shared memory; with more, a multiprocessor holds too few threads */
+};
 
 /* Lanes that may fail run in order, so that the lowest is the one reported. */
 static bool could_deal_lanes(Stmt *stmt) {
@@ -32,17 +37,23 @@ static double useful_threads(const Scheduler *s, Stmt *stmt) {
   return nest_iterations(&stmt->nest) * parts;
 }
 
-/* A group runs on one multiprocessor, so few tasks reach more of those in small groups. */
-static int group_of_lone_threads(int64_t tasks, int largest) {
-  int threads = largest;
-  while (threads / 2 >= SMALLEST_TEAM && tasks / threads < ENOUGH_GROUPS) threads /= 2;
-  return threads;
+static int64_t scratch_estimate(const Kernel *kernel) {
+  int64_t bytes = 0;
+  FOR_EACH(Buffer, buffer, kernel->buffers)
+    if (buffer->home && !lives_in_registers(buffer)) bytes = MIN(bytes + buffer_bytes(buffer), MAX_ELEMENTS);
+  return bytes;
+}
+
+/* Where the tasks fill the card by themselves, a smaller team waits less and repeats less. */
+static bool is_better_halved(const Scheduler *s, const Kernel *kernel, int team, double wanted) {
+  int half = team / 2, warp = warp_size(s->p, kernel->device);
+  if (half < (warp ? SMALLEST_TEAM : USUAL_TEAM) || kernel->tasks < s->thresholds->full_card / half) return false;
+  return scratch_estimate(kernel) <= (int64_t)half * THREAD_BYTES && (half >= warp || wanted <= half * MOST_ITEMS);
 }
 
 static int team_size(const Scheduler *s, const Kernel *kernel) {
-  int largest = MIN(LARGEST_TEAM, device_at(s->p, kernel->device)->limits.threads);
   if (kernel->thread) return (int)kernel->thread->high + 1;
-  if (kernel->alone) return group_of_lone_threads(kernel->tasks, largest);
+  if (kernel->alone) return 1;
 
   double wanted = 0;
   Block stmts = stmts_within(s->arena, kernel->body);
@@ -51,19 +62,21 @@ static int team_size(const Scheduler *s, const Kernel *kernel) {
     wanted = MAX(wanted, useful);
   }
 
-  int threads = MIN(SMALLEST_TEAM, largest);
-  while (2 * threads <= largest && threads < wanted) threads *= 2;
-  return threads;
+  int largest = MIN(LARGEST_TEAM, device_at(s->p, kernel->device)->limits.threads);
+  int team = MIN(USUAL_TEAM, largest);
+  while (2 * team <= largest && team < wanted) team *= 2;
+  while (is_better_halved(s, kernel, team, wanted)) team /= 2;
+  return team;
 }
 
 void size_teams(Scheduler *s) {
   FOR_EACH(Kernel, kernel, s->p->kernels) {
     if (!on_gpu(s->p, kernel->device)) continue;
 
-    kernel->threads = team_size(s, kernel);
+    kernel->team = team_size(s, kernel);
     if (!kernel->alone && !kernel->thread)
-      kernel->thread = counter_new(s->p, kernel->body, "thread", kernel->threads, NULL);
-    applied(s, NULL, "kernel %d has groups of %d threads", kernel->number, kernel->threads);
+      kernel->thread = counter_new(s->p, kernel->body, "thread", kernel->team, NULL);
+    applied(s, NULL, "each task of kernel %d has %d thread%s", kernel->number, kernel->team, plural(kernel->team));
   }
 }
 
@@ -72,8 +85,8 @@ void size_teams(Scheduler *s) {
 /* Each thread takes every so many trips, starting from its own number. */
 static void deal_trips(Scheduler *s, Stmt *loop) {
   loop->alone = true;
-  loop->counted.begin = x_scalar(s->p, s->at.kernel->thread);
-  loop->counted.step = s->at.kernel->threads;
+  loop->counted.begin = own_thread(s);
+  loop->counted.step = s->at.kernel->team;
 }
 
 typedef struct {
@@ -112,11 +125,20 @@ void deal_lanes(Scheduler *s) { rewrite(s, deal_if_small); }
 
 /* -- deal -- */
 
+/* Neighbouring threads do one item together, and the first of them stores it. */
+static void share_items(Scheduler *s, Stmt *loop, Nest *nest) {
+  loop->counted.begin = x_quotient(s->x, own_thread(s), nest->sharers);
+  loop->counted.step /= nest->sharers;
+
+  Store *store = &nest->stores.at[0];
+  Expr *is_first = x_op(s->x, OP_EQ, x_remainder(s->x, own_thread(s), nest->sharers), x_int(s->x, 0));
+  store->guard = store->guard ? x_op(s->x, OP_AND, is_first, store->guard) : is_first;
+}
+
 static bool deal_nest(Scheduler *s, Stmt *stmt, Block *out) {
   if (!is_teams(s, stmt) || stmt->kind != STMT_NEST) return false;
 
-  /* Every thread fills its own copy of a buffer in registers, which stays there only if its subscripts are constants.
-   */
+  /* Every thread fills its own copy of a buffer in registers. It stays there only if its subscripts are constants. */
   Nest *nest = &stmt->nest;
   if (lives_in_registers(nest->stores.at[0].buffer)) {
     EACH(i, nest->loops)
@@ -130,6 +152,7 @@ static bool deal_nest(Scheduler *s, Stmt *stmt, Block *out) {
   Stmt *loop = task_loop(s, stmt, take_unordered_loops(s, nest), &digits);
   loop->counted.counter->purpose = "item";
   deal_trips(s, loop);
+  if (nest->sharers) share_items(s, loop, nest);
 
   nest->stores = stores_substituted(s->p, nest->stores, &digits);
   PUSH(s->arena, loop->counted.body->stmts, stmt);

@@ -47,10 +47,6 @@ static Buffer *counting_scalar(Scheduler *s, Body *scope, const char *purpose, c
   return counter_new(s->p, scope, purpose, loop->counted.trips + 1, loop->node);
 }
 
-static void append_assignment(Scheduler *s, Block *to, const Stmt *loop, Buffer *scalar, Expr *value) {
-  PUSH(s->arena, *to, assignment_new(s->p, loop->node, loop->device, scalar, value));
-}
-
 static void hand_over(Scheduler *s, Buffer *buffer, Body *from, Body *to) {
   int kept = 0;
   FOR_EACH(Buffer, local, from->locals)
@@ -75,7 +71,7 @@ static Stmt *as_lanes(const RowSurvey *survey, Body *scope, Expr *done, Expr *co
   lanes->counted.independent = true;
 
   Expr *trip = x_op(s->x, OP_ADD, done, x_scalar(s->p, lanes->counted.counter));
-  append_assignment(s, &body->stmts, loop, loop->counted.counter, trip);
+  append_element(s, loop, &body->stmts, loop->counted.counter, x_int(s->x, 0), trip);
   FOR_EACH(Stmt, stmt, loop->counted.body->stmts) PUSH(s->arena, body->stmts, stmt);
 
   move_locals(s->p, loop->counted.body, body);
@@ -92,15 +88,15 @@ static void append_waves(const RowSurvey *survey, Block *out) {
 
   Buffer *done = counting_scalar(s, s->at.body, "done", loop), *count = counting_scalar(s, wave, "count", loop);
   Expr *so_far = x_scalar(s->p, done), *length = x_scalar(s->p, count);
-  append_assignment(s, out, loop, done, x_int(s->x, 0));
+  append_element(s, loop, out, done, x_int(s->x, 0), x_int(s->x, 0));
 
   waves->repeat.condition.buffer = local_new(s, loop, "again", BERTH_BOOL, 1);
-  append_assignment(s, &waves->repeat.test->stmts, loop, waves->repeat.condition.buffer,
-                    x_op(s->x, OP_LT, so_far, loop->counted.end));
+  append_element(s, loop, &waves->repeat.test->stmts, waves->repeat.condition.buffer, x_int(s->x, 0),
+                 x_op(s->x, OP_LT, so_far, loop->counted.end));
 
-  append_assignment(s, &wave->stmts, loop, count, wave_length(survey, so_far));
+  append_element(s, loop, &wave->stmts, count, x_int(s->x, 0), wave_length(survey, so_far));
   PUSH(s->arena, wave->stmts, as_lanes(survey, wave, so_far, length));
-  append_assignment(s, &wave->stmts, loop, done, x_op(s->x, OP_ADD, so_far, length));
+  append_element(s, loop, &wave->stmts, done, x_int(s->x, 0), x_op(s->x, OP_ADD, so_far, length));
   PUSH(s->arena, *out, waves);
 }
 

@@ -186,15 +186,10 @@ static const char *obstacle_among(const RowSurvey *survey) {
   return survey->accesses.count ? NULL : "it changes no array";
 }
 
-static void note_change(Buffer *buffer, bool writes, void *surveying) {
-  RowSurvey *survey = surveying;
-  if (writes && !buffers_have(survey->changed, buffer)) PUSH(survey->s->arena, survey->changed, buffer);
-}
-
 RowSurvey survey_rows(Scheduler *s, const Stmt *loop) {
   const For *counted = &loop->counted;
   RowSurvey survey = {s, loop, x_scalar(s->p, counted->counter), .locals = locals_within(s->arena, counted->body)};
-  stmt_touches_within(s->p, (Stmt *)loop, note_change, &survey);
+  survey.changed = buffers_written(s->p, (Stmt *)loop);
 
   bool is_plain = counted->begin == x_int(s->x, 0) && counted->step == 1 && is_steady(&survey, counted->end);
   if (!is_plain || !buffers_have(s->at.body->locals, counted->counter))

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MOST_PARAMETERS = 512, MOST_THREADS = 1024 };
+enum { MOST_PARAMETERS = 512, MOST_THREADS = 1024, WARP = 32 };
 
 /* Memory that nothing has written holds this in every byte: a huge negative number in every dtype but bool. */
 enum { POISON = 0xFA };
@@ -15,6 +15,8 @@ typedef struct {
     unsigned x;
   } thread, block;
   void (*barrier)(int line);
+  /* Waits for the threads of the warp that the mask names, and returns what the one at `source` has offered. */
+  unsigned long long (*meet)(int line, unsigned mask, unsigned long long offer, unsigned source);
 } ThreadView;
 
 /* A module has one of these for each kernel, called `NAME_emulated`. */
@@ -25,7 +27,7 @@ typedef struct {
   bool is_pointer[MOST_PARAMETERS];
 
   void (*run)(void **parameters); /* NULL in a cubin */
-  bool has_barriers;
+  bool has_barriers, has_warp_barriers;
   ThreadView *view;
   char *shared_begin, *shared_end;
 } EmulatedKernel;

@@ -6,6 +6,16 @@ static ThreadView view;
 #define threadIdx view.thread
 #define blockIdx view.block
 #define __syncthreads() view.barrier(__LINE__)
+#define __syncwarp(mask) view.meet(__LINE__, mask, 0, view.thread.x % WARP)
+#define __shfl_sync(mask, x, source, width) shuffle(__LINE__, mask, x, source, width)
+
+template <class T> static T shuffle(int line, unsigned mask, T x, int source, unsigned width) {
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &x, sizeof x);
+  bits = view.meet(line, mask, bits, view.thread.x % WARP / width * width + (unsigned)source % width);
+  __builtin_memcpy(&x, &bits, sizeof x);
+  return x;
+}
 
 #define __global__
 #define __device__
@@ -28,6 +38,13 @@ template <class T> static T atomicCAS(T *place, T expected, T x) {
   if (old == expected) *place = x;
   return old;
 }
+
+#define QUAD(name, T) \
+  struct alignas(16) name { \
+    T x, y, z, w; \
+  }; \
+  static name make_##name(T x, T y, T z, T w) { return {x, y, z, w}; }
+QUAD(float4, float) QUAD(int4, int)
 
 static float __int_as_float(int bits) {
   float x;
@@ -63,14 +80,14 @@ template <class... Parameters> static void call(void (*kernel)(Parameters...), v
 }
 
 template <class... Parameters>
-static EmulatedKernel describe(void (*)(Parameters...), int threads, bool has_barriers,
+static EmulatedKernel describe(void (*)(Parameters...), int threads, bool has_barriers, bool has_warp_barriers,
                                void (*run)(void **)) {
   return {threads, sizeof...(Parameters), {sizeof(Parameters)...}, {IsPointer<Parameters>::value...},
-          run, has_barriers, &view, __start_shared_memory, __stop_shared_memory};
+          run, has_barriers, has_warp_barriers, &view, __start_shared_memory, __stop_shared_memory};
 }
 
 // nvrtc.c adds one of these to the text for each kernel.
-#define EXPORT(kernel, threads, has_barriers) \
+#define EXPORT(kernel, ...) \
   extern "C" { \
-  EmulatedKernel kernel##_emulated = describe(kernel, threads, has_barriers, [](void **values) { call(kernel, values); }); \
+  EmulatedKernel kernel##_emulated = describe(kernel, __VA_ARGS__, [](void **values) { call(kernel, values); }); \
   }

@@ -10,9 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Signed overflow and an index outside an array are undefined on a card, and here they stop the test. */
+/* Signed overflow, an index outside an array and a misaligned load are undefined on a card, and here they stop the
+ * test. */
 #define HOST_FLAGS                                                                                                     \
-  "-O1", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fsanitize=signed-integer-overflow,bounds",               \
+  "-O1", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fsanitize=signed-integer-overflow,bounds,alignment",     \
       "-fsanitize-undefined-trap-on-error"
 
 typedef struct {
@@ -64,6 +65,12 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *prog) {
   return NVRTC_SUCCESS;
 }
 
+/* `end` is NULL for the end of the text. */
+static bool occurs(const char *begin, const char *end, const char *words) {
+  const char *found = strstr(begin, words);
+  return found && (!end || found < end);
+}
+
 /* A kernel's heading is a line such as `KERNEL(256) kernel3(...) {`. */
 static void write_exports(FILE *out, const char *source) {
   static const char HEADING[] = "\nKERNEL(";
@@ -72,9 +79,9 @@ static void write_exports(FILE *out, const char *source) {
     long threads = strtol(at + strlen(HEADING), &name, 10);
     name += strlen(") ");
 
-    const char *barrier = strstr(name, "BARRIER();"), *next = strstr(name, HEADING);
-    bool has_barriers = barrier && (!next || barrier < next);
-    fprintf(out, "EXPORT(%.*s, %ld, %d)\n", (int)strcspn(name, "("), name, threads, has_barriers);
+    const char *next = strstr(name, HEADING);
+    fprintf(out, "EXPORT(%.*s, %ld, %d, %d)\n", (int)strcspn(name, "("), name, threads,
+            occurs(name, next, "BARRIER();"), occurs(name, next, "WARP_BARRIER("));
   }
 }
 
