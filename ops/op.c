@@ -75,7 +75,7 @@ const Op OPS[OP_COUNT] = {
 
   [OP_MATMUL] = {"matmul", 2, NUMBERS, 0, "a b", .symbol = "@", .infer = infer_matmul},
   [OP_SOFTMAX] = {"softmax", 1, FLOATS, IS_COMPOSITE, "x", .cost = 30, .infer = infer_last_axis},
-  [OP_ARGSORT] = {"argsort", 1, ALL_DTYPES, HOST_ONLY, "x", .cost = 100, .infer = infer_last_axis},
+  [OP_ARGSORT] = {"argsort", 1, ALL_DTYPES, 0, "x", .cost = 100, .infer = infer_last_axis},
   [OP_SET] = {"set", ANY_COUNT, ALL_DTYPES, NOT_CALLABLE, "x value", .infer = infer_update},
   [OP_ADD_TO] = {"add_to", ANY_COUNT, NUMBERS, NOT_CALLABLE, "x value", .infer = infer_update},
 

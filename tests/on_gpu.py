@@ -14,5 +14,5 @@ devices = subprocess.run([berth, "devices"], capture_output=True, text=True, che
 if "device:GPU:0" not in devices:
     print("skipped:", devices)
     sys.exit(SKIPPED)
-# Soft placement lets argsort stay on the host.
+# Soft placement lets an op that a kernel table or the device lacks go to the host.
 os.execv(sys.executable, [sys.executable, test, berth, "--device", "/gpu:0", "--soft"])

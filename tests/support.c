@@ -280,3 +280,9 @@ int main(int argc, char **argv) {
   nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
   return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+const char *on_device(void) { return has_gpu() ? "device=/gpu:0" : "device=/cpu:0 threads=3"; }
+
+const char *without_gpu_sort(const char *lines) {
+  return formatted("kernels=%s", scratch_text("test.kernels", formatted("argsort gpu none\n%s", lines)));
+}

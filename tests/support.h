@@ -52,6 +52,8 @@ void expect_like_the_interpreter(const char *program, const char *options, doubl
 /* A file in a folder that is removed when the suite ends. With no bytes, only its path. */
 const char *scratch_file(const char *name, const void *bytes, size_t size);
 const char *scratch_text(const char *name, const char *text);
+/* The option for a kernel table that has these lines, and no `argsort` for a GPU. */
+const char *without_gpu_sort(const char *lines);
 /* A formatted string that lasts until the test ends. */
 const char *formatted(const char *format, ...) PRINTF(1, 2);
 Arena *test_arena(void);
@@ -79,3 +81,5 @@ void add_tests(TCase *tests);
 /* Whether the suite has been told to use a GPU's driver. */
 bool has_gpu(void);
 void skip_without_a_gpu(void);
+/* The options for that GPU, or else for three threads of the CPU. */
+const char *on_device(void);

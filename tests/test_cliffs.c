@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-static const char *on_device(void) { return has_gpu() ? "device=/gpu:0" : "device=/cpu:0 threads=3"; }
-
 /* Small whole numbers, so that sums are exact however they are grouped. */
 static const char *with_input(int length, const char *program) {
   return formatted("input x: f32[n] = f32(range(%d) * 7919 %% 11 - 5)\n%s", length, program);

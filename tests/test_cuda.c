@@ -10,11 +10,11 @@
 #include <dlpack/dlpack.h>
 #endif
 
-/* Scalars of each size, a variable with a backup, a host op, and two GPUs. */
+/* Scalars of each size, a variable with a backup, work on the host, and two GPUs. */
 static const char PROGRAM[] =
     "input x: f32[5] = [1, 2, 3, 4, 5]\ninput i: i32 = 1\ninput flag: bool = true\ninput scale: f64 = 2\n"
     "on \"/gpu:0\" { var v = x; v += 1; v[i] += f32(scale); y = where(flag, v, x) }\n"
-    "order = argsort(y)\non \"/gpu:1\" { c = y * f32(order) }\noutput c, v";
+    "on \"/cpu:0\" { order = argsort(y) }\non \"/gpu:1\" { c = y * f32(order) }\noutput c, v";
 
 static berth_error *use_gpus(Trial *trial, const char *options) {
   berth_tensor *result;

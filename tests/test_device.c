@@ -60,7 +60,7 @@ END_TEST
 START_TEST(eager_tensors_pass_through_graphs_with_no_copy) {
   OwnOps ops;
   berth_context *context = own_context(&ops);
-  berth_eager *e = eager_open(context, "");
+  berth_eager *e = eager_open(context, without_gpu_sort(""));
   berth_tensor *host = tensor_of("[3, 6]", BERTH_F64), *x, *results[3], *sum;
   expect_ok(berth_eager_copy(e, host, "gpu", &x), "copy");
   ck_assert(!berth_tensor_data(x));
@@ -293,7 +293,7 @@ START_TEST(a_run_makes_the_copies_that_the_plan_reports) {
   Trial trial;
   berth_report *report;
   trial_open(&trial, formatted("input x: i64[%d] = [3, 1, 4, 2]\n%s\noutput c", TRIPS, COPYING[_i]),
-             formatted(ON_GPU "soft kernels=%s", scratch_text("host.kernels", "linspace gpu f32 host start")));
+             formatted(ON_GPU "soft %s", without_gpu_sort("linspace gpu f32 host start")));
   expect_ok(berth_explain(trial.session, &report), "explain");
   for (int step = 0; step < 2; step++) {
     int64_t copies = 0, bytes = 0;

@@ -21,7 +21,7 @@ START_TEST(a_placement_error_shows_the_calls_and_names_options) {
   Trial trial;
   berth_report *report;
   trial_open(&trial, "def rank(a) { argsort(a) }\ninput x: f32[9]\ny = rank(x * 2)\noutput y",
-             "devices=gpu=1 device=/gpu:0");
+             formatted("devices=gpu=1 device=/gpu:0 %s", without_gpu_sort("")));
   expect_ok(berth_explain(trial.session, &report), "explain");
   expect_words(berth_report_errors(report), "in `rank`, called at |the option `device`|set the option `soft`");
   ck_assert(!strstr(berth_report_errors(report), "--") && !strstr(berth_report_text(report), "--"));
@@ -36,7 +36,7 @@ START_TEST(the_cost_of_a_fix_says_what_it_rests_on) {
                         "  y = map p in [0] { argsort(a + b) }\n}\noutput y";
   Trial trial;
   berth_report *report;
-  trial_open(&trial, program, "devices=gpu=1");
+  trial_open(&trial, program, formatted("devices=gpu=1 %s", without_gpu_sort("")));
   expect_ok(berth_explain(trial.session, &report), "explain");
   expect_words(berth_report_errors(report), "at the assumed sizes");
   ck_assert(!strstr(berth_report_errors(report), "(0 B"));

@@ -39,6 +39,20 @@ static const struct {
     {"tasks", DEVICE_CPU, "c = x * x[0] % 5"},
 
     {"scans", DEVICE_GPU, "_, c = scan (s = 0.0; i in range(7001)) { s + f32(i % 3), s }"},
+    {"carries", DEVICE_GPU, "_, c = while (t = 0, u = x; t < 6) { t + 1, add_to(u[1:], u[:-1]) }"},
+    {"lockstep", DEVICE_GPU, "c = map k in v[:3] { while (u = x + k; max(u) < 30) { u[::-1] + 7 } }"},
+    {"lockstep", DEVICE_GPU,
+     "m = x[:99, :99]\nc = map row in x[:130, :99] { reduce (u = row; t in range(3)) { u @ m % 7 } }"},
+    {"recompute", DEVICE_GPU,
+     "c = map a in reshape(x[:, :8], [-1, 4]) { d = map b in reshape(x[:, :12], [-1, 4]) { sum(abs(a - b)) }; "
+     "sum((d - max(d)) % 3) }"},
+    {"rows", DEVICE_GPU, "c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }"},
+    {"turn", DEVICE_GPU, "c = transpose(x) * 2"},
+    {"block-sums", DEVICE_GPU, "c = add_to(fill([19], 0.0)[i64(x)], x)"},
+    {"spill", DEVICE_GPU,
+     "c = map a in v { _, tape = scan (y = a; t in range(700)) { (y * 3 + 1) % 17, y }; tape[i64(a) + 600] }"},
+    {"warp-scans", DEVICE_GPU, "c = map row in x { _, r = scan (s = 0.0; y in row) { s + y, s }; r }"},
+    {"keep", DEVICE_GPU, "m = x[:16, :16]\nc = reduce (u = m; t in range(9)) { u @ m % 7 }"},
     {"atomics", DEVICE_GPU, "var c = fill([19], 0.0)\nmap a in v { c[i64(a)] += a }"},
     {"share", DEVICE_GPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
     {"ranges", DEVICE_GPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
@@ -111,7 +125,7 @@ START_TEST(every_kind_of_statement_is_printed) {
   static const char PROGRAM[] = "input x: f32[40, 64] = uniform([40, 64], 1)\ninput k: i64 = 3\n"
                                 "on \"/gpu:0\" { y = map row in x { while (u = row; u[k] < 9) { if u[0] > 1 { "
                                 "set(u[1], 2) + u[::-1] } else { u * 2 + 1 } } } }\n"
-                                "c = argsort(y)\nprint(c[0, k])\noutput c";
+                                "on \"/cpu:0\" { c = argsort(y) }\nprint(c[0, k])\noutput c";
   Trial trial;
   trial_open(&trial, PROGRAM, "devices=gpu=1");
   expect_words(trial_show(&trial, "lowered"), "input in|: f32[2560]  # `x` (line 1)|\non GPU:0: for lane|, in any "

@@ -6,12 +6,11 @@
 
 static void release_json(void *json) { json_decref(json); }
 
-/* `table` changes the kernel table. */
+/* `table` makes further changes to a kernel table in which the GPU cannot sort. */
 static json_t *explain(const char *program, const char *table, const char *options) {
   Trial trial;
   berth_report *report;
-  trial_open(&trial, program,
-             formatted("devices=cpu=1,gpu=2 kernels=%s %s", scratch_text("test.kernels", table), options));
+  trial_open(&trial, program, formatted("devices=cpu=1,gpu=2 %s %s", without_gpu_sort(table), options));
   expect_ok(berth_explain(trial.session, &report), program);
   trial_close(&trial);
   json_t *json = json_loads(berth_report_json(report), 0, NULL);
@@ -168,7 +167,7 @@ START_TEST(a_graph_built_in_c_is_explained_as_data_with_its_own_lines) {
   Trial trial;
   berth_report *report;
   const char *story;
-  expect_ok(trial_try(&trial, g, "devices=gpu=1 log-placement"), "open");
+  expect_ok(trial_try(&trial, g, formatted("devices=gpu=1 log-placement %s", without_gpu_sort(""))), "open");
   expect_ok(berth_explain(trial.session, &report), "explain");
   expect_words(trial.placements, "c: (map): no device");
   trial_close(&trial);

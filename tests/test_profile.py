@@ -13,6 +13,7 @@ from scratch import InScratchFolder
 
 BERTH = os.path.abspath(sys.argv.pop(1))
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+NO_GPU_SORT = ["--kernels", EXAMPLES / "no_gpu_sort.kernels"]
 NEEDS_DOT = unittest.skipUnless(shutil.which("dot"), "this needs Graphviz")
 
 
@@ -105,7 +106,7 @@ class Profile(InScratchFolder):
         texts = self.drawn("ranking")
         for text in ["kernel 0, tile", "1.0 MiB each step", "max, line 7, pruned", "argsort, line 9, CPU:0", "legend:"]:
             self.assertIn(text, texts)
-        self.assertEqual(self.drawn("lessons/colocation", status=1).count("colocate"), 2)
+        self.assertEqual(self.drawn("lessons/colocation", *NO_GPU_SORT, status=1).count("colocate"), 2)
 
     @NEEDS_DOT
     def test_a_large_graph_collapses(self):
@@ -113,7 +114,7 @@ class Profile(InScratchFolder):
         Path("p.berth").write_text(chain + "output v3000\n")
         self.assertLess(len(self.drawn("p.berth")), 200)
         Path("p.berth").write_text(chain + 'on "/gpu:0" { bad = argsort(v3000) }\noutput bad\n')
-        texts = self.drawn("p.berth", status=1)
+        texts = self.drawn("p.berth", *NO_GPU_SORT, status=1)
         self.assertTrue({"bad", "v3000"} <= set(texts) and len(texts) < 30, texts)
 
 

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *on_device(void) { return has_gpu() ? "device=/gpu:0 soft" : "device=/cpu:0 threads=3"; }
-
 /* Small whole numbers, so that sums are exact however they are grouped. */
 static void feed_rows(const Trial *trial, int64_t rows, int64_t columns) {
   berth_tensor *x;

@@ -171,6 +171,15 @@ static const char *emit_subscript(Emitter *e, Expr *x) {
   return name;
 }
 
+static bool is_narrow_clamp(const Emitter *e, const Expr *x) {
+  bool is_clamp = x->kind == X_OP && x->dtype == BERTH_I64 && (x->op == OP_MINIMUM || x->op == OP_MAXIMUM);
+  return e->gpu && is_clamp && x_fits_i32(x->args[0]) && x_fits_i32(x->args[1]);
+}
+
+static const char *narrow_text(Emitter *e, Expr *x) {
+  return arena_format(e->arena, "(i32)(%s)", address_text(e, x, 0));
+}
+
 static const char *scalar_text(Emitter *e, Expr *x) {
   if (x->kind == X_SUBSCRIPT) return emit_subscript(e, x);
   if (x->kind == X_LOAD) return element_text(e, x->buffer, x->args[0], 0);
@@ -180,7 +189,8 @@ static const char *scalar_text(Emitter *e, Expr *x) {
                         address_text(e, x->args[0], 0), x->number.i);
 
   const char *args[LENGTH(x->args)] = {0};
-  for (int i = 0; i < x->count; i++) args[i] = emit_value(e, x->args[i]);
+  for (int i = 0; i < x->count; i++)
+    args[i] = is_narrow_clamp(e, x) ? narrow_text(e, x->args[i]) : emit_value(e, x->args[i]);
   if (x->kind == X_AFTER) return args[1];
   if (x->kind == X_SHUFFLE)
     return arena_format(e->arena, "SHUFFLE(%s, %s, %" PRId64 ")", args[0], args[1], x->number.i);

@@ -28,6 +28,7 @@ static void emit_for(Emitter *e, const For *loop) {
     text_line(&e->out, "%5$sfor (%1$s = %2$s; %1$s < %3$s; %1$s += %4$d) {", counter, begin, end, loop->step,
               loop->unrolled ? "UNROLLED " : "");
 
+  if (loop->ranks_faults && e->p->can_fail) text_line(&e->out, "const u64 key = %s * ranks;", counter);
   emit_body(e, loop->body);
   text_line(&e->out, "}");
 }

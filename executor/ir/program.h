@@ -139,9 +139,10 @@ typedef struct {
   Exprs scales;   /* the run-time sizes that its work is in proportion to */
 
   Sharing sharing;
-  bool over_tiles; /* each trip is a tile */
-  Buffer *thread;  /* the thread's number, if the schedule has fixed the size of the team that runs a trip */
-  bool unrolled;   /* the compiler is asked to unroll it */
+  bool over_tiles;   /* each trip is a tile */
+  Buffer *thread;    /* the thread's number, if the schedule has fixed the size of the team that runs a trip */
+  bool ranks_faults; /* on a GPU, its trips are the lanes of a map, of which the lowest to fail is reported */
+  bool unrolled;     /* the compiler is asked to unroll it */
 } For;
 
 static inline bool has_fixed_trips(const For *loop) { return x_is_const(loop->end) && loop->end->low == loop->trips; }

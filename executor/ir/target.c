@@ -53,7 +53,11 @@ static const Thresholds REAL = {
     .narrowest_tile = 4,
     .recomputed_bytes = 4 << 20,
     .most_thread_work = 100,
-    .most_private_bytes = 8 << 10, /* enough for the checkpoints that a gradient keeps of a short carry */
+    .most_thread_bytes = 64 << 10,
+    .most_private_bytes = 2 << 10,
+    .kept_bytes = 32 << 10,
+    .lockstep_work = 20000,
+    .sorted_chunk = 1024,
 };
 
 /* With these, a program of a few dozen elements goes through the same rules as one of millions. */
@@ -86,6 +90,10 @@ static Thresholds small_thresholds(void) {
   small.streamed_rows = 16;
   small.few_panels = 0;
   small.recomputed_bytes = 0;
+  small.most_private_bytes = 64;
+  small.kept_bytes = 1 << 10;
+  small.lockstep_work = 16;
+  small.sorted_chunk = 8;
   small.full_card = 64;
   small.fewest_gpu_lanes = 4;
   small.most_thread_work = INFINITY;
@@ -104,9 +112,9 @@ static const char *prefer(Target *target, Preference preference) {
     return "";
   case PREFER_TEAM:
     for (int kind = 0; kind < DEVICE_KINDS; kind++) at->large_work[kind] = at->driven_work[kind] = INFINITY;
-    at->most_private_bytes = -1;
+    at->most_thread_bytes = -1;
     target->inlines_maps = false;
-    return "lanes,rows";
+    return "lanes,rows,lockstep";
   case PREFER_HOST:
     target->inlines_maps = false;
     target->drives_all = true;

@@ -49,7 +49,11 @@ typedef struct {
   int64_t narrowest_tile;
   double recomputed_bytes;    /* of pairs that are worth making again */
   double most_thread_work;    /* of one nest in a lane that one thread runs */
-  int64_t most_private_bytes; /* of that lane's buffers */
+  int64_t most_thread_bytes;  /* of that lane's arrays */
+  int64_t most_private_bytes; /* of those that stay in the thread's own memory */
+  int64_t kept_bytes;         /* that a team's loop keeps in shared memory */
+  double lockstep_work;       /* of one nest in one of a few lanes, for it to want many teams */
+  int64_t sorted_chunk;       /* elements that a team sorts by itself; a power of two */
 } Thresholds;
 
 typedef struct {

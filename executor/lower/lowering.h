@@ -180,10 +180,11 @@ void append_check(Lowering *l, Expr *check);
 /* Evaluates every pending value that can fail, so that it fails before what comes next. */
 void flush_checks(Lowering *l);
 
-/* -- Ops (ops.c, indexing.c) -- */
+/* -- Ops (ops.c, indexing.c, sort.c) -- */
 
 /* Returns the expression of the node's result, or NULL if it has none. */
 Expr *lower_op(Lowering *l, const Node *node);
+Expr *lower_argsort(Lowering *l);
 Expr *lower_concat(Lowering *l);
 Expr *lower_gather(Lowering *l);
 Expr *lower_update(Lowering *l);

@@ -209,28 +209,6 @@ static Buffers operand_buffers(Lowering *l) {
   return buffers;
 }
 
-static Expr *argsort(Lowering *l) {
-  Exprs axes = axis_indices(l, RESULT);
-  Expr *along = axes.at[--axes.count], *length = x_size(l->x, along);
-  Buffer *keys = in_buffer(l, ARG(0));
-  Buffer *order = temporary_for(l, "order", RESULT);
-
-  Stmt *rows = loop_new(l, "row", x_total(l->x, axes));
-  For *loop = &rows->counted;
-  loop->independent = true;
-
-  Stmt *stmt = stmt_new(l->p, STMT_SORT, l->node, l->device);
-  Frame *outer = l->frame;
-  l->frame = &(Frame){.body = loop->body};
-  Buffer *spare = temporary_over(l, "spare", BERTH_I64, ONE_EXPR(along));
-  stmt->sort = (Sort){keys, order, spare, x_scaled(l->x, x_scalar(l->p, loop->counter), length), length};
-  append_stmt(l, stmt);
-  l->frame = outer;
-
-  append_stmt(l, rows);
-  return whole_load(l, order, RESULT);
-}
-
 static void print(Lowering *l) {
   Stmt *stmt = stmt_new(l->p, STMT_PRINT, l->node, l->device);
   stmt->print.values = operand_buffers(l);
@@ -328,7 +306,7 @@ Expr *lower_op(Lowering *l, const Node *node) {
   case OP_UNIFORM:
   case OP_NORMAL: return random_numbers(l);
   case OP_MATMUL: return matmul(l);
-  case OP_ARGSORT: return argsort(l);
+  case OP_ARGSORT: return lower_argsort(l);
   default: return op_is(node->op, IS_REDUCTION) ? reduction(l) : elementwise(l);
   }
 }

@@ -7,8 +7,6 @@
  */
 #include "executor/schedule/pass.h"
 
-enum { ENOUGH_GPU_LANES = 32 };
-
 typedef struct {
   const Scheduler *s;
   const Stmt *outer;
@@ -38,9 +36,14 @@ static void survey(Stmt *stmt, void *context) {
   if (!v->large && could_spread(stmt) && stmt_work(v->s, stmt) >= enough) v->large = stmt;
 }
 
-static bool has_enough_lanes(const Scheduler *s, const Stmt *stmt) {
-  return has_independent_trips(stmt) &&
-         stmt->counted.trips >= (on_gpu(s->p, stmt->device) ? ENOUGH_GPU_LANES : ENOUGH_LANES);
+/* Lanes that take turns on a GPU each pay for their launches, so the more there are, the larger they must be. */
+static bool has_enough_lanes(const Scheduler *s, const Stmt *stmt, const Stmt *large) {
+  if (!has_independent_trips(stmt)) return false;
+
+  int64_t lanes = stmt->counted.trips, enough = s->thresholds->fewest_gpu_lanes;
+  if (!on_gpu(s->p, stmt->device)) return lanes >= ENOUGH_LANES;
+  bool repays_launches = stmt_work(s, large) >= (double)lanes * s->thresholds->driven_work[DEVICE_GPU];
+  return lanes >= enough || (lanes >= enough / 2 && !repays_launches);
 }
 
 static Driven because(const Scheduler *s, const Stmt *blocker, const char *what) {
@@ -58,7 +61,7 @@ static Driven reason_to_drive(const Scheduler *s, Stmt *stmt) {
   if (s->target->drives_all) return (Driven){"the schedule is forced", v.large ? v.large->node : stmt->node};
 
   /* Many lanes fill the device by themselves, and each then keeps its large statement in its own cache. */
-  if (v.large && !has_enough_lanes(s, stmt)) return because(s, v.large, "fills the device");
+  if (v.large && !has_enough_lanes(s, stmt, v.large)) return because(s, v.large, "fills the device");
   return (Driven){0};
 }
 

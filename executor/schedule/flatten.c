@@ -35,7 +35,7 @@ static Stmt *assignment(const Flattener *f, const Stmt *like, Buffer *scalar, Ex
 }
 
 /* `guard` may be NULL, for always. */
-static Expr *guarded(const Flattener *f, Buffer *guard, Expr *condition) {
+static Expr *under_guard(const Flattener *f, Buffer *guard, Expr *condition) {
   return guard ? x_op(f->s->x, OP_AND, x_scalar(f->s->p, guard), condition) : condition;
 }
 
@@ -58,7 +58,7 @@ static void flatten_branch(const Flattener *f, const Stmt *stmt, Buffer *guard, 
   EACH(arm, arms) {
     guards[arm] = kernel_scalar(s, f->kernel, arm ? "otherwise" : "then", BERTH_BOOL);
     Expr *enters = arm ? x_op(s->x, OP_NOT, taken, NULL) : taken;
-    PUSH(s->arena, *out, assignment(f, stmt, guards[arm], guarded(f, guard, enters)));
+    PUSH(s->arena, *out, assignment(f, stmt, guards[arm], under_guard(f, guard, enters)));
   }
 
   EACH(arm, arms) {
@@ -120,7 +120,7 @@ static void flatten_loop(const Flattener *f, Stmt *stmt, Buffer *guard, Block *o
   PUSH(s->arena, test, barrier(f));
   flatten_into(f, loop->test, guard, &test);
 
-  Expr *goes_on = guarded(f, guard, guarded(f, healthy, x_scalar(s->p, loop->condition.buffer)));
+  Expr *goes_on = under_guard(f, guard, under_guard(f, healthy, x_scalar(s->p, loop->condition.buffer)));
   loop->condition.buffer = kernel_scalar(s, f->kernel, "goes_on", BERTH_BOOL);
   PUSH(s->arena, test, assignment(f, stmt, loop->condition.buffer, goes_on));
   loop->test->stmts = test;

@@ -141,11 +141,6 @@ bool loads_quads(const Scheduler *s, Expr *x, const Expr *index) {
   return reads_along(s, x, index);
 }
 
-static Store guarded(Store store, Expr *inside) {
-  store.guard = x_is_const(inside) ? NULL : inside;
-  return store;
-}
-
 /* Runs that cannot be stored in one instruction would each touch every sector. So the totals go to shared memory, and
  * from there neighbouring threads take neighbouring results. */
 static void store_through_shared_memory(Tiling *t, Store store, int64_t pitch, Body *body) {
@@ -163,7 +158,7 @@ static void store_through_shared_memory(Tiling *t, Store store, int64_t pitch, B
   store.value = x_replace(x, store.value, t->total, x_load(x, results, x_scale_add(x, row, pitch, column)));
   Expr *inside = x_op(x, OP_AND, is_inside(x, &t->down, row), is_inside(x, &t->across, column));
   PUSH(s->arena, body->stmts,
-       nest_like(s, t->nest, EXPRS(row, column), guarded(store_substituted(s->p, store, &places), inside)));
+       nest_like(s, t->nest, EXPRS(row, column), guarded(s->x, store_substituted(s->p, store, &places), inside)));
 }
 
 void store_results(Tiling *t, Store store, Body *body) {
@@ -178,5 +173,5 @@ void store_results(Tiling *t, Store store, Body *body) {
 
   Substitution own = own_results(t);
   Expr *inside = x_op(s->x, OP_AND, own_is_inside(s->x, &t->down), own_is_inside(s->x, &t->across));
-  PUSH(s->arena, body->stmts, per_thread(t, guarded(store_substituted(s->p, store, &own), inside)));
+  PUSH(s->arena, body->stmts, per_thread(t, guarded(s->x, store_substituted(s->p, store, &own), inside)));
 }

@@ -153,8 +153,7 @@ static void append_put(const Slabs *sl, Expr *half, Body *body) {
 
     Store store = store_of(staged->slab, slab_address(sl, staged, half, term, place),
                            x_load(x, staged->fetched, x_position(x, staged->indices)));
-    store.guard = x_is_const(staged->has_share) ? NULL : staged->has_share;
-    PUSH(s->arena, body->stmts, unrolled_nest(s, sl->t->nest, staged->indices, store));
+    PUSH(s->arena, body->stmts, unrolled_nest(s, sl->t->nest, staged->indices, guarded(x, store, staged->has_share)));
   }
 }
 

@@ -57,7 +57,12 @@ static void note_use(Buffer *buffer, bool writes, void *timeline) {
 
 static void trace(Timeline *t, const Body *body) {
   FOR_EACH(Stmt, stmt, body->stmts) {
+    /* The threads of a team are at different places in a statement that each runs alone. */
     int start = ++t->now;
+    if (stmt->alone) {
+      stmt_touches_within(t->p, stmt, note_use, t);
+      continue;
+    }
     stmt_touches(t->p, stmt, note_use, t);
 
     Kernels kernels = stmt_kernels(stmt);

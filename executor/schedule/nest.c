@@ -26,10 +26,16 @@ Exprs loops_used_by(const Scheduler *s, const Nest *nest, const Expr *x) {
   return indices;
 }
 
+Store guarded(ExprPool *x, Store store, Expr *condition) {
+  if (store.guard) condition = x_op(x, OP_AND, store.guard, condition);
+  store.guard = x_is_const(condition) && condition->low ? NULL : condition;
+  return store;
+}
+
 bool can_repeat(const Scheduler *s, const Nest *nest) {
   EACH(i, nest->stores) {
     const Store *store = &nest->stores.at[i];
-    if (store->adds || x_reads(s->x, store->value, store->buffer, NULL)) return false;
+    if (store->adds || store->guard || x_reads(s->x, store->value, store->buffer, NULL)) return false;
   }
   return !nest->ordered;
 }
@@ -99,7 +105,7 @@ static bool join_loops(Scheduler *s, Nest *nest, int inner) {
     Substitution digits = {0};
     substitute_digits(s->x, &digits, both, joined);
     store = store_substituted(s->p, store, &digits);
-    if ((store.value->has | store.address->has) & HAS_QUOTIENT) return false;
+    if ((store.value->has | store.address->has | (store.guard ? store.guard->has : 0)) & HAS_QUOTIENT) return false;
   }
 
   nest->stores.at[0] = store;

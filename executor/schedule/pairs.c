@@ -246,8 +246,7 @@ static void store_folded(Folding *f, Store store) {
   Expr *place = x_plus(x, f->pairs.down.first, f->row);
   Substitution rows = {0};
   substitution_add(&rows, f->shape.row, clamped(x, place, f->shape.row, 1));
-  store = store_substituted(s->p, store, &rows);
-  store.guard = x_op(x, OP_LT, place, x_size(x, f->shape.row));
+  store = guarded(x, store_substituted(s->p, store, &rows), x_op(x, OP_LT, place, x_size(x, f->shape.row)));
   PUSH(s->arena, body->stmts, nest_like(s, f->nest, ONE_EXPR(f->row), store));
 }
 

@@ -9,6 +9,7 @@ enum {
   ENOUGH_LANES = 8,    /* with fewer, large nests in a lane are better spread over the threads than the lanes are */
   FAR_STRIDE = 64,     /* elements; past it, each lane of a vector has a cache line of its own */
   ENOUGH_GROUPS = 128, /* for each multiprocessor of a large card to have one */
+  THREAD_BYTES = 256,  /* of shared memory; with more, a multiprocessor holds too few threads */
   GUESSED_TRIPS = 16   /* for a loop of unknown length; if it turns out long, it wakes the pool itself */
 };
 
@@ -82,6 +83,7 @@ static inline bool is_teams(const Scheduler *s, const Stmt *stmt) {
 void alternate_carries(Scheduler *s);
 void run_in_waves(Scheduler *s);
 void scan_in_blocks(Scheduler *s);
+void run_in_lockstep(Scheduler *s);
 void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);
@@ -100,15 +102,20 @@ void tile_for_gpu(Scheduler *s);
 void stream_columns(Scheduler *s);
 void collapse_nests(Scheduler *s);
 void turn_in_registers(Scheduler *s);
+void turn_for_gpu(Scheduler *s);
 void vectorise(Scheduler *s);
 void cut_into_tasks(Scheduler *s);
 void spread_over_threads(Scheduler *s);
+void sum_in_blocks(Scheduler *s);
+void spill_large_arrays(Scheduler *s);
 void form_kernels(Scheduler *s);
 void find_homes(Scheduler *s);
 void size_teams(Scheduler *s);
 void deal_lanes(Scheduler *s);
+void scan_by_warps(Scheduler *s);
 void share_reductions(Scheduler *s);
 void deal_nests(Scheduler *s);
+void keep_invariants(Scheduler *s);
 void insert_copies(Scheduler *s);
 void plan_memory(Scheduler *s);
 void place_barriers(Scheduler *s);
@@ -141,6 +148,8 @@ Exprs nest_reductions(const Scheduler *s, const Nest *nest);
 Exprs loops_except(const Scheduler *s, const Nest *nest, const Expr *a, const Expr *b);
 /* The indices of the nest's loops that an expression depends on. */
 Exprs loops_used_by(const Scheduler *s, const Nest *nest, const Expr *x);
+/* The store, only where the condition holds as well. */
+Store guarded(ExprPool *x, Store store, Expr *condition);
 /* Whether an iteration may be done twice, and in any order. */
 bool can_repeat(const Scheduler *s, const Nest *nest);
 /* Whether some load in `x` moves one element at a time along the index. */
@@ -178,20 +187,36 @@ bool streams_as_nests(Scheduler *s, const Stmt *loop);
 bool reduces_along_rows(const Scheduler *s, const Nest *nest);
 /* Whether neighbouring results of the nest would each read a row of their own (spread.c). */
 bool reads_own_rows(const Scheduler *s, const Nest *nest, Expr *reduce);
+/* Takes an index out of the nest's loops for one task to run, and returns it; or the constant 0 (bundles.c). */
+Expr *bundled_index(Scheduler *s, Nest *nest, bool teams);
+/* A statement for those tasks that does the store for the index's values from `done` on, which are fewer than four. */
+Stmt *left_over(Scheduler *s, const Stmt *stmt, Store store, Expr *index, int64_t done, const For *tasks);
 /* Whether the pass `pairs` would take a reduction out of this nest (pairs.c). */
 bool has_pairs(const Scheduler *s, const Stmt *nest);
 /* The most chunks whose own copies of some sums cost little, beside the work of the lanes (sums.c). */
 int64_t chunk_count(const Scheduler *s, int device, Buffers sums, int64_t lanes, double work);
 
-/* Whether a loop's trips could be a kernel's tasks, and are worth it. The next three are in share.c. */
+/* Whether a loop's trips could be a kernel's tasks, and are worth it. The next four are in share.c. */
 bool is_worth_sharing(const Scheduler *s, Stmt *stmt);
 /* Why one GPU thread cannot run a trip of this loop, or NULL if it can. */
-const char *why_not_one_thread(const Scheduler *s, const For *lanes);
+const char *why_not_one_thread(Scheduler *s, const For *lanes);
 /* Gives every thread its own copy of each buffer of the loop's body. */
 void make_private(Scheduler *s, const For *lanes);
+/* Cuts lanes that have a GPU thread each into chunks, and returns the loop over those. A team of this size runs each.
+ */
+Stmt *in_chunks(Scheduler *s, Stmt *lanes, int64_t length, int team);
 /* Makes a loop's trips the tasks of a kernel. Each does trips of `lanes`, which may be the loop itself. */
 void share_out(Scheduler *s, Stmt *loop, const For *lanes);
 
+/* Whether the pass `warp-scans` would take the loop, if a team ran it (warp_scans.c). */
+bool is_scan_for_warps(Scheduler *s, const Stmt *stmt);
+
+/* Whether a team's threads could each take some of these trips. The next two are in team.c too. */
+bool could_deal_lanes(Stmt *stmt);
+/* Has each thread take every so many trips, starting from its own number. */
+void deal_trips(Scheduler *s, Stmt *loop);
+/* The bytes of the kernel's scratch, if no buffers were to share theirs. */
+int64_t scratch_estimate(const Kernel *kernel);
 /* The bytes of shared memory that a group may use (memory.c). */
 int64_t shared_room(const Program *p, int device, bool for_tile);
 

@@ -13,7 +13,7 @@
  *
  * The blocks follow from the sizes, so the bits do not depend on the threads. The last total is taken from the last
  * block, so that it has the bits of the last one stored. */
-#include "executor/schedule/ranges.h"
+#include "executor/schedule/scans.h"
 
 /* A scalar that outlasts the loop. */
 typedef struct {
@@ -29,7 +29,6 @@ typedef struct {
   int64_t length; /* of a block */
   Expr *blocks;
   VEC(Carried) carried;
-  Expr *trip; /* what stands for the loop's counter */
 } Blocking;
 
 /* -- Whether it is a scan -- */
@@ -50,13 +49,15 @@ static bool reads_more_than_totals(const TripSurvey *survey, Expr *x) {
   return false;
 }
 
-static bool stores_a_total(const TripSurvey *survey) {
+bool keeps_running_totals(const TripSurvey *survey) {
+  if (!survey->is_followed) return false;
+
   EACH(i, survey->effects)
     if (survey->effects.at[i].kind == FILLS && reads_a_total(survey, survey->effects.at[i].store.value)) return true;
   return false;
 }
 
-static const char *obstacle_to(const TripSurvey *survey) {
+const char *why_no_scan(const TripSurvey *survey) {
   if (stmt_traits((Stmt *)survey->loop) & CAN_FAIL || survey->sweeps.count)
     return "it has subscripts or steps that are checked";
 
@@ -74,14 +75,18 @@ static const char *obstacle_to(const TripSurvey *survey) {
 
 /* -- The blocks -- */
 
-static Expr *in_block(Expr *x, void *blocking) {
-  const Blocking *b = blocking;
-  if (x == b->survey.trip) return b->trip;
+OpCode fold_reduction(const Effect *fold) {
+  OpCode reduction = OP_SUM;
+  op_reduction_of(fold->op == OP_SUB ? OP_ADD : fold->op, &reduction);
+  return reduction;
+}
 
-  EACH(i, b->carried)
-    if (b->carried.at[i].own && x->buffer == b->carried.at[i].effect->store.buffer)
-      return x_scalar(b->s->p, b->carried.at[i].own);
-  return x->reads ? NULL : x;
+void use_in_place_of(Scheduler *s, const Body *body, Buffer *scalar, Buffer *other) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    Store *store = &stmt->nest.stores.at[0];
+    store->value = x_replace(s->x, store->value, x_scalar(s->p, scalar), x_scalar(s->p, other));
+    if (store->buffer == scalar) store->buffer = other;
+  }
 }
 
 static bool scan(Scheduler *s, Stmt *stmt, Block *out);
@@ -94,10 +99,8 @@ static Buffer *find_starts(Blocking *b, const Effect *fold, Block *out) {
   Slots used = 0;
   Expr *block = next_index_to(s, &used, whole), *k = next_index(s, &used, b->length);
 
-  OpCode reduction = OP_SUM;
-  op_reduction_of(fold->op == OP_SUB ? OP_ADD : fold->op, &reduction);
-  b->trip = x_scale_add(x, block, b->length, k);
-  Expr *total = x_reduce(x, reduction, k, x_rewrite(x, fold->term, in_block, b));
+  Expr *term = x_replace(x, fold->term, b->survey.trip, x_scale_add(x, block, b->length, k));
+  Expr *total = x_reduce(x, fold_reduction(fold), k, term);
   Buffer *totals = local_new(s, b->loop, "totals", total->dtype, whole->high);
   PUSH(s->arena, *out, nest_like(s, b->loop, ONE_EXPR(block), store_of(totals, block, total)));
 
@@ -121,16 +124,16 @@ static Stmt *trips_of_block(Blocking *b, Body *lane, Expr *number) {
   Scheduler *s = b->s;
   Expr *first = x_times(s->x, number, b->length);
   Stmt *trips = loop_like(s, b->loop, lane, "trip", x_piece_size(s->x, b->loop->counted.end, first, b->length));
-  b->trip = x_plus(s->x, first, x_scalar(s->p, trips->counted.counter));
+  Expr *trip = x_plus(s->x, first, x_scalar(s->p, trips->counted.counter));
 
   trips->counted.body = b->loop->counted.body;
   FOR_EACH(Stmt, stmt, trips->counted.body->stmts) {
     Store *store = &stmt->nest.stores.at[0];
-    store->value = x_rewrite(s->x, store->value, in_block, b);
-    store->address = x_canonical(s->x, x_rewrite(s->x, store->address, in_block, b));
-    EACH(i, b->carried)
-      if (store->buffer == b->carried.at[i].effect->store.buffer) store->buffer = b->carried.at[i].own;
+    store->value = x_replace(s->x, store->value, b->survey.trip, trip);
+    store->address = x_canonical(s->x, x_replace(s->x, store->address, b->survey.trip, trip));
   }
+  EACH(i, b->carried)
+    use_in_place_of(s, trips->counted.body, b->carried.at[i].effect->store.buffer, b->carried.at[i].own);
   return trips;
 }
 
@@ -164,25 +167,33 @@ static void run_blocks(Blocking *b, Block *out) {
 static bool is_long_and_flat(const Scheduler *s, const Stmt *stmt) {
   if (!is_innermost(stmt)) return false;
 
-  /* The blocks are planned by the loop's bound, so it needs one. */
   DeviceKind kind = device_at(s->p, stmt->device)->kind;
-  int64_t trips = stmt->counted.trips;
-  return trips >= s->thresholds->fewest_scan_trips[kind] && likely_size(trips) == trips;
+  return stmt->counted.trips >= s->thresholds->fewest_scan_trips[kind] && has_planned_trips(stmt);
+}
+
+/* Where the pass `warp-scans` follows, a block is for a team and not for a thread. */
+static int64_t block_length(const Scheduler *s, int device) {
+  int64_t length = s->thresholds->scan_block[device_at(s->p, device)->kind];
+  return on_gpu(s->p, device) && warp_size(s->p, device) ? length * warp_size(s->p, device) / 2 : length;
+}
+
+/* Many lanes keep a device busy as they are, unless a team would have to run each scan on one thread. */
+static bool is_worth_entering(const Scheduler *s, const Stmt *lanes) {
+  if (!on_gpu(s->p, lanes->device)) return lanes->counted.trips < ENOUGH_LANES;
+  return lanes->counted.trips < s->thresholds->fewest_gpu_lanes || !warp_size(s->p, lanes->device);
 }
 
 static bool scan(Scheduler *s, Stmt *stmt, Block *out) {
-  /* A map's lanes keep the device busy as it is, so its inside is left alone. */
-  if (has_independent_trips(stmt)) {
+  if (has_independent_trips(stmt) && !is_worth_entering(s, stmt)) {
     PUSH(s->arena, *out, stmt);
     return true;
   }
   if (!is_long_and_flat(s, stmt)) return false;
 
-  Blocking b = {s, stmt, survey_trips(s, stmt),
-                .length = s->thresholds->scan_block[device_at(s->p, stmt->device)->kind]};
-  if (!b.survey.is_followed || !stores_a_total(&b.survey)) return false;
+  Blocking b = {s, stmt, survey_trips(s, stmt), .length = block_length(s, stmt->device)};
+  if (!keeps_running_totals(&b.survey)) return false;
 
-  const char *obstacle = obstacle_to(&b.survey);
+  const char *obstacle = why_no_scan(&b.survey);
   if (obstacle) return declined(s, stmt, "%s", obstacle);
 
   /* With no trips there is still one block, which hands on the first values. */

@@ -6,6 +6,8 @@
  *
  * Neighbouring threads should read neighbouring memory, so a result that reduces along a row gets a team.
  *
+ * A task may take several results that have something in common (bundles.c).
+ *
  * Stores at computed places must leave the last one there. So each first claims its place, and only the winner stores:
  *
  *   each i < 9000 in order: y[p[i]] = x[i]   =>   each i: claims[p[i]] = none
@@ -66,12 +68,23 @@ static bool spread_nest(Scheduler *s, Stmt *stmt, Block *out) {
   }
 
   bool teams = wants_teams(s, stmt);
+  Store whole = nest->stores.at[0];
+  Expr *only_index = nest->loops.count == 1 && !nest->ordered ? nest->loops.at[0].index : NULL;
+  Expr *bundled = bundled_index(s, nest, teams);
+
   Substitution digits = {0};
   Stmt *tasks = task_loop(s, stmt, take_unordered_loops(s, nest), &digits);
   tasks->counted.sharing = teams ? SHARED_BY_WORKERS : SHARED_BY_THREADS;
   nest->stores = stores_substituted(s->p, nest->stores, &digits);
   PUSH(s->arena, tasks->counted.body->stmts, stmt);
   PUSH(s->arena, *out, tasks);
+
+  if (!x_is_const(bundled)) {
+    PUSH(s->arena, nest->loops, (Loop){bundled, .unroll = teams ? 1 : (int)x_extent(bundled)});
+    int64_t done = tasks->counted.trips * QUAD;
+    if (only_index && done < x_extent(only_index))
+      PUSH(s->arena, tasks->counted.body->stmts, left_over(s, stmt, whole, only_index, done, &tasks->counted));
+  }
   return applied(s, stmt, "%lld %s%s", (long long)tasks->counted.trips, teams ? "team" : "thread",
                  plural(tasks->counted.trips));
 }

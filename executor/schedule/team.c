@@ -9,22 +9,22 @@
 
 enum {
   LARGEST_TEAM = 256,
-  USUAL_TEAM = 32,    /* fewer would leave a part of a warp idle, unless other teams can fill it */
-  SMALLEST_TEAM = 8,  /* which still reads whole sectors of memory */
-  MOST_ITEMS = 16,    /* for each thread of a team that is smaller than a warp */
-  THREAD_BYTES = 256, /* of shared memory; with more, a multiprocessor holds too few threads */
+  USUAL_TEAM = 32,   /* fewer would leave a part of a warp idle, unless other teams can fill it */
+  SMALLEST_TEAM = 8, /* which still reads whole sectors of memory */
+  MOST_ITEMS = 16,   /* for each thread of a team that is smaller than a warp */
 };
 
 /* Lanes that may fail run in order, so that the lowest is the one reported. */
-static bool could_deal_lanes(Stmt *stmt) {
+bool could_deal_lanes(Stmt *stmt) {
   return has_independent_trips(stmt) && stmt->counted.trips > 1 && !stmt->counted.sums.count &&
          !(stmt_traits(stmt) & CAN_FAIL);
 }
 
 /* -- teams -- */
 
-static double useful_threads(const Scheduler *s, Stmt *stmt) {
+static double useful_threads(Scheduler *s, Stmt *stmt) {
   if (could_deal_lanes(stmt)) return (double)stmt->counted.trips;
+  if (is_scan_for_warps(s, stmt)) return (double)stmt->counted.trips / (double)s->thresholds->terms_per_thread;
   if (stmt->kind != STMT_NEST) return 1;
 
   double parts = 1;
@@ -37,7 +37,7 @@ static double useful_threads(const Scheduler *s, Stmt *stmt) {
   return nest_iterations(&stmt->nest) * parts;
 }
 
-static int64_t scratch_estimate(const Kernel *kernel) {
+int64_t scratch_estimate(const Kernel *kernel) {
   int64_t bytes = 0;
   FOR_EACH(Buffer, buffer, kernel->buffers)
     if (buffer->home && !lives_in_registers(buffer)) bytes = MIN(bytes + buffer_bytes(buffer), MAX_ELEMENTS);
@@ -51,7 +51,7 @@ static bool is_better_halved(const Scheduler *s, const Kernel *kernel, int team,
   return scratch_estimate(kernel) <= (int64_t)half * THREAD_BYTES && (half >= warp || wanted <= half * MOST_ITEMS);
 }
 
-static int team_size(const Scheduler *s, const Kernel *kernel) {
+static int team_size(Scheduler *s, const Kernel *kernel) {
   if (kernel->thread) return (int)kernel->thread->high + 1;
   if (kernel->alone) return 1;
 
@@ -82,8 +82,7 @@ void size_teams(Scheduler *s) {
 
 /* -- deal-lanes -- */
 
-/* Each thread takes every so many trips, starting from its own number. */
-static void deal_trips(Scheduler *s, Stmt *loop) {
+void deal_trips(Scheduler *s, Stmt *loop) {
   loop->alone = true;
   loop->counted.begin = own_thread(s);
   loop->counted.step = s->at.kernel->team;
@@ -130,9 +129,8 @@ static void share_items(Scheduler *s, Stmt *loop, Nest *nest) {
   loop->counted.begin = x_quotient(s->x, own_thread(s), nest->sharers);
   loop->counted.step /= nest->sharers;
 
-  Store *store = &nest->stores.at[0];
   Expr *is_first = x_op(s->x, OP_EQ, x_remainder(s->x, own_thread(s), nest->sharers), x_int(s->x, 0));
-  store->guard = store->guard ? x_op(s->x, OP_AND, is_first, store->guard) : is_first;
+  nest->stores.at[0] = guarded(s->x, nest->stores.at[0], is_first);
 }
 
 static bool deal_nest(Scheduler *s, Stmt *stmt, Block *out) {

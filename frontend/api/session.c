@@ -158,6 +158,8 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
   /* A size is needed on the host, and the memory of another context is out of reach. */
   if (device == NO_HOME || device >= s->devices.all.count || shapes || !s->devices.all.at[device].gpu) device = HOST;
+  /* Kernels load 16 bytes at a time, which a view from the middle of another tensor may not allow. */
+  if (device != HOST && s->devices.all.at[device].gpu->is_cuda && tensor->handle % 16) device = HOST;
   if (tensor && s->bounds.count && (!type_count(&tensor->type) || find_bound(s->bounds, input->name) != NO_BOUND))
     device = HOST;
 

@@ -9,6 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
+
+NO_GPU_SORT = Path(__file__).parents[2] / "examples/no_gpu_sort.kernels"
 
 # For each kind: the nodes in one line, and line i, which computes x{i + 1} from x{i}.
 KINDS: dict[str, tuple[int, Callable[[int], str]]] = {
@@ -28,7 +31,7 @@ def measure(kind: str, nodes: int) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".berth") as file:
         print(*lines, sep="\n", file=file, flush=True)
         began = time.perf_counter()
-        command = [sys.argv[1], "explain", file.name, "--devices", "gpu=1"]
+        command = [sys.argv[1], "explain", file.name, "--devices", "gpu=1", "--kernels", NO_GPU_SORT]
         _, status, usage = os.wait4(
             subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0
         )

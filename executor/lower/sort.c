@@ -1,0 +1,190 @@
+/* `argsort`. On a CPU each row is one call. On a GPU it is a merge sort, written in ordinary loops, whose elements each
+ * find their own place:
+ *
+ *   for level, with sorted runs of width = 2 ** level {
+ *     for element, in any order {
+ *       before = how many of the neighbouring run come before it, by binary search
+ *       move its key and its number to: the start of the two runs + its place in its own + before
+ *     }
+ *   }
+ *
+ * The first levels stay within chunks that a team holds in shared memory. Each later one is a launch. Of equal keys,
+ * those of the left run come first, so the sort is stable. */
+#include "executor/lower/lowering.h"
+
+/* Keys, and where each came from. Each buffer has two halves, which take turns. */
+typedef struct {
+  Buffer *keys, *numbers;
+  Expr *half; /* the elements in one */
+} Sorting;
+
+typedef struct {
+  Expr *first, *length;
+} Row;
+
+static Expr *sort_on_cpu(Lowering *l, Buffer *keys, Exprs rows, Expr *along) {
+  Expr *length = x_size(l->x, along);
+  Buffer *order = temporary_for(l, "order", RESULT);
+  Stmt *loop = loop_new(l, "row", x_total(l->x, rows));
+  loop->counted.independent = true;
+
+  Stmt *stmt = stmt_new(l->p, STMT_SORT, l->node, l->device);
+  Frame *outer = l->frame;
+  l->frame = &(Frame){.body = loop->counted.body};
+  Buffer *spare = temporary_over(l, "spare", BERTH_I64, ONE_EXPR(along));
+  stmt->sort = (Sort){keys, order, spare, x_scaled(l->x, x_scalar(l->p, loop->counted.counter), length), length};
+  append_stmt(l, stmt);
+  l->frame = outer;
+
+  append_stmt(l, loop);
+  return whole_load(l, order, RESULT);
+}
+
+/* -- Statements in any body -- */
+
+static void put(Lowering *l, Body *body, Exprs indices, Buffer *buffer, Expr *address, Expr *value) {
+  PUSH(l->arena, body->stmts, nest_new(l->p, l->node, l->device, indices, store_of(buffer, address, value)));
+}
+
+static Expr *scalar_in(Lowering *l, Body *body, const char *purpose, Expr *value) {
+  Buffer *scalar = buffer_new(l->p, body, purpose, value->dtype, 1, l->node);
+  put(l, body, (Exprs){0}, scalar, x_int(l->x, 0), value);
+  return x_scalar(l->p, scalar);
+}
+
+static void change(Lowering *l, Body *body, const Expr *scalar, Expr *value) {
+  put(l, body, (Exprs){0}, scalar->buffer, x_int(l->x, 0), value);
+}
+
+static For *loop_in(Lowering *l, Body *body, const char *purpose, Expr *count, bool independent) {
+  Stmt *stmt = for_to(l->p, body, l->node, l->device, purpose, count);
+  stmt->counted.from_pass = true;
+  stmt->counted.independent = independent;
+  PUSH(l->arena, body->stmts, stmt);
+  return &stmt->counted;
+}
+
+/* -- Merging -- */
+
+/* NaN comes last. */
+static Expr *is_less(ExprPool *x, Expr *a, Expr *b) {
+  Expr *less = x_op(x, OP_LT, a, b);
+  if (!is_float(a->dtype)) return less;
+  return x_op(x, OP_OR, less, x_op(x, OP_AND, x_op(x, OP_EQ, a, a), x_op(x, OP_NE, b, b)));
+}
+
+/* How often runs of this width must double to cover the length. */
+static Expr *level_count(ExprPool *x, int64_t width, Expr *length) {
+  Expr *count = x_int(x, 0);
+  for (; width < length->high; width *= 2)
+    count = x_op(x, OP_ADD, count, x_cast(x, x_op(x, OP_LT, x_int(x, width), length), BERTH_I64));
+  return count;
+}
+
+static Expr *in_half(ExprPool *x, const Sorting *sorting, Expr *turn, Expr *address) {
+  return x_plus(x, x_scaled(x, x_op(x, OP_MOD, turn, x_int(x, 2)), sorting->half), x_cast(x, address, BERTH_I64));
+}
+
+/* Appends the statements that move one element of a row, on a turn whose runs are 2 ** `level` wide. */
+static void merge_element(Lowering *l, const Sorting *sorting, Row row, Expr *element, Expr *turn, Expr *level,
+                          Body *body) {
+  ExprPool *x = l->x;
+
+  /* Places in a row are narrow where they can be, with room for a run that passes its end. */
+  Dtype places = row.length->high < INT32_MAX / 4 ? BERTH_I32 : BERTH_I64;
+  Expr *zero = x_number(x, places, 0), *one = x_number(x, places, 1), *two = x_number(x, places, 2);
+  Expr *own = x_cast(x, element, places), *last = x_op(x, OP_SUB, x_cast(x, row.length, places), one);
+  Expr *from = in_half(x, sorting, turn, row.first), *to = in_half(x, sorting, x_plus(x, turn, x_int(x, 1)), row.first);
+
+  Expr *key = scalar_in(l, body, "key", x_load(x, sorting->keys, x_plus(x, from, element)));
+  Expr *width = scalar_in(l, body, "width", x_op(x, OP_POW, two, x_cast(x, level, places)));
+  Expr *run = scalar_in(l, body, "run", x_op(x, OP_FLOORDIV, own, width));
+  Expr *is_right = x_op(x, OP_NE, x_op(x, OP_MOD, run, two), zero);
+  Expr *other_run = x_where(x, is_right, x_op(x, OP_SUB, run, one), x_op(x, OP_ADD, run, one));
+  Expr *other = scalar_in(l, body, "other", x_op(x, OP_MUL, other_run, width));
+
+  /* Each step tries to count so many more of the other run. */
+  Expr *before = scalar_in(l, body, "before", zero), *step = scalar_in(l, body, "step", width);
+  Body *search = loop_in(l, body, "probe", x_plus(x, level, x_int(x, 1)), false)->body;
+  Expr *more = x_op(x, OP_ADD, before, step), *probe = x_op(x, OP_SUB, x_op(x, OP_ADD, other, more), one);
+  Expr *seen = x_load(x, sorting->keys, x_plus(x, from, x_cast(x, x_op(x, OP_MINIMUM, probe, last), BERTH_I64)));
+  Expr *comes_first = x_where(x, is_right, x_op(x, OP_NOT, is_less(x, key, seen), NULL), is_less(x, seen, key));
+  Expr *is_there = x_op(x, OP_AND, x_op(x, OP_LE, more, width), x_op(x, OP_LE, probe, last));
+  change(l, search, before, x_where(x, x_op(x, OP_AND, is_there, comes_first), more, before));
+  change(l, search, step, x_op(x, OP_FLOORDIV, step, two));
+
+  Expr *place = x_op(x, OP_SUB, x_op(x, OP_ADD, own, before), x_where(x, is_right, width, zero));
+  to = x_plus(x, to, x_cast(x, place, BERTH_I64));
+  put(l, body, (Exprs){0}, sorting->keys, to, key);
+  put(l, body, (Exprs){0}, sorting->numbers, to, x_load(x, sorting->numbers, x_plus(x, from, element)));
+}
+
+/* Sorts each chunk of each row into the first half of `all`. */
+static void sort_chunks(Lowering *l, Buffer *keys, const Sorting *all, Expr *rows, Expr *length, int64_t chunk) {
+  ExprPool *x = l->x;
+  Expr *row = x_index_to(x, 1, rows), *piece = x_index_to(x, 0, x_pieces(x, length, chunk));
+  For *chunks = loop_in(l, l->frame->body, "chunk", x_total(x, EXPRS(row, piece)), true);
+  Body *body = chunks->body;
+
+  Substitution digits = {0};
+  substitute_digits(x, &digits, EXPRS(row, piece), x_scalar(l->p, chunks->counter));
+  Expr *start = x_times(x, x_substitute(x, piece, &digits), chunk);
+  Expr *first = x_plus(x, x_scaled(x, x_substitute(x, row, &digits), length), start);
+  Expr *size = x_piece_size(x, length, start, chunk), *i = x_index_to(x, 0, size);
+
+  Sorting own = {buffer_new(l->p, body, "keys", keys->dtype, 2 * chunk, l->node),
+                 buffer_new(l->p, body, "numbers", all->numbers->dtype, 2 * chunk, l->node), x_int(x, chunk)};
+  put(l, body, ONE_EXPR(i), own.keys, i, x_load(x, keys, x_plus(x, first, i)));
+  put(l, body, ONE_EXPR(i), own.numbers, i, x_cast(x, x_plus(x, start, i), own.numbers->dtype));
+
+  Expr *turns = level_count(x, 1, x_op(x, OP_MINIMUM, length, x_int(x, chunk)));
+  For *levels = loop_in(l, body, "level", turns, false), *elements = loop_in(l, levels->body, "element", size, true);
+  Expr *level = x_scalar(l->p, levels->counter);
+  merge_element(l, &own, (Row){x_int(x, 0), size}, x_scalar(l->p, elements->counter), level, level, elements->body);
+
+  Expr *sorted = in_half(x, &own, turns, i);
+  if (all->keys) put(l, body, ONE_EXPR(i), all->keys, x_plus(x, first, i), x_load(x, own.keys, sorted));
+  put(l, body, ONE_EXPR(i), all->numbers, x_plus(x, first, i), x_load(x, own.numbers, sorted));
+}
+
+static void merge_chunks(Lowering *l, const Sorting *all, Expr *rows, Expr *length, int64_t chunk, Expr *turns) {
+  ExprPool *x = l->x;
+  For *levels = loop_in(l, l->frame->body, "level", turns, false);
+  For *elements = loop_in(l, levels->body, "element", all->half, true);
+
+  Expr *row = x_index_to(x, 1, rows), *place = x_index_to(x, 0, length);
+  Substitution digits = {0};
+  substitute_digits(x, &digits, EXPRS(row, place), x_scalar(l->p, elements->counter));
+
+  Expr *turn = x_scalar(l->p, levels->counter), *level = x_plus(x, turn, level_count(x, 1, x_int(x, chunk)));
+  Row own = {x_scaled(x, x_substitute(x, row, &digits), length), length};
+  merge_element(l, all, own, x_substitute(x, place, &digits), turn, level, elements->body);
+}
+
+static Expr *sort_on_gpu(Lowering *l, Buffer *keys, Exprs axes) {
+  ExprPool *x = l->x;
+  Expr *length = x_size(x, LAST(axes)), *rows = x_total(x, (Exprs){axes.at, axes.count - 1, 0});
+  if (length->high < 2) return x_int(x, 0);
+
+  int64_t chunk = MIN(length->high, l->p->target->thresholds.sorted_chunk);
+  Expr *turns = level_count(x, chunk, length);
+  Exprs halves = {0};
+  PUSH(l->arena, halves, x_fresh_index(x, 0, turns->high ? 2 : 1));
+  FOR_EACH(Expr, axis, axes) PUSH(l->arena, halves, axis);
+
+  Sorting all = {turns->high ? temporary_over(l, "keys", keys->dtype, halves) : NULL,
+                 temporary_over(l, "order", x_fits_i32(length) ? BERTH_I32 : BERTH_I64, halves), x_total(x, axes)};
+  all.numbers->has_range = x_is_const(length);
+  all.numbers->high = length->high - 1;
+
+  sort_chunks(l, keys, &all, rows, length, chunk);
+  if (turns->high) merge_chunks(l, &all, rows, length, chunk, turns);
+  return x_cast(x, x_load(x, all.numbers, in_half(x, &all, turns, x_position(x, axes))), BERTH_I64);
+}
+
+Expr *lower_argsort(Lowering *l) {
+  Exprs axes = axis_indices(l, RESULT);
+  Buffer *keys = in_buffer(l, ARG(0));
+  if (on_gpu(l->p, l->device)) return sort_on_gpu(l, keys, axes);
+  return sort_on_cpu(l, keys, (Exprs){axes.at, axes.count - 1, 0}, LAST(axes));
+}

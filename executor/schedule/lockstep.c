@@ -1,0 +1,234 @@
+/* The pass `lockstep`, on a GPU. The lanes of a map advance together, each statement for all of them at once. Lanes
+ * that share weights then make one tile, and a few large lanes fill the card.
+ *
+ *   for lane < 256, in any order {                          local h: f32[256 * 512]
+ *     local h: f32[512]                                     for trip < 100 {
+ *     for trip < 100 {                               =>       each lane, j: next[lane, j] = sum(k: h[lane, k] * w[k,
+ * j]) each j: next[j] = sum(k: h[k] * w[k, j])              ...
+ *
+ * A `repeat` goes on while any lane does, and the lanes that have stopped store nothing. */
+#include "executor/schedule/gpu_tile.h"
+
+typedef struct {
+  Scheduler *s;
+  Stmt *lanes;
+  Buffers own;   /* that each lane has a copy of */
+  Expr *lane;    /* an index that none of its nests has */
+  Expr *goes_on; /* the lane's flag in the innermost `repeat`, or NULL */
+  Buffers fresh; /* that belong to a trip of that, and so may be stored to in any case */
+} Lockstep;
+
+/* -- One nest for all lanes -- */
+
+static Expr *own_address(const Lockstep *ls, const Buffer *buffer, Expr *address) {
+  return buffers_have(ls->own, buffer) ? x_scale_add(ls->s->x, ls->lane, buffer->count, address) : address;
+}
+
+static Expr *for_lane(Expr *x, void *lockstep) {
+  const Lockstep *ls = lockstep;
+  if (x->buffer == ls->lanes->counted.counter) return ls->lane;
+  if (!x->buffer) return x->reads ? NULL : x;
+  return x_load(ls->s->x, x->buffer, own_address(ls, x->buffer, x_rewrite(ls->s->x, x->args[0], for_lane, lockstep)));
+}
+
+static Stmt *nest_for_all(Lockstep *ls, const Stmt *stmt) {
+  Scheduler *s = ls->s;
+  ExprPool *x = s->x;
+  Store store = stmt->nest.stores.at[0];
+  store.value = x_rewrite(x, store.value, for_lane, ls);
+  store.address = x_canonical(x, own_address(ls, store.buffer, x_rewrite(x, store.address, for_lane, ls)));
+  if (!buffers_have(ls->fresh, store.buffer)) store.guard = ls->goes_on;
+
+  /* Lanes that add at the same places are one sum. At computed places they may collide. */
+  Exprs indices = {0}, inner = nest_indices(s->p, &stmt->nest);
+  bool is_one_sum = store.adds && !x_uses(store.address, ls->lane->slot);
+  if (is_one_sum) {
+    Expr *term = store.guard ? x_where(x, store.guard, store.value, x_number(x, store.value->dtype, 0)) : store.value;
+    store.value = x_reduce(x, OP_SUM, ls->lane, term);
+    store.guard = NULL;
+  } else {
+    PUSH(s->arena, indices, ls->lane);
+  }
+  FOR_EACH(Expr, index, inner) PUSH(s->arena, indices, index);
+
+  Stmt *all = nest_like(s, stmt, indices, store);
+  all->nest.ordered = stmt->nest.ordered;
+  if (!is_one_sum && buffers_have(ls->lanes->counted.sums, store.buffer)) all->nest.ordered |= ls->lane->free;
+  return all;
+}
+
+/* -- Whether they can, and whether they gain -- */
+
+static bool varies(const Lockstep *ls, Expr *x) {
+  return x_reads_any(ls->s->p, x, ls->own) || x_reads(ls->s->x, x, ls->lanes->counted.counter, NULL);
+}
+
+static const char *obstacle_in(const Lockstep *ls, Stmt *stmt) {
+  if (stmt->device != ls->lanes->device) return "a part of it is on another device";
+  if (stmt->kind == STMT_WHILE) return NULL;
+  if (stmt->kind == STMT_FOR && !stmt->counted.independent)
+    return varies(ls, stmt->counted.end) ? "its lanes count different trips" : NULL;
+  if (stmt->kind != STMT_NEST) return "it holds a branch, or lanes of its own";
+
+  Exprs limits = nest_limits(ls->s->p, &stmt->nest);
+  FOR_EACH(Expr, limit, limits)
+    if (varies(ls, limit)) return "its lanes have different sizes";
+
+  /* A lane that has stopped would still compute, and its subscripts are no longer known to be in range. */
+  Exprs parts = x_parts(ls->s->x, store_roots(ls->s->p, stmt->nest.stores), true);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_CHECK) return "its lanes can fail, and the lowest must be the one reported";
+  return NULL;
+}
+
+static const char *obstacle_to(const Lockstep *ls, Block stmts) {
+  FOR_EACH(Stmt, stmt, stmts)
+    if (obstacle_in(ls, stmt)) return obstacle_in(ls, stmt);
+
+  double bytes = 0;
+  FOR_EACH(Buffer, buffer, ls->own) bytes += (double)buffer_bytes(buffer) * (double)ls->lanes->counted.trips;
+  return bytes > ls->s->thresholds->lane_bytes[DEVICE_GPU] ? "all its lanes' arrays would take too much memory" : NULL;
+}
+
+/* The bytes of the largest buffer that a reduction of the nest reads alike in every lane. */
+static int64_t shared_bytes(const Lockstep *ls, const Stmt *all) {
+  int64_t bytes = 0;
+  Exprs parts = x_parts(ls->s->x, nest_reductions(ls->s, &all->nest), true);
+  FOR_EACH(Expr, load, parts)
+    if (load->buffer && !x_uses(load, ls->lane->slot)) bytes = MAX(bytes, buffer_bytes(load->buffer));
+  return bytes;
+}
+
+static bool makes_a_tile(const Lockstep *ls, const Stmt *all) {
+  const char *obstacle;
+  const TileShape *shape = best_gpu_shape(ls->s, all, &obstacle);
+  return shape && (shape->down == ls->lane || shape->across == ls->lane);
+}
+
+/* A launch for each trip is dear, and weights that a team can keep in shared memory do not repay it. */
+static const char *gain_from(Lockstep *ls, const Stmt *nest, bool in_loop) {
+  const Scheduler *s = ls->s;
+  bool are_few = ls->lanes->counted.trips < 2 * s->thresholds->fewest_gpu_lanes;
+  if (are_few && !nest->nest.ordered && stmt_work(s, nest) >= s->thresholds->lockstep_work)
+    return "they are too few to fill the card with a team each";
+  if (!(nest->nest.stores.at[0].value->has & HAS_REDUCE)) return NULL;
+
+  const Stmt *all = nest_for_all(ls, nest);
+  if (!is_large(s, all) || !makes_a_tile(ls, all)) return NULL;
+  return !in_loop || shared_bytes(ls, all) > s->thresholds->kept_bytes ? "they share the loads of a tile" : NULL;
+}
+
+static const char *gain_in(Lockstep *ls, const Body *body, bool in_loop) {
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    const char *gain = stmt->kind == STMT_NEST ? gain_from(ls, stmt, in_loop) : NULL;
+    Bodies bodies = stmt_bodies(stmt);
+    for (int i = 0; i < bodies.count && !gain; i++) gain = gain_in(ls, bodies.at[i], in_loop || stmt_is_loop(stmt));
+    if (gain) return gain;
+  }
+  return NULL;
+}
+
+/* -- Control flow -- */
+
+static void advance_together(Lockstep ls, Body *body);
+
+static void repeat_for_all(Lockstep ls, Stmt *stmt, Body *scope, Block *out) {
+  Scheduler *s = ls.s;
+  ExprPool *x = s->x;
+  While *loop = &stmt->repeat;
+  Buffer *going = buffer_new(s->p, scope, "going", BERTH_BOOL, ls.lanes->counted.trips, stmt->node);
+  Expr *at_first = ls.goes_on ? ls.goes_on : x_number(x, BERTH_BOOL, 1);
+  PUSH(s->arena, *out, nest_like(s, stmt, ONE_EXPR(ls.lane), store_of(going, ls.lane, at_first)));
+
+  ls.goes_on = x_load(x, going, ls.lane);
+  ls.fresh = locals_within(s->arena, &(Body){.stmts = {&stmt, 1, 0}});
+  PUSH(s->arena, ls.fresh, loop->condition.buffer);
+  advance_together(ls, loop->test);
+  advance_together(ls, loop->body);
+
+  Expr *still = x_op(x, OP_AND, ls.goes_on, x_load(x, loop->condition.buffer, ls.lane));
+  PUSH(s->arena, loop->test->stmts, nest_like(s, stmt, ONE_EXPR(ls.lane), store_of(going, ls.lane, still)));
+
+  Expr *any = x_cast(x, x_reduce(x, OP_MAX, ls.lane, x_cast(x, ls.goes_on, BERTH_I32)), BERTH_BOOL);
+  loop->condition.buffer = buffer_new(s->p, scope, "any", BERTH_BOOL, 1, stmt->node);
+  append_element(s, stmt, &loop->test->stmts, loop->condition.buffer, x_int(x, 0), any);
+}
+
+static void append_nest(Lockstep *ls, const Stmt *stmt, Body *scope, Block *out) {
+  Scheduler *s = ls->s;
+  Stmt *all = nest_for_all(ls, stmt);
+  Store *store = &all->nest.stores.at[0];
+
+  /* A nest that adds gets no tile, and its sums no parts. */
+  s->at.body = scope;
+  if (store->adds && store->value->has & HAS_REDUCE && is_plannable(nest_indices(s->p, &all->nest)))
+    store->value = stored_first(s, all, "added", loops_used_by(s, &all->nest, store->value), store->value, out);
+  PUSH(s->arena, *out, all);
+}
+
+static void advance_together(Lockstep ls, Body *body) {
+  Block out = {0};
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    if (stmt->kind == STMT_NEST) {
+      append_nest(&ls, stmt, body, &out);
+      continue;
+    }
+
+    if (stmt->kind == STMT_WHILE)
+      repeat_for_all(ls, stmt, body, &out);
+    else
+      advance_together(ls, stmt->counted.body);
+    PUSH(ls.s->arena, out, stmt);
+  }
+  body->stmts = out;
+}
+
+/* -- The pass -- */
+
+static Lockstep survey_lanes(Scheduler *s, Stmt *lanes, Block stmts) {
+  Lockstep ls = {s, .lanes = lanes};
+  Slots used = 0;
+  Buffers counters = {0}, locals = locals_within(s->arena, lanes->counted.body);
+  FOR_EACH(Stmt, stmt, stmts) {
+    if (stmt->kind == STMT_NEST) used |= nest_slots(&stmt->nest);
+    if (stmt->kind == STMT_FOR) PUSH(s->arena, counters, stmt->counted.counter);
+  }
+
+  FOR_EACH(Buffer, buffer, locals)
+    if (!buffers_have(counters, buffer)) PUSH(s->arena, ls.own, buffer);
+  ls.lane = x_fresh_index_to(s->x, used, lanes->counted.end);
+  return ls;
+}
+
+static bool put_in_lockstep(Scheduler *s, Stmt *lanes, Block *out) {
+  Body *body = lanes->counted.body, *scope = s->at.body;
+  Block stmts = stmts_within(s->arena, body);
+  Lockstep ls = survey_lanes(s, lanes, stmts);
+
+  const char *gain = gain_in(&ls, body, false);
+  if (!gain) return declined(s, lanes, "a thread or a team for each lane does as well");
+  const char *obstacle = obstacle_to(&ls, stmts);
+  if (obstacle) return declined(s, lanes, "%s", obstacle);
+
+  advance_together(ls, body);
+  FOR_EACH(Buffer, buffer, ls.own) {
+    buffer->count *= lanes->counted.trips;
+    buffer->indices = (Exprs){0};
+    buffer->below = NULL;
+  }
+
+  move_locals(s->p, body, scope);
+  FOR_EACH(Stmt, stmt, body->stmts) PUSH(s->arena, *out, stmt);
+  return applied(s, lanes, "%s", gain);
+}
+
+/* Only the outermost lanes could have the whole card. */
+static bool lockstep(Scheduler *s, Stmt *stmt, Block *out) {
+  if (!has_independent_trips(stmt)) return false;
+
+  bool is_candidate = on_gpu(s->p, stmt->device) && stmt->counted.trips > 1 && !stmt->counted.from_pass;
+  if (!is_candidate || !put_in_lockstep(s, stmt, out)) PUSH(s->arena, *out, stmt);
+  return true;
+}
+
+void run_in_lockstep(Scheduler *s) { rewrite(s, lockstep); }
