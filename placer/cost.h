@@ -6,6 +6,8 @@
 
 /* The time of all the executions of a node in one run, without its bodies. */
 int64_t node_nanoseconds(const Node *node, DeviceKind kind);
+/* The same on a GPU, in a kernel that keeps only so many threads busy. That is never taken to beat the CPU. */
+int64_t narrow_nanoseconds(const Node *node, int64_t threads);
 /* The time of copying a value `times` times. A scalar goes from the host to a GPU for nothing, as an argument. */
 int64_t copy_nanoseconds(double bytes, double times, bool free_from_host, int from, int to);
 /* "3.2 ms" */

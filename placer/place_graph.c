@@ -87,6 +87,8 @@ static void add_item(Node *node, void *poser) {
   item.is_input = node->op == OP_INPUT;
   item.prominence = item.follows || node->op == OP_VAR ? 0 : node->bodies[0] && !node->region->node ? 2 : 1;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) item.nanoseconds[kind] = node_nanoseconds(node, kind);
+  if (p->rules->few_threads && p->rules->few_threads[node->id])
+    item.nanoseconds[DEVICE_GPU] = narrow_nanoseconds(node, p->rules->few_threads[node->id]);
   find_kernels(p, node, &item);
   if (input_device(p->specialised->graph, node) != HOST) {
     item.runs_on = only_device(input_device(p->specialised->graph, node));

@@ -11,6 +11,7 @@ typedef struct {
   const char *default_request; /* or NULL */
   unsigned soft;
   bool as_flags;
+  const int64_t *few_threads; /* by node: those that a GPU would keep busy for it, or 0 if enough; may be NULL */
 } PlacementRules;
 
 typedef struct {

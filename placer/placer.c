@@ -210,7 +210,10 @@ Solution place(Arena *arena, const Problem *problem) {
       solution.toward[item] = NO_ITEM;
       solution.group_sizes[item] = group->items.count;
     }
-    if (!fails[g]) explain_group(&groups, g, &solution);
+    if (fails[g]) continue;
+
+    explain_group(&groups, g, &solution);
+    solution.chose_a_gpu |= problem->devices->all.at[group->device].kind == DEVICE_GPU && group->candidates >> HOST & 1;
   }
   FOR_EACH(Failing, failing, failings) {
     if (!problem->in_order_of) find_fixes(&groups, failing->groups, &failing->conflict);

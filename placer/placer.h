@@ -133,6 +133,7 @@ typedef struct {
   int *group_sizes;     /* by item */
   VEC(Conflict) conflicts;
   VEC(Override) overrides;
+  bool chose_a_gpu; /* for a group that the host could have had */
 } Solution;
 
 /* "--device /gpu:0", or the same in the words of the C API. */

@@ -9,6 +9,8 @@
  * A `repeat` goes on while any lane does, and the lanes that have stopped store nothing. */
 #include "executor/schedule/gpu_tile.h"
 
+enum { ROOM_FOR_FEW = 4 };
+
 typedef struct {
   Scheduler *s;
   Stmt *lanes;
@@ -59,6 +61,8 @@ static Stmt *nest_for_all(Lockstep *ls, const Stmt *stmt) {
 
 /* -- Whether they can, and whether they gain -- */
 
+static bool are_few(const Lockstep *ls) { return ls->lanes->counted.trips < 2 * ls->s->thresholds->fewest_gpu_lanes; }
+
 static bool varies(const Lockstep *ls, Expr *x) {
   return x_reads_any(ls->s->p, x, ls->own) || x_reads(ls->s->x, x, ls->lanes->counted.counter, NULL);
 }
@@ -86,8 +90,13 @@ static const char *obstacle_to(const Lockstep *ls, Block stmts) {
     if (obstacle_in(ls, stmt)) return obstacle_in(ls, stmt);
 
   double bytes = 0;
-  FOR_EACH(Buffer, buffer, ls->own) bytes += (double)buffer_bytes(buffer) * (double)ls->lanes->counted.trips;
-  return bytes > ls->s->thresholds->lane_bytes[DEVICE_GPU] ? "all its lanes' arrays would take too much memory" : NULL;
+  Buffers written = buffers_written(ls->s->p, ls->lanes);
+  FOR_EACH(Buffer, buffer, written)
+    if (buffers_have(ls->own, buffer)) bytes += (double)buffer_bytes(buffer) * (double)ls->lanes->counted.trips;
+
+  /* With a team each, a few lanes would all have their arrays at once too. */
+  double room = ls->s->thresholds->lane_bytes[DEVICE_GPU] * (are_few(ls) ? ROOM_FOR_FEW : 1);
+  return bytes > room ? "all its lanes' arrays would take too much memory" : NULL;
 }
 
 /* The bytes of the largest buffer that a reduction of the nest reads alike in every lane. */
@@ -108,8 +117,7 @@ static bool makes_a_tile(const Lockstep *ls, const Stmt *all) {
 /* A launch for each trip is dear, and weights that a team can keep in shared memory do not repay it. */
 static const char *gain_from(Lockstep *ls, const Stmt *nest, bool in_loop) {
   const Scheduler *s = ls->s;
-  bool are_few = ls->lanes->counted.trips < 2 * s->thresholds->fewest_gpu_lanes;
-  if (are_few && !nest->nest.ordered && stmt_work(s, nest) >= s->thresholds->lockstep_work)
+  if (are_few(ls) && !nest->nest.ordered && stmt_work(s, nest) >= s->thresholds->lockstep_work)
     return "they are too few to fill the card with a team each";
   if (!(nest->nest.stores.at[0].value->has & HAS_REDUCE)) return NULL;
 

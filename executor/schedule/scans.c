@@ -137,6 +137,26 @@ static Stmt *trips_of_block(Blocking *b, Body *lane, Expr *number) {
   return trips;
 }
 
+typedef struct {
+  const Buffer *scalar;
+  bool found;
+} Search;
+
+static void note_read(Buffer *buffer, bool writes, void *search) {
+  ((Search *)search)->found |= !writes && buffer == ((Search *)search)->scalar;
+}
+
+/* On a GPU, handing on a total that nothing wants would cost a launch. */
+static bool is_wanted_afterwards(const Blocking *b, const Buffer *scalar) {
+  const Body *scope = b->s->at.body;
+  if (scalar->role != BUFFER_TEMPORARY || !buffers_have(scope->locals, scalar) || scope != b->s->p->body) return true;
+
+  Search search = {scalar, .found = false};
+  FOR_EACH(Stmt, stmt, scope->stmts)
+    if (stmt != b->loop) stmt_touches_within(b->s->p, stmt, note_read, &search);
+  return search.found;
+}
+
 static void run_blocks(Blocking *b, Block *out) {
   Scheduler *s = b->s;
   Stmt *lanes = loop_like(s, b->loop, s->at.body, "block", b->blocks);
@@ -157,6 +177,8 @@ static void run_blocks(Blocking *b, Block *out) {
 
   EACH(i, b->carried) {
     const Carried *c = &b->carried.at[i];
+    if (!is_wanted_afterwards(b, c->effect->store.buffer)) continue;
+
     Buffer *ends = local_new(s, b->loop, "ends", c->own->dtype, b->blocks->high);
     append_element(s, b->loop, &lane->stmts, ends, number, x_scalar(s->p, c->own));
     append_element(s, b->loop, out, c->effect->store.buffer, zero,

@@ -22,19 +22,29 @@ bool could_deal_lanes(Stmt *stmt) {
 
 /* -- teams -- */
 
-static double useful_threads(Scheduler *s, Stmt *stmt) {
+/* The threads that the statement could keep busy, if each is to have this many terms of a reduction or a scan. */
+static double useful_threads(Scheduler *s, Stmt *stmt, int64_t terms_each) {
   if (could_deal_lanes(stmt)) return (double)stmt->counted.trips;
-  if (is_scan_for_warps(s, stmt)) return (double)stmt->counted.trips / (double)s->thresholds->terms_per_thread;
+  if (is_scan_for_warps(s, stmt)) return (double)stmt->counted.trips / (double)terms_each;
   if (stmt->kind != STMT_NEST) return 1;
 
   double parts = 1;
   Exprs reductions = nest_reductions(s, &stmt->nest);
   FOR_EACH(Expr, reduce, reductions) {
     int64_t terms = x_extent(reduce->args[0]);
-    if (terms > s->thresholds->longest_serial_reduction)
-      parts = MAX(parts, (double)terms / (double)s->thresholds->terms_per_thread);
+    if (terms > s->thresholds->longest_serial_reduction) parts = MAX(parts, (double)terms / (double)terms_each);
   }
   return nest_iterations(&stmt->nest) * parts;
+}
+
+static double most_useful_threads(Scheduler *s, const Kernel *kernel, int64_t terms_each) {
+  double most = 0;
+  Block stmts = stmts_within(s->arena, kernel->body);
+  FOR_EACH(Stmt, stmt, stmts) {
+    double useful = useful_threads(s, stmt, terms_each);
+    most = MAX(most, useful);
+  }
+  return most;
 }
 
 int64_t scratch_estimate(const Kernel *kernel) {
@@ -45,27 +55,23 @@ int64_t scratch_estimate(const Kernel *kernel) {
 }
 
 /* Where the tasks fill the card by themselves, a smaller team waits less and repeats less. */
-static bool is_better_halved(const Scheduler *s, const Kernel *kernel, int team, double wanted) {
+static bool is_better_halved(const Scheduler *s, const Kernel *kernel, int team, double items) {
   int half = team / 2, warp = warp_size(s->p, kernel->device);
   if (half < (warp ? SMALLEST_TEAM : USUAL_TEAM) || kernel->tasks < s->thresholds->full_card / half) return false;
-  return scratch_estimate(kernel) <= (int64_t)half * THREAD_BYTES && (half >= warp || wanted <= half * MOST_ITEMS);
+  return scratch_estimate(kernel) <= (int64_t)half * THREAD_BYTES && (half >= warp || items <= half * MOST_ITEMS);
 }
 
 static int team_size(Scheduler *s, const Kernel *kernel) {
   if (kernel->thread) return (int)kernel->thread->high + 1;
   if (kernel->alone) return 1;
 
-  double wanted = 0;
-  Block stmts = stmts_within(s->arena, kernel->body);
-  FOR_EACH(Stmt, stmt, stmts) {
-    double useful = useful_threads(s, stmt);
-    wanted = MAX(wanted, useful);
-  }
+  double wanted = most_useful_threads(s, kernel, s->thresholds->terms_per_thread);
+  double items = most_useful_threads(s, kernel, 1);
 
   int largest = MIN(LARGEST_TEAM, device_at(s->p, kernel->device)->limits.threads);
   int team = MIN(USUAL_TEAM, largest);
   while (2 * team <= largest && team < wanted) team *= 2;
-  while (is_better_halved(s, kernel, team, wanted)) team /= 2;
+  while (is_better_halved(s, kernel, team, items)) team /= 2;
   return team;
 }
 

@@ -18,14 +18,39 @@ static void prune(Pipeline *p) {
 
 static bool is_placed(const Pipeline *p) { return p->request.purpose != FOR_SETUP; }
 
+static Program *lowered(const Pipeline *p, Arena *arena) {
+  const Settings *settings = p->settings;
+  Target *target = NEW(arena, Target);
+  *target = target_new(arena, p->devices, (int)settings->vector_bytes, settings->schedule, settings->skip);
+  return lower(arena, p->specialised.graph, is_placed(p) ? &p->placement : NULL, target, settings->max_trips);
+}
+
+/* Only the passes know what would leave a card idle. Returns whether they found any node that was not yet noted. */
+static bool try_schedule(const Pipeline *p, int64_t *few_threads) {
+  const Solution *solution = &p->placement.solution;
+  if (!solution->chose_a_gpu || solution->conflicts.count || p->placement.nodes.count > MOST_SCHEDULED_NODES)
+    return false;
+
+  Arena *trial = arena_child(p->arena);
+  Program *program = lowered(p, trial);
+  schedule(program, (ScheduleOptions){0});
+  bool found_more = note_narrow_nodes(program, few_threads);
+  arena_free(trial);
+  return found_more;
+}
+
 static void place_nodes(Pipeline *p) {
   if (!is_placed(p)) return;
 
   const Settings *settings = p->settings;
   unsigned soft = (settings->soft_device ? SOFT_DEVICE : 0U) | (settings->soft_kernel ? SOFT_KERNEL : 0U);
   const char *device = settings->device ? arena_string(p->arena, settings->device) : NULL;
-  PlacementRules rules = {p->devices, p->kernels, device, soft, settings->as_flags};
+  int64_t *few_threads = NEW_ARRAY(p->arena, int64_t, p->specialised.graph->node_count);
+  PlacementRules rules = {p->devices, p->kernels, device, soft, settings->as_flags, few_threads};
+
+  /* Each further round has more notes, so this ends. */
   p->placement = place_graph(p->arena, &p->specialised, &rules);
+  while (try_schedule(p, few_threads)) p->placement = place_graph(p->arena, &p->specialised, &rules);
 
   EACH(i, p->builder->bad_names) {
     const BadName *bad = &p->builder->bad_names.at[i];
@@ -34,13 +59,8 @@ static void place_nodes(Pipeline *p) {
 }
 
 static void lower_to_loops(Pipeline *p) {
-  const Settings *settings = p->settings;
-  Arena *arena = p->program_arena ? p->program_arena : p->arena;
-  Target *target = NEW(arena, Target);
-  *target = target_new(arena, p->devices, (int)settings->vector_bytes, settings->schedule, settings->skip);
-
-  p->program = lower(arena, p->specialised.graph, is_placed(p) ? &p->placement : NULL, target, settings->max_trips);
-  if (settings->verify) program_verify(p->program, "lowering");
+  p->program = lowered(p, p->program_arena ? p->program_arena : p->arena);
+  if (p->settings->verify) program_verify(p->program, "lowering");
 }
 
 bool pipeline_is_outline(const Pipeline *p) {

@@ -1,4 +1,5 @@
-/* Warnings for a GPU's kernels that do much work on a small part of the card. */
+/* A GPU's kernels that do much work on a small part of the card. The user is warned of them, and so is the placer. */
+#include "executor/run/profile.h"
 #include "frontend/report/report.h"
 
 #include <inttypes.h>
@@ -14,25 +15,60 @@ static const Stmt *heaviest_in(const Body *body) {
   return heaviest;
 }
 
-static const char *cause_of(Arena *arena, const Kernel *kernel, const Stmt *heaviest) {
+/* A plan that is only an outline has no groups. */
+static bool is_narrow(const Program *p, const Kernel *kernel) {
+  bool has_few_groups = on_gpu(p, kernel->device) && kernel->groups > 0 && kernel->groups < ENOUGH_BLOCKS;
+  return has_few_groups && kernel->work >= MUCH_WORK && heaviest_in(kernel->body);
+}
+
+/* Why one thread of a team does all of the statement, or NULL. */
+static const char *why_serial(Program *p, const Stmt *stmt) {
+  while (stmt && stmt->alone && stmt->kind == STMT_FOR && stmt->counted.trips == 1)
+    stmt = heaviest_in(stmt->counted.body);
+  if (!stmt || stmt->kind != STMT_NEST) return NULL;
+  if (stmt->nest.ordered) return "its stores must happen in order";
+
+  Exprs parts = x_parts(&p->exprs, store_values(p, stmt->nest.stores), false);
+  FOR_EACH(Expr, part, parts)
+    if (part->kind == X_REDUCE && x_keeps_order(part)) return "a product of floats keeps its order";
+  return NULL;
+}
+
+static const char *cause_of(Arena *arena, Program *p, const Kernel *kernel) {
+  const Stmt *heaviest = heaviest_in(kernel->body);
   if (kernel->lanes_of)
-    return arena_format(arena, "it has %" PRId64 " lanes, and a lane gets at most one block", kernel->tasks);
-  if (kernel->tasks > 1) return "it has too few results to share out";
-  if (stmt_is_loop(heaviest)) return "its trips run in order, and one trip is too small to share out";
-  if (heaviest->kind == STMT_NEST && heaviest->nest.ordered) return "its stores must happen in order";
+    return arena_format(arena,
+                        "it has %" PRId64 " lanes, and the passes `lockstep` and `drive` say why each gets no more",
+                        kernel->tasks);
+  if (why_serial(p, heaviest)) return why_serial(p, heaviest);
+  if (kernel->tasks == 1 && stmt_is_loop(heaviest) && !has_independent_trips(heaviest))
+    return "its trips run in order, and one trip is too small to share out";
   return "it has too few results to share out";
 }
 
-const char *narrow_kernel_warning(Arena *arena, const Program *p, const Kernel *kernel) {
-  /* A plan that is only an outline has no groups. */
-  bool is_narrow = on_gpu(p, kernel->device) && kernel->groups > 0 && kernel->groups < ENOUGH_BLOCKS;
-  const Stmt *heaviest = heaviest_in(kernel->body);
-  if (!is_narrow || kernel->work < MUCH_WORK || !heaviest) return NULL;
+bool note_narrow_nodes(Program *p, int64_t *few_threads) {
+  bool any_new = false;
+  find_fused_nodes(p);
+  FOR_EACH(Kernel, kernel, p->kernels) {
+    if (!is_narrow(p, kernel)) continue;
 
+    int64_t threads = kernel->tasks * (why_serial(p, heaviest_in(kernel->body)) ? 1 : kernel->team);
+    FOR_EACH(Node, node, kernel->nodes) {
+      any_new |= !few_threads[node->id];
+      few_threads[node->id] = MAX(threads, 1);
+    }
+  }
+  return any_new;
+}
+
+const char *narrow_kernel_warning(Arena *arena, Program *p, const Kernel *kernel) {
+  if (!is_narrow(p, kernel)) return NULL;
+
+  const Stmt *heaviest = heaviest_in(kernel->body);
   const Node *node = kernel->lanes_of ? kernel->lanes_of : heaviest->node;
   const char *message = arena_format(
       arena, "`%s` does much work on only %" PRId64 " block%s of %s, which leaves most of the card idle: %s",
       node_name(node), kernel->groups, plural(kernel->groups), device_at(p, kernel->device)->short_name,
-      cause_of(arena, kernel, heaviest));
+      cause_of(arena, p, kernel));
   return arena_adopt(arena, diagnostic_format("warning", node->where, message), free);
 }

@@ -43,7 +43,9 @@ typedef struct {
 bool needs_survey(const Placement *placement);
 void survey_plan(Arena *arena, Program *p, Findings *findings);
 /* NULL unless it does much work on a small part of a GPU. */
-const char *narrow_kernel_warning(Arena *arena, const Program *p, const Kernel *kernel);
+const char *narrow_kernel_warning(Arena *arena, Program *p, const Kernel *kernel);
+/* Notes, for each node of such kernels, the threads that are kept busy. Returns whether any had no note before. */
+bool note_narrow_nodes(Program *p, int64_t *few_threads);
 /* Adds an error for each copy that happens on every trip. */
 void forbid_loop_copies(Arena *arena, const Findings *findings, Solution *solution);
 
