@@ -109,6 +109,8 @@ test('opencl limits', must_run, args: [python.full_path(), files('on_gpu.py', 't
 if with_cuda and get_option('b_sanitize') == 'none'
   emulated = {'suite': 'emulator', 'env': [cache, 'BERTH_GPU=cuda', emulated_libraries], 'depends': [emulator, host_nvrtc]} + settings
   test('device emulated', must_run, args: device_suite, priority: 1, kwargs: emulated)
+  counts_suite = executable('test_counts', 'test_counts.c', link_with: emulator, kwargs: suite_settings)
+  test('counts emulated', counts_suite, kwargs: emulated + {'env': emulated['env'] + 'BERTH_EMULATOR_METER=1'})
   test('passes emulated', suites['passes'], kwargs: emulated)
   test('sizes emulated', suites['sizes'], kwargs: emulated)
   test('cliffs emulated', suites['cliffs'], kwargs: emulated)

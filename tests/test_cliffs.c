@@ -86,8 +86,9 @@ END_TEST
 
 /* Each has the kernel that does most of its work. */
 static const char *const WIDE[][2] = {
-    {"_, c = scan (s = 0.0; y in x) { s + y, s + y }", "flat, 156250 blocks"},
-    {"c = x[x > 0]", "flat, 156250 blocks"},
+    {"_, c = scan (s = 0.0; y in x) { s + y, s + y }", "team, 9766 blocks"},
+    {"c = x[x > 0]", "team, 9766 blocks"},
+    {"c = argsort(x)", "flat, 10000000 "},
     {"c = set(x[i64(x)], x * 2)", "flat, 10000000 tasks"},
     {"c = map p in range(n) { reduce (v = 1.0; t in range(9)) { v * exp(normal([], [1, p, t])) } }",
      "flat, 10000000 lanes"},
@@ -107,7 +108,11 @@ static const char *const NARROW[][2] = {
     {"_, c = scan (s = 0.0; y in x) { maximum(s + y, 0), s }",
      ":2:8: warning: `c`|only 1 block of GPU:0|trips run in order"},
     {"c = map row in reshape(x, [8, -1]) { while (u = row; sum(u) < 9) { u + 1 } }", NULL},
-    {"c = map row in reshape(x, [40, -1]) { while (u = row; sum(u) < 9) { u + 1 } }",
+    {"c = map row in reshape(x, [40, -1]) { while (u = row; sum(u) < 9) { u + 1 } }", NULL},
+    {"c = prod(x)", ":2:5: warning: `c`|only 1 block|keeps its order"},
+    {"c = map row in reshape(x, [40, -1]) { _, r = scan (s = 0.0; y in row) { maximum(s + y, 0), s }; r }",
+     ":2:46: warning: `c/r`|only 1 block|trips run in order"},
+    {"c = map row in reshape(x, [40, -1]) { _, r = scan (s = 0.0; y in row) { row[i64(s + y)], s }; r }",
      ":2:5: warning: `c`|only 40 blocks|it has 40 lanes"},
     {"_, c = scan (s = 0.0; y in x) { s + y, s }", NULL},
 };
@@ -125,6 +130,44 @@ START_TEST(explain_warns_of_much_work_on_few_blocks) {
 }
 END_TEST
 
+START_TEST(the_placer_keeps_such_work_off_a_gpu) {
+  const char *program = formatted("input x: f32[10000000]\n%s\noutput c", NARROW[_i][0]);
+  Trial trial;
+  berth_report *report;
+  trial_open(&trial, program, "devices=gpu=1");
+  expect_ok(berth_explain(trial.session, &report), "explain");
+
+  ck_assert_int_eq(berth_report_count(report, "warnings"), 0);
+  berth_report_free(report);
+  trial_close(&trial);
+}
+END_TEST
+
+START_TEST(the_placer_gives_a_gpu_a_long_sort) {
+  Trial trial;
+  trial_open(&trial, "input x: f32[10000000]\nc = argsort(x)\noutput c", "devices=gpu=1");
+  ck_assert(!strstr(trial_show(&trial, "plan"), "on CPU:0: team"));
+  trial_close(&trial);
+}
+END_TEST
+
+/* Few distinct keys show whether the sort is stable. */
+static const char *const SORTS[] = {
+    "c = argsort(x)",
+    "c = argsort(where(x == 2, nan, where(x == 3, -0.0, where(x == 4, -inf, x))))",
+    "c = argsort(reshape(i64(x[:5000]), [-1, 25]))",
+    "c = argsort(reshape(i32(x[:4500]), [3, -1]))",
+    "c = argsort(x[x > 0])",
+    "c = map row in reshape(x[:600], [6, -1]) { row[argsort(-row)] }",
+};
+
+START_TEST(a_sort_is_stable) {
+  Trial trial;
+  expect_like_the_interpreter(with_input(5003, formatted("%s\noutput c", SORTS[_i])), on_device(), 0, &trial);
+  trial_close(&trial);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
   if (has_gpu()) skip_without_a_gpu();
   tcase_add_loop_test(tests, a_long_scan_runs_in_blocks, 0, LENGTH(SCANS));
@@ -133,4 +176,7 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, the_last_store_to_a_place_wins, 0, LENGTH(SETS));
   tcase_add_loop_test(tests, a_gpu_gives_each_piece_a_thread, 0, LENGTH(WIDE));
   tcase_add_loop_test(tests, explain_warns_of_much_work_on_few_blocks, 0, LENGTH(NARROW));
+  tcase_add_loop_test(tests, the_placer_keeps_such_work_off_a_gpu, 0, LENGTH(NARROW));
+  tcase_add_test(tests, the_placer_gives_a_gpu_a_long_sort);
+  tcase_add_loop_test(tests, a_sort_is_stable, 0, LENGTH(SORTS));
 }

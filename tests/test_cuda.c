@@ -37,6 +37,30 @@ START_TEST(a_session_keeps_the_rules_and_leaves_nothing) {
 END_TEST
 
 #ifdef BERTH_WITH_DLPACK
+START_TEST(a_view_that_is_not_aligned_goes_through_the_host) {
+  berth_eager *e = eager_open(NULL, "");
+  berth_tensor *x, *view;
+  DLManagedTensor *managed;
+  expect_ok(berth_eager_copy(e, tensor_of("[1, 2, 3, 4, 5, 6, 7, 8]", BERTH_F32), "/gpu:0", &x), "copy");
+  expect_ok(berth_tensor_to_dlpack(x, &managed), "out");
+  managed->dl_tensor.shape[0] = 4;
+  managed->dl_tensor.byte_offset = _i ? 4 : 16;
+  expect_ok(berth_tensor_from_dlpack(berth_eager_context(e), managed, &view), "in");
+
+  berth_graph *g = berth_graph_new_in(berth_eager_context(e));
+  berth_graph_parse(g, "view.berth", "input x: f32[4]\nc = x + 1\noutput c");
+  Trial trial;
+  expect_ok(trial_try(&trial, g, "device=/gpu:0"), "open");
+  expect_ok(berth_feed(trial.session, "x", view), "feed");
+  ck_assert_int_eq(strstr(trial_show(&trial, "plan"), "copy in0") != NULL, _i);
+
+  trial_close(&trial);
+  berth_tensor_release(view);
+  berth_tensor_release(x);
+  berth_eager_close(e);
+}
+END_TEST
+
 START_TEST(dlpack_lends_memory_on_a_gpu) {
   berth_eager *e = eager_open(NULL, "");
   berth_tensor *x, *back, *doubled;
@@ -178,6 +202,7 @@ void add_tests(TCase *tests) {
   tcase_add_test(tests, a_forked_child_leaves_its_parents_gpus_alone);
 #ifdef BERTH_WITH_DLPACK
   tcase_add_test(tests, dlpack_lends_memory_on_a_gpu);
+  tcase_add_loop_test(tests, a_view_that_is_not_aligned_goes_through_the_host, 0, 2);
 #endif
   tcase_add_test(tests, a_session_keeps_the_rules_and_leaves_nothing);
   tcase_add_test(tests, each_call_may_fail);

@@ -44,7 +44,7 @@ static const struct {
     {"lockstep", DEVICE_GPU,
      "m = x[:99, :99]\nc = map row in x[:130, :99] { reduce (u = row; t in range(3)) { u @ m % 7 } }"},
     {"recompute", DEVICE_GPU,
-     "c = map a in reshape(x[:, :8], [-1, 4]) { d = map b in reshape(x[:, :12], [-1, 4]) { sum(abs(a - b)) }; "
+     "p = whole([1100, 12], 3)\nc = map a in p { d = map b in p[:1031] { sum(abs(a - b)) }; "
      "sum((d - max(d)) % 3) }"},
     {"rows", DEVICE_GPU, "c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }"},
     {"turn", DEVICE_GPU, "c = transpose(x) * 2"},

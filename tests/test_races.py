@@ -17,16 +17,29 @@ input at: i64[k] = i64(uniform([41], 3) * 19)
 """
 LOOP = "_, c = while (i = 0, x = a[:5, :5]; i < 3) { i + 1, if sum(x) > 9 { transpose(x) @ x % 5 } else { x + 1 } }"
 PROGRAMS = {
-    "tile": ["c = map x in a { map y in b { sum(abs(x - y)) } }", "c = min(a @ transpose(b), axis=1)"],
+    "tile": [
+        "c = map x in a { map y in b { sum(abs(x - y)) } }",
+        "c = min(a @ transpose(b), axis=1)",
+        "c = map x in a { d = b @ x; ((d - max(d)) % 3) @ b }",
+        "c = map x in a { reduce (u = x[:35]; t in range(3)) { u @ b[:, :35] % 7 } }",
+    ],
     "flat": [
         "c = a * 2 - max(a, axis=0)",
         "c = add_to(a[at], 1) + f32(argmax(b))",
         "c = set(a[at], b[0])",
         "c = set(a[0, at % 5], f32(at))",
         "_, c = scan (s = 0; i in at) { s + i, s }",
+        "c = argsort(a)",
+        "c = argsort(reshape(b[:5], [-1]))",
+        "c = transpose(b) * 2",
+        "c = add_to(fill([3], 0.0)[i64(b) % 3], b)",
+        "c = map row in a { centred = row - max(row); centred * sum(abs(centred)) }",
+        "c = map i in at { _, tape = scan (y = i; t in range(30)) { (y * 3 + 1) % 17, y }; tape[i] }",
+        "c = map i in at[:3] { while (u = b + f32(i); max(u) < 40) { u[::-1] + 7 } }",
     ],
     "team": [
         LOOP,
+        "w = b[:5, :5]\nc = reduce (u = w; t in range(9)) { u @ w % 7 }",
         "var c = fill([19], 0)\nmap row in b { j = argmin(row) % 19; c[j] += 1; c += i64(row[:19]) }",
         "var c = fill([37], 0.0)\nmap row in a { c += floor(softmax(row * 99) + 0.3) }",
         "c = map i in at { _, x = while (t = 0, x = a[i]; t < i % 3) { t + 1, set(x[t], sum(x))[::-1] }; x }",

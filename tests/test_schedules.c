@@ -16,7 +16,7 @@ static const struct {
     {"c = map a in range(1031) { s, _ = while (s = 0, k = a + 1; k != 1) { s + 1, if k % 2 == 0 { k // 2 } else { 3 * "
      "k + 1 } }; s }",
      "groups"},
-    {"c = map a in v[:9] { map b in v { _, y = while (i = 0, y = a; i < i64(b)) { i + 1, 1 - y + b } ; y } }",
+    {"c = map a in v[:9] { map b in v { _, y = while (i = 0, y = a; i < i64(b)) { i + 1, abs(y - b) - a } ; y } }",
      "groups"},
     {"c = map a in v { p, q, odd = while (p = a, q = -a, odd = a > 0; p + q < 30) {\n"
      "  q + 1, if odd { while (z = p; z < q) { z + 3 } } else { p + 2 }, not odd }\n"

@@ -7,6 +7,8 @@
  */
 #include "executor/schedule/pass.h"
 
+enum { THREADS_OF_A_LANE = 32 };
+
 typedef struct {
   const Scheduler *s;
   const Stmt *outer;
@@ -36,12 +38,27 @@ static void survey(Stmt *stmt, void *context) {
   if (!v->large && could_spread(stmt) && stmt_work(v->s, stmt) >= enough) v->large = stmt;
 }
 
+/* The work of a lane's loops that hold nothing large, and so get one team however the lanes are run. */
+static double serial_work(const Scheduler *s, const Stmt *lanes) {
+  double work = 0;
+  FOR_EACH(Stmt, stmt, lanes->counted.body->stmts) {
+    if (!stmt_is_loop(stmt) || could_spread(stmt)) continue;
+
+    Survey v = {s, .outer = stmt};
+    stmt_walk(stmt, survey, &v);
+    if (!v.large) work += stmt_work(s, stmt);
+  }
+  return work;
+}
+
 /* Lanes that take turns on a GPU each pay for their launches, so the more there are, the larger they must be. */
 static bool has_enough_lanes(const Scheduler *s, const Stmt *stmt, const Stmt *large) {
   if (!has_independent_trips(stmt)) return false;
 
   int64_t lanes = stmt->counted.trips, enough = s->thresholds->fewest_gpu_lanes;
   if (!on_gpu(s->p, stmt->device)) return lanes >= ENOUGH_LANES;
+  if ((double)lanes * serial_work(s, stmt) * THREADS_OF_A_LANE > stmt_work(s, large)) return true;
+
   bool repays_launches = stmt_work(s, large) >= (double)lanes * s->thresholds->driven_work[DEVICE_GPU];
   return lanes >= enough || (lanes >= enough / 2 && !repays_launches);
 }

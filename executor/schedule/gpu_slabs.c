@@ -22,12 +22,12 @@ enum {
 typedef struct {
   Expr *x;
   const Side *side;
+  bool along_terms; /* which way its neighbours in memory lie */
   Buffer *slab, *fetched;
 
   /* One thread's share of a slab: */
   Exprs indices;
   int run;            /* neighbours that it loads together */
-  bool along_terms;   /* which way those lie */
   Expr *term, *place; /* in the slab, of the first of them */
   Expr *member, *has_share;
 } Staged;
@@ -52,12 +52,13 @@ static bool find_staged(Expr *x, void *slabs) {
   if (x->buffer && x->buffer == sl->at_hand) return false;
   if (down && across) return x->kind != X_LOAD;
 
-  PUSH(t->s->arena, sl->staged, (Staged){x, .side = across ? &t->across : &t->down});
+  bool along_terms = reads_along(t->s, x, sl->reduce->args[0]);
+  PUSH(t->s->arena, sl->staged, (Staged){x, across ? &t->across : &t->down, .along_terms = along_terms});
   return false;
 }
 
 /* The padding spreads the threads that write one column over the banks of shared memory. */
-static int64_t pitch_of(const Staged *staged) { return side_size(staged->side) + RUN; }
+static int64_t pitch_of(const Staged *staged) { return side_size(staged->side) + (staged->along_terms ? RUN : 0); }
 
 static bool slabs_fit(const Slabs *sl, int terms) {
   int64_t shared = sl->at_hand ? buffer_bytes(sl->at_hand) : 0, fetched = 0;
@@ -82,7 +83,6 @@ static void share_out_slab(const Slabs *sl, Staged *staged) {
   Expr *k = sl->reduce->args[0];
   int64_t places = side_size(staged->side), elements = places * sl->terms;
 
-  staged->along_terms = reads_along(s, staged->x, k);
   int64_t length = staged->along_terms ? sl->terms : places;
   bool in_quads = length >= QUAD && elements >= (int64_t)TILE_THREADS * QUAD &&
                   loads_quads(s, staged->x, staged->along_terms ? k : staged->side->index);

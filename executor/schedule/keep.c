@@ -53,6 +53,11 @@ static Expr *in_registers(Keeping *k, Expr *load) {
     own = x_replace(s->x, load, x_scalar(s->p, k->items->counter), item);
   }
 
+  /* The loop may make no trip, and then nothing says that the address is in range. */
+  Expr *last = x_int(s->x, load->buffer->count - 1);
+  Expr *address = x_op(s->x, OP_MINIMUM, x_op(s->x, OP_MAXIMUM, own->args[0], x_int(s->x, 0)), last);
+  own = x_load(s->x, load->buffer, address);
+
   Buffer *kept = kept_buffer(k, load->buffer, (int64_t)x_most(indices));
   kept->is_private = true;
   k->register_room -= bytes;
@@ -83,14 +88,12 @@ static Expr *in_shared_memory(Keeping *k, Expr *load) {
   return x_load(s->x, copy, load->args[0]);
 }
 
-/* The loop may make no trip, so only a load that is sure to be in range can go before it. */
 static bool can_keep(const Keeping *k, Expr *load) {
   const Buffer *buffer = load->buffer;
   Expr *address = load->args[0];
   if (buffer->home || buffer->count < 2 || buffer->indices.count || buffers_have(k->kernel->written, buffer))
     return false;
-  if (address->has & (HAS_CHECK | HAS_REDUCE) || address->low < 0 || address->high >= buffer->count) return false;
-  return !x_reads_any(k->s->p, address, k->changed);
+  return !(address->has & (HAS_CHECK | HAS_REDUCE)) && !x_reads_any(k->s->p, address, k->changed);
 }
 
 static void keep_in_nest(Keeping *k, Stmt *stmt) {

@@ -10,8 +10,11 @@ enum { ENOUGH_BLOCKS = 64, MUCH_WORK = 1000000 };
 
 static const Stmt *heaviest_in(const Body *body) {
   const Stmt *heaviest = NULL;
-  FOR_EACH(Stmt, stmt, body->stmts)
-    if (stmt->node && (!heaviest || stmt->work > heaviest->work)) heaviest = stmt;
+  FOR_EACH(Stmt, stmt, body->stmts) {
+    /* A branch with no node only asks whether an earlier launch has failed. */
+    const Stmt *own = stmt->kind == STMT_IF && !stmt->node ? heaviest_in(stmt->branch.then) : stmt;
+    if (own && own->node && (!heaviest || own->work > heaviest->work)) heaviest = own;
+  }
   return heaviest;
 }
 

@@ -31,7 +31,7 @@ def measure(kind: str, nodes: int) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".berth") as file:
         print(*lines, sep="\n", file=file, flush=True)
         began = time.perf_counter()
-        command = [sys.argv[1], "explain", file.name, "--devices", "gpu=1", "--kernels", NO_GPU_SORT]
+        command = [sys.argv[1], "explain", file.name, "--devices", "gpu=1", "--kernels", str(NO_GPU_SORT)]
         _, status, usage = os.wait4(
             subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0
         )

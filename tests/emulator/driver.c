@@ -242,6 +242,12 @@ static Object *memory_at(CUdeviceptr address) {
   broken_rule(__func__, "an address on the device is in a block of its memory");
 }
 
+bool is_device_memory(const void *address) {
+  for (const Object *object = objects; object < objects_end; object++)
+    if (object->kind == MEMORY && (uintptr_t)address - (uintptr_t)object->bytes < object->size) return true;
+  return false;
+}
+
 CUresult cuMemFree(CUdeviceptr dptr) {
   Object *memory = memory_at(dptr);
   REQUIRE(dptr == (CUdeviceptr)memory->bytes);

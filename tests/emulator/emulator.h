@@ -17,3 +17,17 @@ void emulator_fail_after(int more);
 void emulator_set_memory(long bytes);
 void emulator_set_driver(int version);
 void emulator_add_watchdog(void);
+
+/* What the middle block of each launch did, summed over the launches. A request is one access by a warp, and a sector
+ * is 32 bytes of device memory. Accesses count only in modules that were built with $BERTH_EMULATOR_METER set. */
+typedef struct {
+  long barriers, shuffles;        /* of one thread */
+  long loads, atomics;            /* from and to device memory, by all the threads */
+  long peeks;                     /* loads of a word that another block may be writing */
+  long quads;                     /* loads and stores of 128 bits in device memory */
+  long sectors, fewest_sectors;   /* that the requests touched, and that their bytes would fill */
+  long conflicting_shared_stores; /* requests that need a bank twice */
+} EmulatorCounts;
+
+/* Returns the counts since the last call. Nothing is counted before the first. */
+EmulatorCounts emulator_take_counts(void);

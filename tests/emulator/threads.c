@@ -39,10 +39,16 @@ static void wait_at(int line) {
   if (!_setjmp(grid.running->place)) _longjmp(grid.scheduler, 1);
 }
 
+static void wait_for_block(int line) {
+  meter_count_wait(false);
+  wait_at(line);
+}
+
 static unsigned long long meet_at(int line, unsigned mask, unsigned long long offer, unsigned source) {
   Fiber *fiber = grid.running;
   REQUIRE(mask >> (fiber - grid.fibers) % WARP & 1 && mask >> source & 1);
 
+  meter_count_wait(true);
   fiber->mask = mask;
   fiber->offered = offer;
   fiber->source = source;
@@ -143,14 +149,17 @@ static bool run_stretch(const EmulatedKernel *kernel) {
 void run_grid(const EmulatedKernel *kernel, unsigned blocks, void **parameters) {
   grid.kernel = kernel;
   grid.parameters = parameters;
-  kernel->view->barrier = wait_at;
+  kernel->view->barrier = wait_for_block;
   kernel->view->meet = meet_at;
 
   for (unsigned block = 0; block < blocks; block++) {
     kernel->view->block.x = block;
     if (kernel->shared_begin) memset(kernel->shared_begin, POISON, (size_t)(kernel->shared_end - kernel->shared_begin));
 
+    /* The blocks at the ends of a grid are the least typical. */
+    if (block == blocks / 2) meter_begin(kernel);
     bool has_ended = false;
     while (!has_ended) has_ended = run_stretch(kernel);
+    meter_end();
   }
 }

@@ -26,22 +26,55 @@ template <class T> static T shuffle(int line, unsigned mask, T x, int source, un
 #define __shared__ static __attribute__((section("shared_memory")))
 extern "C" __attribute__((weak, visibility("hidden"))) char __start_shared_memory[], __stop_shared_memory[];
 
+// -- The meter --
+
+// Built with -fsanitize=thread, the text calls one of these for each access to memory. No sanitizer is linked.
+#ifdef METERED
+#define TELLS_THE_METER __attribute__((noinline, no_sanitize("thread")))
+#define NOTE(kind, address, bytes) \
+  if (view.note) view.note(kind, (const void *)(address), bytes, __builtin_return_address(0))
+#define HOOK extern "C" __attribute__((visibility("hidden"))) TELLS_THE_METER void
+#define HOOKS(bytes) \
+  HOOK __tsan_read##bytes(void *at) { NOTE(LOAD, at, bytes); } \
+  HOOK __tsan_write##bytes(void *at) { NOTE(STORE, at, bytes); } \
+  HOOK __tsan_volatile_read##bytes(void *at) { NOTE(PEEK, at, bytes); } \
+  HOOK __tsan_volatile_write##bytes(void *at) { NOTE(STORE, at, bytes); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+HOOK __tsan_read_range(void *, long) {}
+HOOK __tsan_write_range(void *, long) {}
+HOOK __tsan_init() {}
+#else
+#define TELLS_THE_METER
+#define NOTE(kind, address, bytes)
+#endif
+
+// -- Atomics and vectors --
+
 // Only a barrier switches threads, so any step is atomic.
-template <class T> static T atomicAdd(T *place, T x) {
+template <class T> TELLS_THE_METER static T atomicAdd(T *place, T x) {
+  NOTE(ATOMIC, place, sizeof x);
   T old = *place;
   *place = old + x;
   return old;
 }
 
-template <class T> static T atomicCAS(T *place, T expected, T x) {
+template <class T> TELLS_THE_METER static T atomicCAS(T *place, T expected, T x) {
+  NOTE(ATOMIC, place, sizeof x);
   T old = *place;
   if (old == expected) *place = x;
   return old;
 }
 
+// The host's compiler would copy one part by part, where a card makes one access.
 #define QUAD(name, T) \
   struct alignas(16) name { \
     T x, y, z, w; \
+    name(T x, T y, T z, T w) : x(x), y(y), z(z), w(w) {} \
+    TELLS_THE_METER name(const name &from) : x(from.x), y(from.y), z(from.z), w(from.w) { NOTE(LOAD, &from, 16); } \
+    TELLS_THE_METER void operator=(const name &from) { \
+      NOTE(STORE, this, 16); \
+      x = from.x, y = from.y, z = from.z, w = from.w; \
+    } \
   }; \
   static name make_##name(T x, T y, T z, T w) { return {x, y, z, w}; }
 QUAD(float4, float) QUAD(int4, int)

@@ -16,6 +16,12 @@
   "-O1", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fsanitize=signed-integer-overflow,bounds,alignment",     \
       "-fsanitize-undefined-trap-on-error"
 
+/* These are GCC's names. See "The meter" in device.inc. */
+#define METER_FLAGS                                                                                                    \
+  "-DMETERED", "-fsanitize=thread", "--param=tsan-distinguish-volatile=1", "--param=tsan-instrument-func-entry-exit=0"
+
+static bool is_metered(void) { return getenv("BERTH_EMULATOR_METER") != NULL; }
+
 typedef struct {
   char *bytes;
   size_t size;
@@ -29,7 +35,7 @@ struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier): the header's nam
 /* Berth's cache goes by the version. This one is no real NVRTC's, and changes whenever device.inc does. */
 nvrtcResult nvrtcVersion(int *major, int *minor) {
   *major = CUDA_VERSION / 1000;
-  *minor = 100 + DEVICE_HASH;
+  *minor = 100 + 2 * DEVICE_HASH + is_metered();
   return NVRTC_SUCCESS;
 }
 
@@ -86,9 +92,11 @@ static void write_exports(FILE *out, const char *source) {
 }
 
 static bool run_compiler(FILE *source, char *library, FILE *log) {
-  char *words[] = {"c++",      "-xc++",    "-shared",   "-fPIC", "-nodefaultlibs",
-                   HOST_FLAGS, "-include", DEVICE_PATH, "-o",    library,
-                   "-",        "-lm",      "-lc",       NULL};
+#define ARGUMENTS                                                                                                      \
+  "-xc++", "-shared", "-fPIC", "-nodefaultlibs", HOST_FLAGS, "-include", DEVICE_PATH, "-o", library, "-", "-lm", "-lc"
+  char *plain[] = {"c++", ARGUMENTS, NULL}, *metered[] = {"g++", ARGUMENTS, METER_FLAGS, NULL};
+  char **words = is_metered() ? metered : plain;
+
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, fileno(source), STDIN_FILENO);
