@@ -8,6 +8,7 @@ sources += files(
   'emit/reduce.c',
   'emit/shuffle.c',
   'emit/stmt.c',
+  'emit/storage.c',
   'emit/vector.c',
   'ir/apart.c',
   'ir/expr.c',

@@ -3,6 +3,7 @@ sources += files(
   'api/custom_ops.c',
   'api/dlpack.c',
   'api/explain.c',
+  'api/feed_from.c',
   'api/load.c',
   'api/observe.c',
   'api/options.c',
@@ -17,13 +18,19 @@ sources += files(
   'builder/context.c',
   'builder/control.c',
   'builder/custom_gradient.c',
+  'builder/functions.c',
   'builder/gradients.c',
   'builder/graph.c',
   'builder/literals.c',
   'builder/ops.c',
+  'builder/subscripts.c',
   'eager/calls.c',
   'eager/eager.c',
+  'import/archive.c',
+  'import/npz.c',
+  'import/safetensors.c',
   'language/calls.c',
+  'language/imports.c',
   'language/lexer.c',
   'language/parser.c',
   'language/printer.c',
@@ -40,6 +47,14 @@ sources += files(
   'report/why.c',
 )
 
+zip = dependency('libzip', required: get_option('zip'))
+if zip.found()
+  libraries += zip
+  drivers += declare_dependency(compile_args: '-DBERTH_WITH_ZIP')
+endif
+summary({'.npz': zip.found()}, section: 'Features', bool_yn: true)
+
 command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c', 'command/signals.c')
 
+subdir('library')
 subdir('tensorflow')

@@ -76,9 +76,16 @@ Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop) {
   return add_with(g, OP_INDEX, attributes, VALUES(x, from, add_integer(g, stop)));
 }
 
+Value *add_at_picks(Graph *g, OpCode op, Value *x, Values picks, Value *value) {
+  Values args = {0};
+  PUSH(g->arena, args, x);
+  if (value) PUSH(g->arena, args, value);
+  FOR_EACH(Value, pick, picks) PUSH(g->arena, args, pick);
+  return add_with(g, op, (Attributes){.subscript_count = (uint8_t)picks.count, .subscripts = {PICK}}, args);
+}
+
 Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value) {
-  Attributes attributes = {.subscript_count = 1, .subscripts = {PICK}};
-  return add_with(g, op, attributes, value ? VALUES(x, value, row) : VALUES(x, row));
+  return add_at_picks(g, op, x, VALUES(row), value);
 }
 
 Value *add_stop_gradient(Graph *g, Value *x) { return g->before_gradients ? ADD(g, OP_STOP_GRADIENT, x) : x; }

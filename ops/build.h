@@ -24,6 +24,8 @@ Value *add_reversed(Graph *g, Value *x);
 Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop);
 /* x[row], or with a value the set or add_to there. */
 Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value);
+/* The same with a pick on each of the first few axes. */
+Value *add_at_picks(Graph *g, OpCode op, Value *x, Values picks, Value *value);
 /* `x` itself, once the gradients have been taken. */
 Value *add_stop_gradient(Graph *g, Value *x);
 

@@ -54,7 +54,8 @@ static Scalar apply(Call *c, const Scalar *x) {
   if (op == OP_CAST) return scalar_cast(x[0], dtype, c->type->dtype);
   if (is_integer(dtype) && (op == OP_FLOORDIV || op == OP_MOD) && !x[1].i)
     c->fault = (Fault){FAULT_DIVISION, .value = x[0].i};
-  if (is_integer(dtype) && op == OP_POW && x[1].i < 0) c->fault = (Fault){FAULT_POWER, .value = x[1].i};
+  if (is_integer(dtype) && op == OP_POW && x[1].i < 0 && !is_unsigned(dtype))
+    c->fault = (Fault){FAULT_POWER, .value = x[1].i};
   return c->fault.kind ? x[0] : op_apply(op, dtype, x[0], x[1]);
 }
 
@@ -62,7 +63,7 @@ static Scalar apply(Call *c, const Scalar *x) {
 static bool elementwise_alike(const Call *c) {
   const Node *node = c->node;
   Dtype dtype = arg_type(c, 0)->dtype;
-  if (node->op >= OP_WHERE || dtype != c->type->dtype || !is_float(dtype)) return false;
+  if (node->op >= OP_WHERE || dtype != c->type->dtype || !(WIDE_FLOATS >> dtype & 1)) return false;
   EACH(arg, node->args)
     if (type_count(arg_type(c, arg)) != c->count) return false;
   double (*function)(double, double) = OPS[node->op].on_floats;
@@ -95,6 +96,7 @@ static Scalar reduce_at(const Call *c, Index *index, unsigned axes, int64_t term
   OpCode op = c->node->op;
   bool finds = op == OP_ARGMAX || op == OP_ARGMIN, long_sum = op == OP_SUM && is_float(type->dtype);
   Dtype dtype = finds ? type->dtype : c->type->dtype;
+  if (is_half(dtype)) dtype = BERTH_F32;
   Scalar total = op_identity(op, dtype);
   long double sum = 0;
   int64_t found = 0;
@@ -194,6 +196,8 @@ static Scalar dot(const Call *c, int64_t a_at, int64_t b_at, int64_t b_stride, i
       sum += (double)((const float *)c->args[0])[a_at] * ((const float *)c->args[1])[b_at];
     else if (c->type->dtype == BERTH_F64)
       sum += ((const double *)c->args[0])[a_at] * ((const double *)c->args[1])[b_at];
+    else if (is_half(c->type->dtype))
+      sum += load(c, 0, a_at).f * load(c, 1, b_at).f;
     else
       wrapped += (uint64_t)load(c, 0, a_at).i * (uint64_t)load(c, 1, b_at).i;
   return is_float(c->type->dtype) ? (Scalar){.f = sum} : (Scalar){.i = (int64_t)wrapped};
@@ -216,7 +220,7 @@ static void matmul(const Call *c) {
 }
 
 static void linspace(const Call *c) {
-  Dtype dtype = c->type->dtype;
+  Dtype dtype = arithmetic_dtype(c->type->dtype);
   Scalar start = load(c, 0, 0), stop = load(c, 1, 0);
   double step = op_apply(OP_SUB, dtype, stop, start).f / (double)MAX(c->count - 1, 1);
   for (int64_t i = 0; i < c->count; i++)
@@ -258,7 +262,7 @@ static void argsort(Trap *trap, const Call *c) {
   Type row = vector_type(BERTH_I64, type->dims[type->rank - 1]);
   Tensor *spare = tensor_new(trap, &row, c->node->where);
   for (int64_t at = 0; at < c->count; at += row.dims[0])
-    stable_argsort((const char *)c->args[0] + at * dtype_size(type->dtype), type->dtype, row.dims[0],
+    stable_argsort((const char *)c->args[0] + at * dtype_size(type->dtype), type->dtype, row.dims[0], row.dims[0],
                    (int64_t *)c->out + at, spare->data);
   berth_tensor_release(spare);
 }
@@ -327,7 +331,7 @@ static const char *describe(Arena *arena, const Node *node, Fault fault) {
   case FAULT_CUSTOM: return arena_format(arena, "%s failed: %s", node_op_name(node), (Complaint){fault.value}.text);
   case FAULT_TRIPS:
     return arena_format(arena, "the loop passed the limit of %" PRId64 " trips that max-trips sets", fault.value);
-  default: return arena_format(arena, "assert failed: %s", node->texts.at[0]);
+  default: return arena_format(arena, node_function(node) ? "%s" : "assert failed: %s", node->texts.at[0]);
   }
 }
 

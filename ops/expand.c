@@ -32,6 +32,7 @@ static Value *logsumexp(Graph *g, Value *x, unsigned axes) {
 }
 
 Value *expand_composite(Graph *g, const Node *node, Value *x) {
+  if (is_half(x->type.dtype)) return add_cast(g, expand_composite(g, node, add_cast(g, x, BERTH_F32)), x->type.dtype);
   if (node->op == OP_SOFTMAX) return softmax(g, x);
   unsigned axes = reduced_axes(node);
   if (node->op == OP_LOGSUMEXP) return logsumexp(g, x, axes);

@@ -221,6 +221,11 @@ const char *node_op_name(const Node *node) {
   return !is_update(node) ? OPS[node->shown].name : node->op == OP_SET ? "assign" : "assign_add";
 }
 
+const char *node_title(const Node *node) {
+  bool stands_for_call = node->source->ends_function && node->name == node->source->name && node_function(node);
+  return stands_for_call ? node_function(node) : node_op_name(node);
+}
+
 void region_walk(Region *region, void (*visit)(Node *, void *), void *context) {
   FOR_EACH(Node, node, region->nodes) {
     visit(node, context);

@@ -27,7 +27,7 @@ enum { ASSUMED_SIZE = 1000 };
 typedef struct Value {
   int id, position; /* position among its node's results or its region's parameters */
   int variable;     /* the variable whose state this is */
-  bool literal;     /* a constant with no dtype yet, held as i64 or f64 */
+  bool literal;     /* a constant with no dtype yet, held as i64 or f64, or past i64 as u64 */
   bool is_cast;     /* the user has cast it to the dtype that it has, which took no node */
   bool is_static;   /* it follows from the shapes, literals and integer scalar inputs */
   bool shapes;      /* some shape is computed from it */
@@ -95,10 +95,11 @@ struct Node {
   OpCode op;
   OpCode shown; /* the op that the user wrote: a composite one for the last node of its expansion */
   unsigned traits;
-  bool for_setup; /* a default or a variable's first value needs it */
-  bool derived;   /* it is part of a gradient or an optimiser, so it only prefers what its scope asks for */
-  bool bounded;   /* a `while` that a pass made, which max-trips does not limit */
-  bool is_sizing; /* a pass made it to work out or check a size, which any device does for itself */
+  bool for_setup;     /* a default or a variable's first value needs it */
+  bool derived;       /* it is part of a gradient or an optimiser, so it only prefers what its scope asks for */
+  bool bounded;       /* a `while` that a pass made, which max-trips does not limit */
+  bool is_sizing;     /* a pass made it to work out or check a size, which any device does for itself */
+  bool ends_function; /* it gives a result of the built-in function that its place names */
   Attributes attributes;
   Values args, results;
   Values captures; /* the values from outside that its bodies use */
@@ -128,8 +129,9 @@ typedef struct {
   Node *node; /* its operand, if it has one, is the default; NULL if pruned */
   Type declared;
   const char *dim_names[MAX_RANK];
-  bool any_rank; /* only its dtype is declared */
-  int device;    /* where its value is before a run */
+  bool any_rank;   /* only its dtype is declared */
+  int device;      /* where its value is before a run */
+  const char *key; /* its name in a file of tensors, or NULL if that is its own */
 } Input;
 
 /* A named dimension that may change from run to run of one plan. */
@@ -228,6 +230,12 @@ bool is_shape_operand(const Node *node, int position);
 Dtype node_dtype(const Node *node);
 /* The op as logs show it: an update of a variable is "assign" or "assign_add". */
 const char *node_op_name(const Node *node);
+/* The built-in function that the node is a part of, or NULL. */
+static inline const char *node_function(const Node *node) {
+  return node->where.source ? node->where.source->within : NULL;
+}
+/* That function if the node gives its result, and otherwise its op. */
+const char *node_title(const Node *node);
 /* A constant may have no name, and is then called by its op. */
 static inline const char *node_name(const Node *node) { return node->name ? node->name : node_op_name(node); }
 bool scope_within(const Scope *inner, const Scope *outer);

@@ -1,5 +1,6 @@
 /* Node names. A node has the name that the user bound to it. One with none is named after its op, under the binding
- * that it serves or the node whose body holds it: `c/matmul`, `c/map/mul`. */
+ * that it serves or the node whose body holds it: `c/matmul`, `c/map/mul`. The parts of a built-in function go under
+ * its name too: `c/conv/matmul`. */
 #include "ops/graph.h"
 
 const char *unique_name(Arena *arena, Table *taken, const char *stem) {
@@ -12,7 +13,11 @@ const char *unique_name(Arena *arena, Table *taken, const char *stem) {
 
 static void name_node(Graph *g, Node *node, const char *prefix) {
   if (node->name || (node->op == OP_CONST && !node->label)) return;
+
   const char *own = node->label ? node->label : node_op_name(node);
+  const Node *owner = node->region->node;
+  if (node_function(node) && !node->label && !(owner && node_function(owner) && !owner->label))
+    own = node->ends_function ? node_function(node) : arena_format(g->arena, "%s/%s", node_function(node), own);
   node->name = unique_name(g->arena, &g->names, prefix ? arena_format(g->arena, "%s/%s", prefix, own) : own);
 }
 

@@ -20,11 +20,28 @@ static double floor_divide(double a, double b) {
   return quotient == 0 ? copysign(0, a / b) : floor(quotient) + (quotient - floor(quotient) > 0.5);
 }
 
-static int64_t integer_power(int64_t base, int64_t exponent) {
+static int64_t integer_power(int64_t base, uint64_t exponent) {
   int64_t product = 1;
   for (; exponent > 0; exponent /= 2, base = wrap(*, base, base))
     if (exponent % 2) product = wrap(*, product, base);
   return product;
+}
+
+static double digamma(double a) {
+  double x = a < 0 ? 1 - a : a, rest = a - rint(a), shift = 0;
+  if (a < 0) shift = rest == 0 ? NAN : M_PI / tan(M_PI * rest);
+  while (x < 15) {
+    shift += 1 / x;
+    x += 1;
+  }
+
+  double w = 1 / (x * x), tail = 1.0 / 252 - w * (1.0 / 240 - w / 132);
+  return log(x) - 1 / (2 * x) - w * (1.0 / 12 - w * (1.0 / 120 - w * tail)) - shift;
+}
+
+static double cut_to_odd(double a) {
+  const int64_t dropped = (1 << 29) - 1, bits = (Scalar){.f = a}.i;
+  return (Scalar){.i = (bits | ((bits & dropped) + dropped)) & ~dropped}.f;
 }
 
 #define ELEMENTWISE(id, name, operands, dtypes, of_floats, of_integers, ...)                                           \
@@ -34,6 +51,8 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
 #undef ELEMENTWISE
 
 #define BOTH(text) .floats = (text), .integers = (text)
+#define FROM_LIBM(function, steps) .cost = (steps), .flags = YIELDS_NAME | APPROXIMATE, .floats = "@" #function "($0)"
+#define KERNELS_ONLY (NOT_CALLABLE | NEEDS_NO_KERNEL | YIELDS_NAME)
 #define REDUCTION(id, op_name, accepted, op, more)                                                                     \
   [OP_##id] = {op_name, 1, accepted, IS_REDUCTION | TAKES_AXES | (more), "x", .combine = (op), .infer = infer_reduction}
 
@@ -126,7 +145,27 @@ const char *operand_name(Arena *arena, const char *names, int position) {
   return arena_format(arena, "%.*s", (int)strcspn(word, " "), word);
 }
 
+/* The ops in which the top bit of a u64 must not be taken for a sign. */
+static int64_t apply_to_u64(OpCode op, uint64_t a, uint64_t b) {
+  switch (op) {
+  case OP_FLOORDIV: return (int64_t)(a / b);
+  case OP_MOD: return (int64_t)(a % b);
+  case OP_SHIFT_RIGHT: return b < 64 ? (int64_t)(a >> b) : 0;
+  case OP_ABS:
+  case OP_RELU: return (int64_t)a;
+  case OP_SIGN: return a != 0;
+  case OP_MAXIMUM: return (int64_t)MAX(a, b);
+  case OP_MINIMUM: return (int64_t)MIN(a, b);
+  default: break;
+  }
+
+  int64_t flip = op_is(op, GIVES_BOOL) ? INT64_MIN : 0;
+  return OPS[op].on_integers((int64_t)a ^ flip, (int64_t)b ^ flip);
+}
+
 Scalar op_apply(OpCode op, Dtype dtype, Scalar a, Scalar b) {
+  if (dtype == BERTH_U64) return (Scalar){.i = apply_to_u64(op, (uint64_t)a.i, (uint64_t)b.i)};
+  if (dtype == BERTH_BOOL && op == OP_INVERT) return (Scalar){.i = !a.i};
   if (!is_float(dtype)) return scalar_narrow((Scalar){.i = OPS[op].on_integers(a.i, b.i)}, dtype);
   double result = OPS[op].on_floats(a.f, b.f);
   return op_is(op, GIVES_BOOL) ? (Scalar){.i = result != 0} : scalar_narrow((Scalar){.f = result}, dtype);

@@ -24,10 +24,15 @@ void require_dtype(Graph *g, const Node *node, Dtype dtype) {
   if (node->op == OP_DIV && is_integer(dtype))
     graph_fail(g, "`/` does not take %s tensors: use `//` for floor division, or cast with f32(...) or f64(...)",
                given);
+  if (node->op == OP_BIT_XOR) graph_fail(g, "`^` is exclusive or, and does not take %s: write `**` for a power", given);
+
+  /* The usual dtypes are enough to suggest. */
+  if (!custom_of(node)) accepted &= USUAL_DTYPES;
   const char *remedy =
       accepted == BOOLS ? "compare, or cast with bool(...)"
                         : arena_format(g->arena, "cast with %s(...)", dtypes_string(g->arena, accepted, "(...) or "));
-  graph_fail(g, "%s takes %s, not %s: %s", node_op_name(node), dtypes_string(g->arena, accepted, ", "), given, remedy);
+  graph_fail(g, "%s takes %s, not %s: %s", node_op_name(node), dtypes_named(g->arena, node_dtypes(node)), given,
+             remedy);
 }
 
 /* Checks that operands from `first` to before `end` have one dtype, which the op takes. */
@@ -45,8 +50,7 @@ static Dtype common_dtype(Graph *g, const Node *node, int first, int end) {
   return dtype;
 }
 
-/* Widens `into` so that both shapes broadcast to it. */
-static bool broadcast_with(Type *into, const Type *other) {
+bool broadcast_with(Type *into, const Type *other) {
   Type joint = {into->dtype, MAX(into->rank, other->rank), {0}};
   for (int back = 1; back <= joint.rank; back++) {
     int64_t a = back <= into->rank ? into->dims[into->rank - back] : 1;
@@ -429,7 +433,7 @@ static bool safe_second_operand(const Node *node) {
   if (!is_constant(b)) return node->is_sizing;
   for (int64_t i = 0, count = type_count(&b->type); i < count; i++) {
     int64_t number = scalar_load(b->node->data, b->type.dtype, i).i;
-    if (node->op == OP_POW ? number < 0 : number == 0) return false;
+    if (node->op == OP_POW ? number < 0 && !is_unsigned(b->type.dtype) : number == 0) return false;
   }
   return true;
 }

@@ -40,6 +40,8 @@ Type shape_from(Graph *g, const Node *node, const Value *shape, Dtype dtype);
 /* The size that an integer scalar gives, as far as that is known. */
 int64_t size_given_by(const Graph *g, Value *integer);
 Type stacked_type(Graph *g, const Type *row, int64_t length);
+/* Widens `into` so that both shapes broadcast to it, if they can. */
+bool broadcast_with(Type *into, const Type *other);
 bool broadcasts_to(const Type *from, const Type *to);
 /* Bit i is set if the reduction removes axis i. */
 unsigned reduced_axes(const Node *node);
@@ -48,7 +50,9 @@ int64_t reduced_count(const Node *node);
 
 /* The subscripts of an index, set or add_to, for each axis of the tensor. */
 typedef struct {
-  Type part; /* what they select */
+  Type part;      /* what they select */
+  Type picks;     /* the shape that the index tensors broadcast to */
+  int first_pick; /* where that lies in the part */
   struct {
     Value *index;        /* NULL for a slice */
     int64_t start, step; /* of a slice */

@@ -149,9 +149,10 @@ static void assume(Fixer *f, Graph *g, const char *what) {
 }
 
 static Type assumed_type(Fixer *f, Graph *g, const Input *input) {
+  const char *absence = f->request->absences ? f->request->absences[input->node->attributes.slot] : NULL;
   if (!f->request->assume)
-    fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` (%s) has no value and no default",
-         input->name, input_type_string(f->arena, input, f->request->bounds));
+    fail(f->arena->trap, BERTH_ERROR_DATA, input->node->where, "the input `%s` (%s) has no value and no default%s",
+         input->name, input_type_string(f->arena, input, f->request->bounds), absence ? absence : "");
   Type type = input->declared;
   for (int axis = 0; axis < type.rank; axis++) {
     const char *name = input->dim_names[axis];

@@ -19,9 +19,10 @@ typedef struct {
   const int *input_devices; /* where each input's bytes are. Those on a GPU are not read. */
   Bounds bounds;            /* the dimensions that are left for the run to know */
   bool read_only;
-  bool assume;    /* an input with no value and no default is not an error */
-  bool simplify;  /* fold, merge and hoist */
-  bool lacks_f64; /* some device does, so a pass must not bring it in */
+  bool assume;                 /* an input with no value and no default is not an error */
+  bool simplify;               /* fold, merge and hoist */
+  bool lacks_f64;              /* some device does, so a pass must not bring it in */
+  const char *const *absences; /* by input, or NULL: what to add to the error if it has no value */
 } Request;
 
 typedef struct {

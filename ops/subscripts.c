@@ -53,8 +53,7 @@ static int64_t resolve_slice(Graph *g, unsigned form, Value *const **next, int64
   return length;
 }
 
-/* The axes of an index tensor stand where it does, unless a slice separates it from an integer: then they come first.
- */
+/* The axes of the index tensors stand where those do, unless a slice separates two picks: then they come first. */
 static bool tensor_comes_first(const Node *node) {
   int runs = 0;
   const uint8_t *forms = node->attributes.subscripts;
@@ -68,11 +67,45 @@ static int append_axes(Graph *g, Type *part, int count, const int64_t *dims) {
   return part->rank - count;
 }
 
+/* The shape that the index tensors broadcast to, with one more of them. */
+static void join_picks(Graph *g, Access *access, const Value *index) {
+  bool is_mask = index->type.dtype == BERTH_BOOL;
+  if (access->picks.rank && (is_mask || access->picks.dtype == BERTH_BOOL))
+    graph_fail(g, "a mask cannot stand beside another tensor of subscripts: apply one, and then the other");
+
+  Type before = access->picks;
+  if (!broadcast_with(&access->picks, &index->type))
+    graph_fail(g, "the subscripts %s and %s do not broadcast together", type_string(g->arena, &before),
+               type_string(g->arena, &index->type));
+  access->picks.dtype = index->type.dtype;
+  if (is_mask) access->picks.dims[0] = BERTH_ANY;
+}
+
+/* Works out the part's shape, and where each subscript's axes lie in it. */
+static void lay_out_part(Graph *g, const Node *node, Access *access, const int64_t *lengths) {
+  const Type *picks = &access->picks;
+  bool is_placed = tensor_comes_first(node);
+  if (is_placed) append_axes(g, &access->part, picks->rank, picks->dims);
+
+  for (int axis = 0; axis < node->args.at[0]->type.rank; axis++) {
+    const Value *index = access->axes[axis].index;
+    if (!index) {
+      access->axes[axis].part_axis = append_axes(g, &access->part, 1, &lengths[axis]);
+      continue;
+    }
+
+    if (!is_placed) access->first_pick = append_axes(g, &access->part, picks->rank, picks->dims);
+    is_placed = true;
+    access->axes[axis].part_axis = access->first_pick + picks->rank - index->type.rank;
+  }
+}
+
 Access node_access(Graph *g, const Node *node) {
   const Type *x = &node->args.at[0]->type;
-  int given = node->attributes.subscript_count, tensor = -1;
+  int given = node->attributes.subscript_count;
   if (given > x->rank)
     graph_fail(g, "%d subscript%s for %s, which has %d axes", given, plural(given), type_string(g->arena, x), x->rank);
+
   Access access = {.part = scalar_type(x->dtype)};
   int64_t lengths[MAX_RANK] = {0};
   Value *const *next = node->args.at + (node->op == OP_INDEX ? 1 : 2);
@@ -89,24 +122,15 @@ Access node_access(Graph *g, const Node *node) {
       continue;
     }
 
-    access.axes[axis].index = *next++;
-    if (access.axes[axis].index->type.dtype == BERTH_BOOL)
-      require_mask(g, access.axes[axis].index, x->dims[axis]);
+    const Value *index = access.axes[axis].index = *next++;
+    if (index->type.dtype == BERTH_BOOL)
+      require_mask(g, index, x->dims[axis]);
     else
-      require_integer(g, access.axes[axis].index);
-    if (!access.axes[axis].index->type.rank) continue;
-    if (tensor >= 0) graph_fail(g, "only one subscript may be a tensor; to pair two, map over them");
-    tensor = axis;
+      require_integer(g, index);
+    if (index->type.rank) join_picks(g, &access, index);
   }
-  int first = tensor_comes_first(node) ? tensor : -1;
-  for (int turn = first < 0 ? 0 : -1; turn < x->rank; turn++) {
-    if (turn >= 0 && turn == first) continue;
-    int axis = turn < 0 ? first : turn;
-    const Value *index = access.axes[axis].index;
-    Type axes = index ? index->type : vector_type(x->dtype, lengths[axis]);
-    if (index && index->type.dtype == BERTH_BOOL) axes.dims[0] = BERTH_ANY;
-    access.axes[axis].part_axis = append_axes(g, &access.part, axes.rank, axes.dims);
-  }
+
+  lay_out_part(g, node, &access, lengths);
   return access;
 }
 

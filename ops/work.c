@@ -45,7 +45,7 @@ static int64_t step_of(const Region *body, int carry) {
 bool find_counter(const Node *loop, Counter *counter) {
   const Region *test = loop->bodies[0];
   const Node *compare = LAST(test->yields)->node;
-  if (!compare || compare->op < OP_LT || compare->op > OP_GE || !is_integer(node_dtype(compare))) return false;
+  if (!compare || compare->op < OP_LT || compare->op > OP_GE || !is_wide_signed(node_dtype(compare))) return false;
   int at = compare->args.at[1]->owner == test;
   const Value *carry = compare->args.at[at];
   Value *bound = compare->args.at[!at];

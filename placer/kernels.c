@@ -27,7 +27,9 @@ typedef struct {
 
 static Row row_at(const KernelTable *table, int row) {
   if (row < OP_COUNT)
-    return (Row){OPS[row].name, OPS[row].operand_names, op_is(row, HOST_ONLY), !op_is(row, NEEDS_NO_KERNEL)};
+    return (Row){OPS[row].name, OPS[row].operand_names, op_is(row, HOST_ONLY),
+                 !op_is(row, NEEDS_NO_KERNEL) &&
+                     !(op_is(row, YIELDS_NAME) && custom_find(table->customs, OPS[row].name))};
   const CustomOp *op = table->customs->at[row - OP_COUNT];
   return (Row){op->is.name, custom_operand_names(op), !op->source, true};
 }
@@ -51,6 +53,9 @@ static const char *next_word(Words *words) {
 
 static int read_op(const Words *words, const KernelTable *table, const char *name) {
   Guess guess = {.typed = name};
+  const CustomOp *custom = custom_find(table->customs, name);
+  if (custom && custom->number < table->custom_count) return OP_COUNT + custom->number;
+
   for (int op = 0; op < OP_COUNT + table->custom_count; op++) {
     Row row = row_at(table, op);
     if (row.listed) guess_offer(&guess, row.name);
@@ -80,7 +85,7 @@ static void read_line(Words *words, KernelTable *table) {
     TABLE_ERROR(words, "%s runs only on the host, so it cannot be given a GPU kernel", row.name);
   if ((!none && !kernel.dtypes) || (word && strcmp(word, "host") != 0))
     TABLE_ERROR(words,
-                "expected dtypes (f32 f64 i32 i64 bool) or `none`, then perhaps `host` and the names of arguments");
+                "expected dtypes, such as f32 or bool, or `none`, then perhaps `host` and the names of arguments");
   while (word && (word = next_word(words))) {
     int position = operand_position(row.operands, word);
     if (position < 0)
@@ -99,12 +104,12 @@ void kernels_read(Arena *arena, KernelTable *table, const char *path) {
 
 const char *kernels_string(Arena *arena, const KernelTable *table) {
   Text text = {.arena = arena};
-  text_line(&text, "%-10s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
+  text_line(&text, "%-11s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
   for (int op = 0; op < OP_COUNT + table->custom_count; op++)
     for (int kind = 0; kind < DEVICE_KINDS && row_at(table, op).listed; kind++) {
       Row row = row_at(table, op);
       const KernelEntry *kernel = &table->of[op][kind];
-      text_add(&text, "%-10s %-7s %-*s", row.name, kind == DEVICE_CPU ? "cpu" : "gpu", kernel->host_operands ? 21 : 0,
+      text_add(&text, "%-11s %-7s %-*s", row.name, kind == DEVICE_CPU ? "cpu" : "gpu", kernel->host_operands ? 21 : 0,
                dtypes_string(arena, kernel->dtypes, " "));
       if (kernel->host_operands) text_add(&text, " host");
       for (int i = 0; kernel->host_operands >> i; i++)

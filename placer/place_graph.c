@@ -10,7 +10,7 @@ typedef struct {
   Table wishes;  /* by the text and place of a request */
   Table anchors; /* by target of `colocate` that is gone: the first item colocated with it */
   VEC(const Node *) gone;
-  const char *offered[ALL_DTYPES + 1];
+  Table offered; /* the words for each set of dtypes */
 } Poser;
 
 void add_bad_name(Arena *arena, Solution *solution, const char *text, const char *problem, Location where) {
@@ -63,8 +63,9 @@ static void find_kernels(Poser *p, const Node *node, Item *item) {
     const Device *device = &p->rules->devices->all.at[i];
     unsigned dtypes = kernel_of(p->rules->kernels, node, device->kind)->dtypes & device->dtypes;
     unsigned lacking = dtypes_used(node) & ~device->dtypes;
-    if (!p->offered[dtypes]) p->offered[dtypes] = dtypes_string(p->arena, dtypes, ", ");
-    item->offered[device->kind] = dtypes ? p->offered[dtypes] : NULL;
+    const char **words = (const char **)table_slot(p->arena, &p->offered, &dtypes, sizeof dtypes);
+    if (!*words) *words = dtypes_named(p->arena, dtypes);
+    item->offered[device->kind] = dtypes ? *words : NULL;
     if (lacking) item->dtype = berth_dtype_name(__builtin_ctz(lacking));
     if (dtypes >> dtype & 1 && !lacking) item->runs_on |= only_device(i);
   }
@@ -75,7 +76,7 @@ static void add_item(Node *node, void *poser) {
   Placement *placement = p->placement;
   placement->item_of[node->id] = NO_ITEM;
   if (node->is_sizing || ((node->op == OP_CONST || node->op == OP_READ) && !node->label)) return;
-  Item item = {node->name, node_op_name(node), node->where, wish_for(p, node),
+  Item item = {node->name, node_title(node), node->where, wish_for(p, node),
                .follows = node->op == OP_CONST || node->op == OP_INPUT || node->op == OP_PRINT};
   /* A device that does not exist is an error even if only the gradient of what asked for it is left. */
   if (node->derived && item.wish && item.wish->matches) {

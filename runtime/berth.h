@@ -74,10 +74,25 @@ void berth_error_free(berth_error *error);
 
 typedef struct berth_tensor berth_tensor;
 
-/* A BERTH_BOOL element is one byte that holds 0 or 1. */
-typedef enum { BERTH_F32, BERTH_F64, BERTH_I32, BERTH_I64, BERTH_BOOL } berth_dtype;
+/* A BERTH_BOOL element is one byte that holds 0 or 1. BERTH_F16 is IEEE's binary16, and BERTH_BF16 the upper half of a
+ * float. */
+typedef enum {
+  BERTH_F32,
+  BERTH_F64,
+  BERTH_I32,
+  BERTH_I64,
+  BERTH_BOOL,
+  BERTH_U8,
+  BERTH_I8,
+  BERTH_U16,
+  BERTH_I16,
+  BERTH_U32,
+  BERTH_U64,
+  BERTH_F16,
+  BERTH_BF16
+} berth_dtype;
 
-/* "f32", "f64", "i32", "i64" or "bool"; NULL for any other number. Borrowed. */
+/* "f32", "bool", "u8" and so on; NULL for a number that is no dtype. Borrowed. */
 const char *berth_dtype_name(berth_dtype dtype);
 
 /* Makes an owned tensor from a copy of `data`, whose size in bytes must fit the shape. NULL data gives zeros. */
@@ -94,7 +109,7 @@ berth_error *berth_tensor_parse(const char *text, berth_dtype dtype, berth_tenso
 berth_error *berth_tensor_convert(const berth_tensor *from, berth_dtype dtype, berth_tensor **tensor);
 /* Reads a .npy file into an owned tensor. */
 berth_error *berth_tensor_load(const char *path, berth_tensor **tensor);
-/* Writes a .npy file. The file appears whole or not at all. */
+/* Writes a .npy file, which appears whole or not at all. That format has no bf16, so those go as f32. */
 berth_error *berth_tensor_save(const berth_tensor *tensor, const char *path);
 /* The elements as owned text, shortened in the middle when there are more than 1,000. NULL if memory runs out. */
 char *berth_tensor_format(const berth_tensor *tensor);
@@ -189,11 +204,14 @@ berth_value berth_input_or(berth_graph *g, const char *name, berth_dtype dtype, 
                            berth_value fallback);
 /* Names an axis of an input and returns its size. Axes with one name must have one size. */
 berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const char *name);
+/* Gives the name under which berth_feed_from finds the input in a file, in place of its own. */
+void berth_input_key(berth_graph *g, berth_value input, const char *key);
 /* Says that a named dimension changes from run to run, up to `most`. One compilation then serves every such size. */
 void berth_bound_dim(berth_graph *g, const char *name, int64_t most);
 
 /* Literals. They have no dtype until they meet one. */
 berth_value berth_int(berth_graph *g, int64_t number);
+berth_value berth_uint(berth_graph *g, uint64_t number);
 berth_value berth_float(berth_graph *g, double number);
 berth_value berth_ints(berth_graph *g, int count, const int64_t *numbers);
 berth_value berth_bool(berth_graph *g, int truth);
@@ -207,25 +225,33 @@ void berth_output(berth_graph *g, const char *name, berth_value value);
 
 /* -- Ops -- */
 
-/* Applies the op with this name, as the text language spells it: "add", "matmul", "fill", "softmax" and so on. */
+/* Applies the op with this name, as the text language spells it: "add", "matmul", "fill", "softmax" and so on.
+ * A built-in function, such as "conv", takes its named arguments in order; no value, or fewer, leaves the defaults. */
 berth_value berth_op(berth_graph *g, const char *op, int count, const berth_value *args);
-/* The same for the ops that take axes: the reductions, "concat", "transpose" and "len". */
+/* The same for the ops that take axes: the reductions, "concat", "transpose", "len", "cumsum" and "cumprod". */
 berth_value berth_op_along(berth_graph *g, const char *op, int count, const berth_value *args, int axis_count,
                            const int64_t *axes);
+/* A reduction that keeps its axes, each with the size 1. */
+berth_value berth_op_keepdims(berth_graph *g, const char *op, berth_value x, int axis_count, const int64_t *axes);
+/* As berth_op, with any number of results, such as the two of "top_k". */
+void berth_op_n(berth_graph *g, const char *op, int count, const berth_value *args, int result_count,
+                berth_value *results);
 /* `x` with another dtype. A float becomes an integer by truncating and saturating. */
 berth_value berth_cast(berth_graph *g, berth_value x, berth_dtype dtype);
 
-/* One subscript. Make it with berth_pick or berth_slice. */
+/* One subscript. Make it with one of the functions below. */
 typedef struct {
   berth_value index, start, stop, step;
 } berth_subscript;
 
 #define BERTH_SUBSCRIPTS(...) BERTH_LIST(berth_subscript, __VA_ARGS__)
 
-/* An integer, or on one axis at most an integer tensor. */
+/* An integer, an integer tensor or a bool vector. */
 berth_subscript berth_pick(berth_value index);
 /* start:stop:step, where berth_none() leaves a part out. */
 berth_subscript berth_slice(berth_value start, berth_value stop, berth_value step);
+/* NumPy's None. */
+berth_subscript berth_new_axis(void);
 
 /* x[at], by NumPy's rules. */
 berth_value berth_index(berth_graph *g, berth_value x, int count, const berth_subscript *at);
@@ -315,8 +341,9 @@ typedef struct {
 typedef struct {
   size_t size; /* sizeof(berth_op_definition) */
   const char *name;
-  int operands;    /* up to 8, called a, b, c and so on */
-  unsigned dtypes; /* that its operands may have; 0 means all, or with an expression both floats */
+  int operands; /* up to 8, called a, b, c and so on */
+  unsigned
+      dtypes; /* that its operands may have; 0 means f32, f64, i32, i64 and bool, or with an expression the first two */
   /* Sets the result's type, which starts as that of the first operand. While a graph is being built a size may be
    * BERTH_ANY: give BERTH_ANY for what follows from it, and the rule runs again when all are known. NULL makes the op
    * elementwise: its operands are of one dtype, and are broadcast to the result's shape. */
@@ -372,6 +399,10 @@ void berth_session_close(berth_session *session);
 
 /* Gives an input its value for every later run. The session shares the tensor. NULL restores the default. */
 berth_error *berth_feed(berth_session *session, const char *name, berth_tensor *tensor);
+/* Feeds each input that has a tensor under its key in a .safetensors file, a .npz file or a folder of .npy files. Other
+ * tensors are ignored, and after an error nothing is fed. A .safetensors file is mapped, so it must not be changed
+ * while the session lasts. */
+berth_error *berth_feed_from(berth_session *session, const char *path);
 /* Makes later runs compute these top-level names in place of the outputs. A count of 0 restores the outputs. */
 berth_error *berth_select(berth_session *session, int count, const char *const *names);
 
@@ -450,12 +481,14 @@ berth_context *berth_eager_context(const berth_eager *eager);
 /* Ops run on this device until the matching end. Outside any scope, they follow their first operand on a GPU. */
 berth_error *berth_eager_device_begin(berth_eager *eager, const char *device);
 berth_error *berth_eager_device_end(berth_eager *eager);
-/* As berth_op, berth_op_along and berth_cast. The option "copy-policy" decides about an operand in the wrong place.
- * A call that fails sets `*result` to NULL, so keep your own pointer to an operand that it replaces. */
+/* As berth_op, berth_op_along, berth_op_n and berth_cast. The option "copy-policy" decides about an operand in the
+ * wrong place. A call that fails sets `*result` to NULL, so keep your own pointer to an operand that it replaces. */
 berth_error *berth_eager_op(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
                             berth_tensor **result);
 berth_error *berth_eager_op_along(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
                                   int axis_count, const int64_t *axes, berth_tensor **result);
+berth_error *berth_eager_op_n(berth_eager *eager, const char *op, int count, berth_tensor *const *args,
+                              int result_count, berth_tensor **results);
 berth_error *berth_eager_cast(berth_eager *eager, berth_tensor *x, berth_dtype dtype, berth_tensor **result);
 
 /* An integer tensor, or where that is NULL a slice. Write BERTH_OMIT for a part that is left out, the step too. */
@@ -521,8 +554,10 @@ berth_error *berth_list_ops_in(const berth_context *context, const berth_options
 #define berth_input(g, ...) berth_input(BERTH_HERE(g), __VA_ARGS__)
 #define berth_input_or(g, ...) berth_input_or(BERTH_HERE(g), __VA_ARGS__)
 #define berth_name_dim(g, ...) berth_name_dim(BERTH_HERE(g), __VA_ARGS__)
+#define berth_input_key(g, ...) berth_input_key(BERTH_HERE(g), __VA_ARGS__)
 #define berth_bound_dim(g, ...) berth_bound_dim(BERTH_HERE(g), __VA_ARGS__)
 #define berth_int(g, ...) berth_int(BERTH_HERE(g), __VA_ARGS__)
+#define berth_uint(g, ...) berth_uint(BERTH_HERE(g), __VA_ARGS__)
 #define berth_float(g, ...) berth_float(BERTH_HERE(g), __VA_ARGS__)
 #define berth_ints(g, ...) berth_ints(BERTH_HERE(g), __VA_ARGS__)
 #define berth_bool(g, ...) berth_bool(BERTH_HERE(g), __VA_ARGS__)
@@ -531,6 +566,8 @@ berth_error *berth_list_ops_in(const berth_context *context, const berth_options
 #define berth_output(g, ...) berth_output(BERTH_HERE(g), __VA_ARGS__)
 #define berth_op(g, ...) berth_op(BERTH_HERE(g), __VA_ARGS__)
 #define berth_op_along(g, ...) berth_op_along(BERTH_HERE(g), __VA_ARGS__)
+#define berth_op_keepdims(g, ...) berth_op_keepdims(BERTH_HERE(g), __VA_ARGS__)
+#define berth_op_n(g, ...) berth_op_n(BERTH_HERE(g), __VA_ARGS__)
 #define berth_cast(g, ...) berth_cast(BERTH_HERE(g), __VA_ARGS__)
 #define berth_index(g, ...) berth_index(BERTH_HERE(g), __VA_ARGS__)
 #define berth_set(g, ...) berth_set(BERTH_HERE(g), __VA_ARGS__)
@@ -565,7 +602,7 @@ berth_error *berth_list_ops_in(const berth_context *context, const berth_options
 #define berth_device_end(g) berth_device_end(BERTH_HERE(g))
 #define berth_colocate_end(g) berth_colocate_end(BERTH_HERE(g))
 
-/* A short form of berth_op for each built-in op. Shapes are values: berth_ints(g, BERTH_SHAPE(2, 3)). */
+/* A short form of berth_op for the commoner ops. Shapes are values: berth_ints(g, BERTH_SHAPE(2, 3)). */
 #define berth_neg(g, x) berth_op(g, "neg", BERTH_VALUES(x))
 #define berth_not(g, x) berth_op(g, "not", BERTH_VALUES(x))
 #define berth_abs(g, x) berth_op(g, "abs", BERTH_VALUES(x))

@@ -73,7 +73,7 @@ char *diagnostic_format(const char *label, Location where, const char *message) 
   size_t size = 0;
   FILE *out = open_memstream(&text, &size);
   if (!out) return NULL;
-  if (where.source) {
+  if (where.source && *where.source->name) {
     fprintf(out, "%s:", where.source->name);
     if (where.line) fprintf(out, "%d:", where.line);
     if (where.column) fprintf(out, "%d:", where.column);
@@ -104,6 +104,14 @@ berth_error *error_with_text(berth_error_kind kind, Location where, const char *
 berth_error *error_vnew(berth_error_kind kind, Location where, const char *format, va_list args) {
   char *message;
   if (vasprintf(&message, format, args) < 0) return error_out_of_memory();
+
+  if (where.source && where.source->within) {
+    char *inner = message;
+    int length = asprintf(&message, "%s: %s", where.source->within, inner);
+    free(inner);
+    if (length < 0) return error_out_of_memory();
+  }
+
   char *text = diagnostic_format("error", where, message);
   berth_error *error = text ? error_with_text(kind, where, message, text) : error_out_of_memory();
   free(text);

@@ -28,6 +28,7 @@ struct Source {
   int line_count;
   const char *function; /* that is being called; NULL for the file itself */
   Location call;
+  const char *within; /* the built-in function that is called at this place, which messages then name; or NULL */
 };
 
 /* A failure jumps to the innermost function that has armed the trap and has not returned yet. */

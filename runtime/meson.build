@@ -12,6 +12,7 @@ sources += files(
   'npy.c',
   'pool.c',
   'processors.c',
+  'scalar.c',
   'sort.c',
   'tensor.c',
   'tensor_text.c',

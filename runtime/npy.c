@@ -21,22 +21,34 @@ typedef struct {
   const char *path;
   FILE *file;
   Tensor *tensor;
+  int64_t bytes_left; /* negative if that is not known */
 } Npy;
+
+const char *advice_on_tables(const char *path) {
+  const char *ending = strrchr(path, '.');
+  if (!ending || (strcasecmp(ending, ".csv") != 0 && strcasecmp(ending, ".tsv") != 0)) return NULL;
+  return "Berth reads no CSV; convert it to .npy in Python, with "
+         "numpy.save(\"table.npy\", numpy.loadtxt(\"table.csv\", delimiter=\",\", skiprows=1)), where skiprows passes "
+         "a heading";
+}
 
 static _Noreturn void refuse(const Npy *npy, const char *reason) {
   fail(npy->arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s: %s", npy->path, reason);
 }
 
-static void read_bytes(const Npy *npy, void *into, size_t bytes) {
+static void read_bytes(Npy *npy, void *into, size_t bytes) {
+  npy->bytes_left -= (int64_t)bytes;
   if (fread(into, 1, bytes, npy->file) != bytes)
     refuse(npy, ferror(npy->file) ? strerror(errno) : "the file is cut off");
 }
 
-static char *read_header(const Npy *npy) {
+static char *read_header(Npy *npy) {
   unsigned char start[MAGIC_BYTES + 2] = {0}, length[4] = {0};
   if (fread(start, 1, MAGIC_BYTES, npy->file) < MAGIC_BYTES && ferror(npy->file)) refuse(npy, strerror(errno));
-  if (!memcmp(start, "PK", 2)) refuse(npy, "it is a .npz archive; save each array with numpy.save");
+  if (!memcmp(start, "PK", 2)) refuse(npy, "it is a .npz archive: give it with --inputs or berth_feed_from");
+  if (memcmp(start, MAGIC, MAGIC_BYTES) != 0 && advice_on_tables(npy->path)) refuse(npy, advice_on_tables(npy->path));
   if (memcmp(start, MAGIC, MAGIC_BYTES) != 0) refuse(npy, "it is not a .npy file");
+  npy->bytes_left -= MAGIC_BYTES;
   read_bytes(npy, start + MAGIC_BYTES, 2);
   int version = start[MAGIC_BYTES];
   if (version < 1 || version > 3) refuse(npy, arena_format(npy->arena, "its .npy version is %d, not 1 to 3", version));
@@ -65,8 +77,7 @@ static Dtype parse_descriptor(const Npy *npy, const char *text, bool *swapped) {
   Dtype dtype;
   if (length == 2 && dtype_of_family((DtypeFamily)text[0], text[1] - '0', &dtype)) return dtype;
   if (*text == 'O') refuse(npy, "it holds an object array; save numbers with one dtype");
-  refuse(npy, arena_format(npy->arena,
-                           "its dtype is '%.*s'; convert it with astype to float32, float64, int32, int64 or bool",
+  refuse(npy, arena_format(npy->arena, "its dtype is '%.*s'; convert it with astype to a float, an integer or bool",
                            MIN(length, 20), text));
 }
 
@@ -106,35 +117,43 @@ static Tensor *from_fortran_order(Trap *trap, const Tensor *columns) {
   return rows;
 }
 
+Tensor *npy_read(Arena *arena, const char *name, FILE *file, int64_t bytes) {
+  Npy npy = {arena, name, file, .bytes_left = bytes};
+  const char *header = read_header(&npy);
+  bool swapped;
+  Type type = scalar_type(parse_descriptor(&npy, field(&npy, header, "descr"), &swapped));
+  parse_shape(&npy, field(&npy, header, "shape"), &type);
+  if (bytes >= 0 && npy.bytes_left < (int64_t)type_bytes(&type))
+    refuse(&npy, arena_format(arena, "the file is cut off: %s needs %zu bytes", type_string(arena, &type),
+                              type_bytes(&type)));
+
+  Tensor *tensor = arena_adopt_tensor(arena, tensor_new(arena->trap, &type, NOWHERE));
+  uint8_t *elements = tensor->data;
+  read_bytes(&npy, elements, type_bytes(&type));
+
+  if (type.dtype == BERTH_BOOL)
+    for (size_t i = 0, count = type_bytes(&type); i < count; i++) elements[i] = elements[i] != 0;
+  if (swapped) swap_bytes(tensor);
+  if (*field(&npy, header, "fortran_order") != 'T') return tensor;
+  return arena_adopt_tensor(arena, from_fortran_order(arena->trap, tensor));
+}
+
 static void load(Arena *arena, void *argument) {
   Npy *npy = argument;
   npy->arena = arena;
-  if (!(npy->file = fopen(npy->path, "rbe"))) refuse(npy, strerror(errno));
-  const char *header = read_header(npy);
-  bool swapped;
-  Type type = scalar_type(parse_descriptor(npy, field(npy, header, "descr"), &swapped));
-  parse_shape(npy, field(npy, header, "shape"), &type);
+  FILE *file = fopen(npy->path, "rbe");
+  if (!file) refuse(npy, strerror(errno));
+  arena_adopt(arena, file, close_stream);
+
   struct stat status;
-  if (!fstat(fileno(npy->file), &status) && S_ISREG(status.st_mode) &&
-      (size_t)(status.st_size - ftell(npy->file)) < type_bytes(&type))
-    refuse(npy, arena_format(arena, "the file is cut off: %s needs %zu bytes", type_string(arena, &type),
-                             type_bytes(&type)));
-  npy->tensor = tensor_new(arena->trap, &type, NOWHERE);
-  uint8_t *bytes = npy->tensor->data;
-  read_bytes(npy, bytes, type_bytes(&type));
-  if (type.dtype == BERTH_BOOL)
-    for (size_t i = 0, count = type_bytes(&type); i < count; i++) bytes[i] = bytes[i] != 0;
-  if (swapped) swap_bytes(npy->tensor);
-  if (*field(npy, header, "fortran_order") == 'T')
-    tensor_replace(&npy->tensor, from_fortran_order(arena->trap, npy->tensor));
+  bool has_size = !fstat(fileno(file), &status) && S_ISREG(status.st_mode);
+  npy->tensor = berth_tensor_retain(npy_read(arena, npy->path, file, has_size ? status.st_size : -1));
 }
 
 berth_error *berth_tensor_load(const char *path, berth_tensor **tensor) {
   if (!path || !tensor) return NULL_ARGUMENT();
   Npy npy = {.path = path};
   berth_error *error = with_arena(load, &npy);
-  if (npy.file) fclose(npy.file);
-  if (error) tensor_replace(&npy.tensor, NULL);
   *tensor = npy.tensor;
   return error;
 }
@@ -142,7 +161,8 @@ berth_error *berth_tensor_load(const char *path, berth_tensor **tensor) {
 static Text format_header(Arena *arena, const Type *type) {
   Text text = {.arena = arena};
   text_add(&text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
-           type->dtype == BERTH_BOOL ? '|' : NATIVE_ORDER, (char)DTYPES[type->dtype].family, dtype_size(type->dtype));
+           dtype_size(type->dtype) == 1 ? '|' : NATIVE_ORDER, (char)DTYPES[type->dtype].family,
+           dtype_size(type->dtype));
   for (int i = 0; i < type->rank; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", type->dims[i]);
   text_add(&text, "%s), }", type->rank == 1 ? "," : "");
   int64_t used = MAGIC_BYTES + 4 + (int64_t)text.length + 1;
@@ -153,6 +173,12 @@ static Text format_header(Arena *arena, const Type *type) {
 static void save(Arena *arena, void *argument) {
   const Npy *npy = argument;
   const Tensor *tensor = tensor_readable(arena, npy->tensor);
+  if (tensor->type.dtype == BERTH_BF16) {
+    Tensor *wide;
+    fail_if(arena->trap, berth_tensor_convert(tensor, BERTH_F32, &wide));
+    tensor = arena_adopt_tensor(arena, wide);
+  }
+
   Text header = format_header(arena, &tensor->type);
   Draft *draft = draft_open(arena, npy->path);
   fprintf(draft->file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(header.length & 0xff), (int)(header.length >> 8),

@@ -1,7 +1,6 @@
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,54 +69,6 @@ berth_error *type_from(Dtype dtype, int rank, const int64_t *dims, bool allow_an
     type->dims[i] = dims[i];
   }
   return type_too_large(type) ? error_new(BERTH_ERROR_USAGE, where, "a tensor holds at most 2^48 elements") : NULL;
-}
-
-Scalar scalar_load(const void *data, Dtype dtype, int64_t at) {
-  switch (dtype) {
-  case BERTH_F32: return (Scalar){.f = ((const float *)data)[at]};
-  case BERTH_F64: return (Scalar){.f = ((const double *)data)[at]};
-  case BERTH_I32: return (Scalar){.i = ((const int32_t *)data)[at]};
-  case BERTH_I64: return (Scalar){.i = ((const int64_t *)data)[at]};
-  default: return (Scalar){.i = ((const uint8_t *)data)[at] != 0};
-  }
-}
-
-void scalar_store(void *data, Dtype dtype, int64_t at, Scalar x) {
-  switch (dtype) {
-  case BERTH_F32: ((float *)data)[at] = (float)x.f; break;
-  case BERTH_F64: ((double *)data)[at] = x.f; break;
-  case BERTH_I32: ((int32_t *)data)[at] = (int32_t)x.i; break;
-  case BERTH_I64: ((int64_t *)data)[at] = x.i; break;
-  default: ((uint8_t *)data)[at] = x.i != 0;
-  }
-}
-
-Scalar scalar_narrow(Scalar x, Dtype dtype) {
-  if (dtype == BERTH_F32) x.f = (float)x.f;
-  if (dtype == BERTH_I32) x.i = (int32_t)x.i;
-  if (dtype == BERTH_BOOL) x.i = x.i != 0;
-  return x;
-}
-
-Scalar scalar_cast(Scalar x, Dtype from, Dtype to) {
-  if (is_float(from) == is_float(to)) return scalar_narrow(x, to);
-  if (is_float(to)) return (Scalar){.f = to == BERTH_F32 ? (float)x.i : (double)x.i};
-  if (to == BERTH_BOOL) return (Scalar){.i = x.f != 0};
-
-  /* The lowest integer is a power of two, and so is exact as a float. The highest may not be. */
-  int64_t low = DTYPES[to].arithmetic.low, high = DTYPES[to].arithmetic.high;
-  if (isnan(x.f)) return (Scalar){.i = 0};
-  if (x.f >= -(double)low) return (Scalar){.i = high};
-  return (Scalar){.i = x.f <= (double)low ? low : (int64_t)x.f};
-}
-
-char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype) {
-  if (is_float(dtype)) return format_float(out, x.f, dtype == BERTH_F32);
-  if (dtype == BERTH_BOOL)
-    snprintf(out, NUMBER_CHARS, "%s", x.i ? "true" : "false");
-  else
-    snprintf(out, NUMBER_CHARS, "%" PRId64, x.i);
-  return out;
 }
 
 berth_error *error_too_large(const Type *type, Location where) {
@@ -208,19 +159,12 @@ berth_error *berth_tensor_new(berth_dtype dtype, int rank, const int64_t *dims, 
   return NULL;
 }
 
-static bool converts(Scalar x, Dtype from, Dtype to) {
-  Scalar y = scalar_cast(x, from, to);
-  if (is_float(from) && is_float(to)) return isinf(x.f) || !isinf(y.f);
-  long double before = is_float(from) ? x.f : (long double)x.i, after = is_float(to) ? y.f : (long double)y.i;
-  return before == after;
-}
-
 static berth_error *convert(const Tensor *from, Dtype dtype, Tensor **tensor) {
   berth_error *error = berth_tensor_new(dtype, from->type.rank, from->type.dims, NULL, 0, tensor);
   for (int64_t i = 0, count = type_count(&from->type); !error && i < count; i++) {
     Scalar x = scalar_load(from->data, from->type.dtype, i);
     scalar_store((*tensor)->data, dtype, i, scalar_cast(x, from->type.dtype, dtype));
-    if (converts(x, from->type.dtype, dtype)) continue;
+    if (scalar_fits(x, from->type.dtype, dtype)) continue;
     char number[NUMBER_CHARS];
     error = error_new(BERTH_ERROR_DATA, NOWHERE, "element %" PRId64 " is the %s %s, which %s cannot hold", i,
                       berth_dtype_name(from->type.dtype), scalar_format(number, x, from->type.dtype),

@@ -4,6 +4,7 @@
 #include "runtime/dtype.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 enum { MAX_RANK = BERTH_MAX_RANK, TENSOR_ALIGNMENT = 64 };
 /* Products of sizes stay below this, so index arithmetic cannot overflow. */
@@ -33,7 +34,7 @@ const char *type_string(Arena *arena, const Type *type);
 /* Checks a type that a caller gave. */
 berth_error *type_from(Dtype dtype, int rank, const int64_t *dims, bool allow_any, Location where, Type *type);
 
-/* One element: `f` for floats, and `i` for integers and bools. */
+/* One element (scalar.c): `f` for floats, and `i` for integers and bools. */
 typedef union {
   double f;
   int64_t i;
@@ -45,6 +46,8 @@ void scalar_store(void *data, Dtype dtype, int64_t at, Scalar x);
 Scalar scalar_narrow(Scalar x, Dtype dtype);
 /* Floats become integers by truncating and saturating, and NaN becomes 0. */
 Scalar scalar_cast(Scalar x, Dtype from, Dtype to);
+/* Whether the cast keeps the value, or between floats only rounds it. */
+bool scalar_fits(Scalar x, Dtype from, Dtype to);
 char *scalar_format(char out[NUMBER_CHARS], Scalar x, Dtype dtype);
 
 struct berth_tensor {
@@ -86,5 +89,11 @@ typedef enum { LAYOUT_ROWS, LAYOUT_LINE, LAYOUT_WHOLE_LINE } Layout;
 /* Writes nested lists. Every layout but the last leaves out the middle of a large tensor. */
 void elements_format(Text *text, const Type *type, const void *data, Layout layout);
 
-/* Fills `order` with the stable ascending order of `count` keys, NaNs last. `spare` has the same size. */
-void stable_argsort(const void *keys, Dtype dtype, int64_t count, int64_t *order, int64_t *spare);
+/* Reads a .npy file of this many bytes, or of -1 if that is not known. The arena holds the tensor (npy.c). */
+Tensor *npy_read(Arena *arena, const char *name, FILE *file, int64_t bytes);
+/* How to convert a file whose name is that of a table in text; NULL for any other. */
+const char *advice_on_tables(const char *path);
+
+/* Fills `order` with the start of the stable ascending order of `count` keys, NaNs last. It and `spare` have room for
+ * the places that are `wanted`, of which there is one at least. */
+void stable_argsort(const void *keys, Dtype dtype, int64_t count, int64_t wanted, int64_t *order, int64_t *spare);

@@ -162,7 +162,7 @@ const char *format_bytes(Arena *arena, double bytes) {
   return arena_format(arena, "%.0f.%.0f %s", floor(tenths / 10), fmod(tenths, 10), UNITS[unit]);
 }
 
-enum { LONGEST_GUESS = 63 };
+enum { LONGEST_GUESS = 127 };
 
 /* Edits that turn one word into the other, where swapping two neighbours is one edit and case is free. */
 static int edit_distance(const char *a, int a_length, const char *b, int b_length) {
@@ -194,4 +194,22 @@ void guess_offer(Guess *guess, const char *candidate) {
 
 const char *guess_hint(Arena *arena, const Guess *guess) {
   return guess->best ? arena_format(arena, "; did you mean `%s`?", guess->best) : "";
+}
+
+Strings nearest_names(Arena *arena, const char *typed, Strings candidates, int most) {
+  int *distances = NEW_ARRAY(arena, int, candidates.count);
+  EACH(i, candidates)
+    distances[i] = edit_distance(typed, (int)strnlen(typed, LONGEST_GUESS), candidates.at[i],
+                                 (int)strnlen(candidates.at[i], LONGEST_GUESS));
+
+  Strings nearest = {0};
+  while (nearest.count < MIN(most, candidates.count)) {
+    int best = 0;
+    EACH(i, candidates)
+      if (distances[i] < distances[best]) best = i;
+
+    PUSH(arena, nearest, candidates.at[best]);
+    distances[best] = INT32_MAX;
+  }
+  return nearest;
 }

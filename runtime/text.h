@@ -48,3 +48,5 @@ typedef struct {
 void guess_offer(Guess *guess, const char *candidate);
 /* "; did you mean `x`?", or "" when nothing came close. */
 const char *guess_hint(Arena *arena, const Guess *guess);
+/* The few candidates that are most like a name, however far they are, with the nearest first. */
+Strings nearest_names(Arena *arena, const char *typed, Strings candidates, int most);

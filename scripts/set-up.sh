@@ -20,7 +20,7 @@ need_packages() {
 }
 
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libjansson-dev libxxhash-dev libdlpack-dev libprotobuf-c-dev protobuf-c-compiler
-  ocl-icd-opencl-dev)
+  libzip-dev ocl-icd-opencl-dev)
 
 # configure FOLDER [OPTION...]: looks for dependencies again, since some may just have been installed.
 configure() {

@@ -44,8 +44,8 @@ typedef struct {
 /* -- Types, literals and the text of ops (op.c) -- */
 
 const char *type_name(Emitter *e, Dtype dtype, bool vector);
-/* The type of a vector of bools as they lie in memory. */
-const char *byte_vector_name(Emitter *e);
+/* The type of a vector as it lies in memory. */
+const char *stored_vector_name(Emitter *e, Dtype dtype);
 const char *literal(Emitter *e, Dtype dtype, Scalar number);
 /* A bool vector with lanes as wide as the dtype's, and the reverse. */
 const char *mask_for(Emitter *e, const char *mask, Dtype dtype);
@@ -70,6 +70,14 @@ const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool v
 const char *random_vector(Emitter *e, int word, const char *const *args);
 /* Whether any element of a buffer of masks is set. */
 const char *any_lane(Emitter *e, const Buffer *mask, int width);
+
+/* -- Elements that are not stored as they are computed with (storage.c) -- */
+
+/* A scalar or a vector that has been loaded from a buffer of this dtype, as an expression's value; and the reverse. */
+const char *from_storage(Emitter *e, const char *loaded, Dtype dtype, bool vector);
+const char *to_storage(Emitter *e, const char *value, Dtype dtype, bool vector);
+/* The name to call if an op's `@` marks one of the functions on a float's bits; otherwise NULL. */
+const char *bit_function(Emitter *e, const char *function, Dtype dtype, bool vector);
 
 /* -- Shuffles (shuffle.c) -- */
 

@@ -93,7 +93,7 @@ const char *element_text(Emitter *e, const Buffer *buffer, Expr *address, int64_
 }
 
 const char *whole_vector(Emitter *e, const Buffer *buffer, Expr *address, int64_t shift) {
-  const char *type = buffer->dtype == BERTH_BOOL ? byte_vector_name(e) : type_name(e, buffer->dtype, true);
+  const char *type = stored_vector_name(e, buffer->dtype);
   return arena_format(e->arena, "*(%s *)&%s", type, element_text(e, buffer, address, shift));
 }
 
@@ -114,10 +114,10 @@ static const char *lane_by_lane(Emitter *e, Expr *x) {
 /* Lanes that are not in use are 0. */
 static const char *strided_vector(Emitter *e, const Expr *load, int64_t stride) {
   Text text = {.arena = e->arena};
-  text_add(&text, "(%s){", type_name(e, load->dtype, true));
+  text_add(&text, "((%s){", stored_vector_name(e, load->buffer->dtype));
   for (int lane = 0; lane < e->vectors.active; lane++)
     text_add(&text, "%s%s", lane ? ", " : "", element_text(e, load->buffer, load->args[0], lane * stride));
-  text_add(&text, "}");
+  text_add(&text, "})");
   return text.chars;
 }
 
@@ -126,16 +126,11 @@ static const char *vector_load(Emitter *e, Expr *x) {
   if (!x_stride(x->args[0], e->vectors.slot, &stride)) return lane_by_lane(e, x);
 
   bool is_full = e->vectors.active == e->vectors.width;
-  if (stride == -1 && is_full && x->dtype != BERTH_BOOL) return declare(e, x, reversed_vector(e, x));
+  if (stride == -1 && is_full && is_stored_as_computed(x->buffer)) return declare(e, x, reversed_vector(e, x));
 
-  const char *type = type_name(e, x->dtype, true);
   bool is_whole = stride == 1 && is_full;
   const char *text = is_whole ? whole_vector(e, x->buffer, x->args[0], 0) : strided_vector(e, x, stride);
-  if (x->dtype != BERTH_BOOL) return declare(e, x, text);
-
-  /* True is a byte of 1 in memory, and a lane of -1 in a mask. */
-  if (is_whole) text = arena_format(e->arena, "__builtin_convertvector(%s, %s)", text, type);
-  return declare(e, x, arena_format(e->arena, "-%s", text));
+  return declare(e, x, from_storage(e, text, x->buffer->dtype, true));
 }
 
 /* A vector of an integer that moves by this stride. */
@@ -182,7 +177,7 @@ static const char *narrow_text(Emitter *e, Expr *x) {
 
 static const char *scalar_text(Emitter *e, Expr *x) {
   if (x->kind == X_SUBSCRIPT) return emit_subscript(e, x);
-  if (x->kind == X_LOAD) return element_text(e, x->buffer, x->args[0], 0);
+  if (x->kind == X_LOAD) return from_storage(e, element_text(e, x->buffer, x->args[0], 0), x->buffer->dtype, false);
   if (x->kind == X_CHECK) return emit_check(e, x);
   if (x->kind == X_QUOTIENT)
     return arena_format(e->arena, "(%s)(%s) / %" PRId64, x->args[0]->high <= INT32_MAX ? "u32" : "u64",
@@ -298,20 +293,27 @@ void emit_invariants(Emitter *e, Exprs roots) {
   FOR_EACH(Expr, x, search.found) emit_value(e, x);
 }
 
+/* What stores a value in a place, or adds it there. */
+static const char *assignment_text(Emitter *e, const Store *store, const char *place, const char *value, bool vector) {
+  Dtype dtype = store->buffer->dtype;
+  if (store->adds && !is_narrow_dtype(dtype)) return arena_format(e->arena, "%s += %s", place, value);
+
+  if (store->adds) value = arena_format(e->arena, "%s + %s", from_storage(e, place, dtype, vector), value);
+  return arena_format(e->arena, "%s = %s", place, to_storage(e, value, dtype, vector));
+}
+
 void emit_vector_store(Emitter *e, const Store *store, const char *value) {
-  const char *assign = store->adds ? "+=" : "=";
-  bool is_bool = store->buffer->dtype == BERTH_BOOL;
   if (x_is_contiguous(store->address, e->vectors.slot) && e->vectors.active == e->vectors.width) {
-    if (is_bool) value = arena_format(e->arena, "__builtin_convertvector(-%s, %s)", value, byte_vector_name(e));
-    text_line(&e->out, "%s %s %s;", whole_vector(e, store->buffer, store->address, 0), assign, value);
+    const char *place = whole_vector(e, store->buffer, store->address, 0);
+    text_line(&e->out, "%s;", assignment_text(e, store, place, value, true));
     return;
   }
 
   const char *index;
-  int slot = e->vectors.slot;
+  value = arena_format(e->arena, "%s[l%d]%s", value, e->vectors.slot, store->buffer->dtype == BERTH_BOOL ? " & 1" : "");
   EmitScope scope = lanes_begin(e, &index);
-  text_line(&e->out, "%s %s %s[l%d]%s;", element_text(e, store->buffer, store->address, 0), assign, value, slot,
-            is_bool ? " & 1" : "");
+  const char *place = element_text(e, store->buffer, store->address, 0);
+  text_line(&e->out, "%s;", assignment_text(e, store, place, value, false));
   lanes_end(e, scope, index);
 }
 
@@ -332,7 +334,7 @@ static void single_store(Emitter *e, const Store *store, const char *value) {
   else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
     text_line(&e->out, "%1$s%2$s = (u64)%2$s + (u64)%3$s;", guard, place, value);
   else
-    text_line(&e->out, "%s%s %s %s;", guard, place, store->adds ? "+=" : "=", value);
+    text_line(&e->out, "%s%s;", guard, assignment_text(e, store, place, value, false));
 }
 
 /* Every value is computed before the first store, which may be to a buffer that they read. */

@@ -26,7 +26,9 @@ const char *type_name(Emitter *e, Dtype dtype, bool vector) {
   return vector_of(e, berth_dtype_name(dtype), dtype_size(dtype));
 }
 
-const char *byte_vector_name(Emitter *e) { return vector_of(e, "u8", 1); }
+const char *stored_vector_name(Emitter *e, Dtype dtype) {
+  return vector_of(e, DTYPES[dtype].storage.type, dtype_size(dtype));
+}
 
 static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
   const char *name = arena_format(e->arena, "u%d", 8 * arithmetic_size(dtype));
@@ -34,6 +36,9 @@ static const char *unsigned_name(Emitter *e, Dtype dtype, bool vector) {
 }
 
 static const char *integer_literal(Emitter *e, Dtype dtype, int64_t number) {
+  if (is_unsigned(dtype))
+    return arena_format(e->arena, "%" PRIu64 "%s", (uint64_t)number, dtype == BERTH_U64 ? "UL" : "U");
+
   const char *suffix = dtype == BERTH_I64 && (number > INT32_MAX || number <= INT32_MIN) ? "L" : "";
   if (number >= 0) return arena_format(e->arena, "%" PRId64 "%s", number, suffix);
 
@@ -77,6 +82,7 @@ static const char *marked_text(Emitter *e, char mark, Dtype dtype, const char *c
   case 'z': return arena_format(e->arena, vector ? "(%s){0}" : "(%s)0", type_name(e, dtype, vector));
   case 't': return type_name(e, dtype, vector);
   case 'u': return unsigned_name(e, dtype, vector);
+  case 'b': return dtype_size(dtype) == 4 ? "32" : "64";
   case '?': return vector ? "BLEND" : "CHOOSE";
   default: return args[mark - '0'];
   }
@@ -134,6 +140,11 @@ static const char *by_constant_text(Emitter *e, const Expr *x, const char *const
                  x->dtype, args, vector);
 }
 
+static bool shifts_by_constant(const Expr *x) {
+  if (x->op != OP_SHIFT_LEFT && x->op != OP_SHIFT_RIGHT) return false;
+  return x_is_const(x->args[1]) && (uint64_t)x->args[1]->low < 8 * (uint64_t)dtype_size(x->dtype);
+}
+
 /* C leaves the conversion of NaN and of floats out of range undefined. */
 static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool vector) {
   const char *source = type_name(e, from, vector), *target = type_name(e, to, vector);
@@ -144,10 +155,10 @@ static const char *saturating_function(Emitter *e, Dtype from, Dtype to, bool ve
     return name;
   }
 
-  const char *limit = literal(e, from, (Scalar){.f = -(double)DTYPES[to].arithmetic.low});
-  text_line(&e->prelude,
-            "INLINE %s %s(%s a) { return UNLIKELY(!(%s(a) < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }", target,
-            name, source, maths_function(e, "fabs", from, false), limit, literal(e, to, op_identity(OP_MIN, to)),
+  const char *limit = literal(e, from, (Scalar){.f = ldexp(1, 8 * dtype_size(to) - !is_unsigned(to))});
+  const char *size = is_unsigned(to) ? "a >= 0 && a" : fill_in(e, "@fabs(a)", from, NULL, false);
+  text_line(&e->prelude, "INLINE %s %s(%s a) { return UNLIKELY(!(%s < %s)) ? (a != a ? 0 : a > 0 ? %s : %s) : (%s)a; }",
+            target, name, source, size, limit, literal(e, to, op_identity(OP_MIN, to)),
             literal(e, to, op_identity(OP_MAX, to)), target);
   return name;
 }
@@ -175,6 +186,8 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
   if (x->kind == X_FUSED) return fill_in(e, "@fused($0, $1, $2)", x->dtype, args, vector);
   if (x->op == OP_CAST) return cast_text(e, x, args[0], vector);
   if (divides_by_constant(x)) return by_constant_text(e, x, args, vector);
+  if (shifts_by_constant(x))
+    return fill_in(e, x->op == OP_SHIFT_LEFT ? "($t)(($u)$0 << ($u)$1)" : "$0 >> $1", x->dtype, args, vector);
 
   Dtype dtype = x->args[x->op == OP_WHERE]->dtype;
   const char *source = is_float(dtype) ? OPS[x->op].floats : OPS[x->op].integers;

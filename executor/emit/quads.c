@@ -7,7 +7,10 @@
 
 static const char MEMBERS[QUAD] = {'x', 'y', 'z', 'w'};
 
-static const char *quad_type(const Buffer *buffer) { return is_float(buffer->dtype) ? "float4" : "int4"; }
+static const char *quad_type(const Buffer *buffer) {
+  if (is_float(buffer->dtype)) return "float4";
+  return is_unsigned(buffer->dtype) ? "uint4" : "int4";
+}
 
 static const char *quad_at(Emitter *e, const Buffer *buffer, Expr *address) {
   return arena_format(e->arena, "*(%s %s *)&%s", memory_space(buffer), quad_type(buffer),

@@ -70,7 +70,8 @@ static bool find_strided(Expr *x, void *search) {
   if (x->name || !is_vector(s->e, x)) return false;
 
   int64_t stride;
-  if (x->kind == X_LOAD && x->dtype != BERTH_BOOL && x_stride(x->args[0], s->e->vectors.slot, &stride) && stride != 1)
+  if (x->kind == X_LOAD && is_stored_as_computed(x->buffer) && x_stride(x->args[0], s->e->vectors.slot, &stride) &&
+      stride != 1)
     PUSH(s->e->arena, s->found, x);
   return x_is_arithmetic(x);
 }

@@ -73,9 +73,11 @@ static void emit_call(Emitter *e, const UserCall *call) {
 }
 
 static void emit_sort(Emitter *e, const Sort *sort) {
-  const char *first = emit_value(e, sort->first), *length = emit_value(e, sort->length);
-  text_line(&e->out, "worker->sort(%s + %s, %d, %s, %s + %s, %s);", pointer_to(e, sort->keys), first,
-            (int)sort->keys->dtype, length, pointer_to(e, sort->order), first, pointer_to(e, sort->spare));
+  const char *row = emit_value(e, sort->row), *length = emit_value(e, sort->length),
+             *wanted = emit_value(e, sort->wanted);
+  text_line(&e->out, "worker->sort(%1$s + %2$s * %3$s, %4$d, %3$s, %5$s, %6$s + %2$s * %5$s, %7$s);",
+            pointer_to(e, sort->keys), row, length, (int)sort->keys->dtype, wanted, pointer_to(e, sort->order),
+            pointer_to(e, sort->spare));
 }
 
 static void emit_statement(Emitter *e, const Stmt *stmt) {

@@ -79,7 +79,8 @@ static const char *fused_body(Emitter *e, Dtype dtype) {
 
 static int operand_count(const char *function) {
   if (!strcmp(function, "fused")) return 3;
-  return !strcmp(function, "pow") || !strcmp(function, "larger") || !strcmp(function, "smaller") ? 2 : 1;
+  bool is_extreme = !strcmp(function, "larger") || !strcmp(function, "smaller");
+  return is_extreme || !strcmp(function, "pow") || !strcmp(function, "atan2") ? 2 : 1;
 }
 
 static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
@@ -121,7 +122,10 @@ static const char *defined_function(Emitter *e, const char *function, Dtype dtyp
 
 /* A program with very many of the long functions would take minutes to compile if they were all inlined. */
 const char *maths_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
-  const char *name = defined_function(e, function, dtype, vector);
+  const char *name = bit_function(e, function, dtype, vector);
+  if (name) return name;
+
+  name = defined_function(e, function, dtype, vector);
   if (!own_f32(function, dtype, vector) || ++e->long_functions <= MOST_INLINED) return name;
   const char *called = arena_format(e->arena, "call_%s", name);
   if (first_mention(e, called))

@@ -18,7 +18,7 @@ typedef int64_t i64;
   FIELD(void (*fault)(struct Worker *, i64 key, int site, i64 value, i64 position, i64 lane, i64 other))               \
   FIELD(void (*print)(struct Worker *, int site, const void *const *values))                                           \
   FIELD(int (*call)(struct Worker *, i64 key, int site, i64 lane, void *const *values))                                \
-  FIELD(void (*sort)(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare))
+  FIELD(void (*sort)(const void *keys, unsigned dtype, i64 count, i64 wanted, i64 *order, i64 *spare))
 
 typedef struct Worker {
 #define FIELD(...) __VA_ARGS__;

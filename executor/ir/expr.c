@@ -41,19 +41,25 @@ static void find_op_range(Expr *x) {
   if (x->op == OP_WHERE) set_range(x, MIN(b->low, c->low), MAX(b->high, c->high));
   if (x->op == OP_MOD && b->low > 0) set_range(x, 0, b->high - 1);
   if (x->op == OP_FLOORDIV && a->low >= 0 && b->low > 0) set_range(x, 0, a->high / b->low);
+  if (x->op == OP_BIT_AND && (a->low >= 0 || b->low >= 0))
+    set_range(x, 0, MIN(a->low >= 0 ? a->high : INT64_MAX, b->low >= 0 ? b->high : INT64_MAX));
+  if ((x->op == OP_BIT_OR || x->op == OP_BIT_XOR) && a->low >= 0 && b->low >= 0)
+    set_range(x, 0, INT64_MAX >> (__builtin_clzll((uint64_t)(a->high | b->high | 1)) - 1));
+  if (x->op == OP_SHIFT_RIGHT) set_range(x, MIN(a->low, 0), MAX(a->high, 0) >> (b->low < 0 ? 0 : MIN(b->low, 63)));
   if (x->op == OP_CAST && !is_float(a->dtype)) set_range(x, a->low, a->high);
 }
 
 static void find_range(Expr *x) {
   x->low = is_float(x->dtype) ? INT64_MIN : DTYPES[x->dtype].arithmetic.low;
   x->high = is_float(x->dtype) ? INT64_MAX : DTYPES[x->dtype].arithmetic.high;
-  if (is_float(x->dtype)) return;
+  if (is_float(x->dtype) || (x->dtype == BERTH_U64 && !x_is_const(x))) return;
 
   switch (x->kind) {
   case X_CONST: set_range(x, x->number.i, x->number.i); break;
   case X_SUBSCRIPT: set_range(x, 0, MAX(x->args[2]->high - 1, 0)); break;
   case X_INDEX: set_range(x, 0, x->number.i - 1); break;
   case X_LOAD:
+    set_range(x, DTYPES[x->buffer->dtype].arithmetic.low, DTYPES[x->buffer->dtype].arithmetic.high);
     if (x->buffer->has_range) set_range(x, x->buffer->low, x->buffer->high);
     break;
   case X_OP: find_op_range(x); break;
@@ -127,7 +133,7 @@ Expr *x_intern(ExprPool *pool, Expr key) {
 /* -- Leaves -- */
 
 Expr *x_const(ExprPool *pool, Dtype dtype, Scalar number) {
-  return x_intern(pool, (Expr){X_CONST, .dtype = dtype, .number = number});
+  return x_intern(pool, (Expr){X_CONST, .dtype = arithmetic_dtype(dtype), .number = number});
 }
 
 Expr *x_number(ExprPool *pool, Dtype dtype, double number) {
@@ -174,7 +180,7 @@ Expr *x_load(ExprPool *pool, Buffer *buffer, Expr *address) {
   address = x_canonical(pool, address);
   if (buffer->role == BUFFER_CONSTANT && x_is_const(address) && address->low >= 0 && address->low < buffer->count)
     return x_const(pool, buffer->dtype, scalar_load(buffer->data, buffer->dtype, address->low));
-  return x_intern(pool, (Expr){X_LOAD, .dtype = buffer->dtype, .buffer = buffer, .args = {address}});
+  return x_intern(pool, (Expr){X_LOAD, .dtype = arithmetic_dtype(buffer->dtype), .buffer = buffer, .args = {address}});
 }
 
 Expr *x_random(ExprPool *pool, int word, Expr *position, Expr *const seeds[3]) {

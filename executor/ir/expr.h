@@ -3,7 +3,10 @@
  *
  * An index lives in a slot. A tensor is lowered to an expression for its element at the axis slots, where slot 0 is the
  * last axis, so broadcasting needs no work and a view is a substitution. No reduction binds a slot that is bound or
- * free in its body for another reason, so a substitution never has to rename. */
+ * free in its body for another reason, so a substitution never has to rename.
+ *
+ * No expression has a narrow dtype. A load from such a buffer widens, and the functions below take one to mean its
+ * arithmetic dtype, holding a value that the narrow one could. */
 #pragma once
 
 #include "ops/graph.h"
@@ -115,6 +118,7 @@ Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b);
 Expr *x_beats(ExprPool *pool, OpCode op, Expr *a, Expr *b);
 /* The value that a reduction starts from. */
 Expr *x_identity(ExprPool *pool, OpCode reduction, Dtype dtype);
+/* To a narrow dtype, it wraps, saturates or rounds as that would. */
 Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype);
 Expr *x_reduce(ExprPool *pool, OpCode op, Expr *index, Expr *body);
 /* The same reduction with another index or term. It keeps its plan. */

@@ -105,7 +105,10 @@ static void print_stmt(PlanPrinter *pp, const Stmt *stmt) {
   case STMT_WHILE:
   case STMT_IF: print_control(pp, stmt); break;
   case STMT_PRINT: text_line(&pp->out, "print %s", node_label(pp->arena, stmt->node)); break;
-  case STMT_SORT: text_line(&pp->out, "sort %s", node_label(pp->arena, stmt->node)); break;
+  case STMT_SORT:
+    text_line(&pp->out, "%s %s", stmt->sort.wanted == stmt->sort.length ? "sort" : "select the first of",
+              node_label(pp->arena, stmt->node));
+    break;
   case STMT_CALL: text_line(&pp->out, "call %s", node_label(pp->arena, stmt->node)); break;
   case STMT_BARRIER: text_line(&pp->out, "barrier"); break;
   case STMT_POLL: text_line(&pp->out, "%s", poll_text(&stmt->poll)); break;

@@ -141,9 +141,9 @@ static const char *heading(Printer *pp, const Stmt *stmt) {
   case STMT_IF: return arena_format(arena, "if %s", condition_text(pp, stmt->branch.condition));
   case STMT_PRINT: return arena_format(arena, "print(%s)", names_of(pp, stmt->print.values));
   case STMT_SORT:
-    return arena_format(arena, "%s = order of %s in %s from %s, with %s", name_of(pp, stmt->sort.order),
-                        text_of(pp, stmt->sort.length), name_of(pp, stmt->sort.keys), text_of(pp, stmt->sort.first),
-                        name_of(pp, stmt->sort.spare));
+    return arena_format(arena, "%s = first %s in the order of %s, in row %s of %s, with %s",
+                        name_of(pp, stmt->sort.order), text_of(pp, stmt->sort.wanted), text_of(pp, stmt->sort.length),
+                        text_of(pp, stmt->sort.row), name_of(pp, stmt->sort.keys), name_of(pp, stmt->sort.spare));
   case STMT_CALL:
     return arena_format(arena, "%s = %s(%s)", name_of(pp, stmt->call.result), node_op_name(stmt->node),
                         names_of(pp, stmt->call.operands));

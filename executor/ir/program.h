@@ -66,6 +66,9 @@ typedef struct {
 
 bool buffers_have(Buffers buffers, const Buffer *buffer);
 static inline int64_t buffer_bytes(const Buffer *buffer) { return buffer->count * dtype_size(buffer->dtype); }
+static inline bool is_stored_as_computed(const Buffer *buffer) {
+  return buffer->dtype != BERTH_BOOL && !is_narrow_dtype(buffer->dtype);
+}
 
 /* A GPU moves four neighbouring elements of four bytes in one instruction, if their address is a multiple of 16. Every
  * buffer starts at one. */
@@ -171,10 +174,11 @@ typedef struct {
   int site;
 } Print;
 
-/* The stable order of `length` keys. Both they and their order start at `first`. */
+/* The first `wanted` places in the stable order of one row of keys. The rows of `keys` have `length` elements, and
+ * those of `order` have `wanted`. */
 typedef struct {
   Buffer *keys, *order, *spare;
-  Expr *first, *length;
+  Expr *row, *length, *wanted;
 } Sort;
 
 /* A user's function. */

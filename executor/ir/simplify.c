@@ -1,6 +1,6 @@
 /* Making operations, with the simplifications that keep every result and every fault as they were. A part that holds a
  * check is never dropped, even if its value does not matter. */
-#include "executor/ir/expr.h"
+#include "executor/ir/program.h"
 
 #include <math.h>
 
@@ -23,8 +23,9 @@ static Expr *simplify_with_constant(OpCode op, Expr *a, Expr *constant) {
 }
 
 static Expr *simplify_bools(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
-  if (op == OP_MAXIMUM) return x_op(pool, OP_OR, a, b);
-  if (op == OP_MINIMUM) return x_op(pool, OP_AND, a, b);
+  if (op == OP_MAXIMUM || op == OP_BIT_OR) return x_op(pool, OP_OR, a, b);
+  if (op == OP_MINIMUM || op == OP_BIT_AND) return x_op(pool, OP_AND, a, b);
+  if (op == OP_BIT_XOR) return x_op(pool, OP_NE, a, b);
 
   /* Vector code holds true as -1, so bools are ordered as integers. */
   if (op >= OP_LT && op <= OP_GE) return x_op(pool, op, x_cast(pool, a, BERTH_I32), x_cast(pool, b, BERTH_I32));
@@ -128,10 +129,13 @@ static Expr *simplify_binary(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
   if (op == OP_POW && x_is_const(b)) return simplify_power(pool, a, scalar_cast(b->number, b->dtype, BERTH_F64).f);
 
   if (is_float(a->dtype)) return simplify_floats(pool, op, a, b);
+  if (a->dtype == BERTH_U64) return NULL; /* its range is only that of its bits */
   return a->dtype == BERTH_BOOL ? simplify_bools(pool, op, a, b) : simplify_integers(pool, op, a, b);
 }
 
 Expr *x_op(ExprPool *pool, OpCode op, Expr *a, Expr *b) {
+  if (op == OP_INVERT && a->dtype == BERTH_BOOL) op = OP_NOT;
+
   Dtype dtype = op_is(op, GIVES_BOOL) ? BERTH_BOOL : a->dtype;
   bool divides_by_zero = (op == OP_FLOORDIV || op == OP_MOD) && is_number(b, 0);
   if (x_is_const(a) && (!b || x_is_const(b)) && !divides_by_zero)
@@ -165,9 +169,34 @@ Expr *x_where(ExprPool *pool, Expr *condition, Expr *a, Expr *b) {
                 : x_intern(pool, (Expr){X_OP, OP_WHERE, a->dtype, .args = {condition, a, b}});
 }
 
+/* -- Casts -- */
+
+static Expr *as_half(ExprPool *pool, Expr *x, Dtype dtype) {
+  OpCode rounding = dtype == BERTH_F16 ? OP_AS_F16 : OP_AS_BF16;
+  if (is_op(x, rounding) || (x->kind == X_LOAD && x->buffer->dtype == dtype)) return x;
+
+  /* An integer that an f32 would round is too large for an f16 anyway. */
+  bool is_exact_in_f32 = x->dtype == BERTH_F32 || (x->low > -(1 << 24) && x->high < 1 << 24);
+  if (!is_exact_in_f32 && (x->dtype == BERTH_F64 || dtype == BERTH_BF16))
+    x = x_op(pool, OP_CUT_TO_ODD, x_cast(pool, x, BERTH_F64), NULL);
+  return x_op(pool, rounding, x_cast(pool, x, BERTH_F32), NULL);
+}
+
+static Expr *as_small_integer(ExprPool *pool, Expr *x, Dtype dtype) {
+  int64_t least = DTYPES[dtype].arithmetic.low, most = DTYPES[dtype].arithmetic.high;
+  Expr *low = x_number(pool, dtype, (double)least), *high = x_number(pool, dtype, (double)most);
+  Expr *wide = x_cast(pool, x, arithmetic_dtype(dtype));
+  if (wide->low >= least && wide->high <= most) return wide;
+  if (is_float(x->dtype)) return x_op(pool, OP_MINIMUM, x_op(pool, OP_MAXIMUM, wide, low), high);
+
+  Expr *mask = x_op(pool, OP_SUB, high, low);
+  return x_op(pool, OP_ADD, x_op(pool, OP_BIT_AND, x_op(pool, OP_SUB, wide, low), mask), low);
+}
+
 Expr *x_cast(ExprPool *pool, Expr *x, Dtype dtype) {
   if (x->dtype == dtype) return x;
   if (x_is_const(x)) return x_const(pool, dtype, scalar_cast(x->number, x->dtype, dtype));
+  if (is_narrow_dtype(dtype)) return (is_half(dtype) ? as_half : as_small_integer)(pool, x, dtype);
   if (dtype == BERTH_BOOL) return x_op(pool, OP_NE, x, x_number(pool, x->dtype, 0));
   if (x->dtype == BERTH_BOOL) return x_where(pool, x, x_number(pool, dtype, 1), x_number(pool, dtype, 0));
   return x_intern(pool, (Expr){X_OP, OP_CAST, dtype, .args = {x}});

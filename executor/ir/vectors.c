@@ -28,7 +28,7 @@ bool divides_by_constant(const Expr *x) {
   if ((x->op != OP_FLOORDIV && x->op != OP_MOD) || is_float(x->dtype) || !x_is_const(x->args[1])) return false;
 
   int64_t divisor = x->args[1]->low;
-  return divisor > 0 && (x->dtype == BERTH_I32 || !(divisor & (divisor - 1)));
+  return divisor > 0 && (dtype_size(x->dtype) == 4 || !(divisor & (divisor - 1)));
 }
 
 bool op_is_lanewise(const Expr *x) {

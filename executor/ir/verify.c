@@ -110,7 +110,7 @@ static void check_store(Verifier *v, const Nest *nest, const Store *store, Slots
   if (store->guard) check_expr(v, store->guard, loops);
   check_address(v, buffer, store->address);
 
-  require(v, store->value->dtype == buffer->dtype, "a value has the dtype of its buffer", buffer);
+  require(v, store->value->dtype == arithmetic_dtype(buffer->dtype), "a value has the dtype of its buffer", buffer);
   require(v, !store->atomic || store->adds, "only an addition is atomic", buffer);
   require(v, !store->keeps_least || (buffer->dtype == BERTH_I64 && !buffer->home),
           "only an i64 that kernels share keeps its least value", buffer);

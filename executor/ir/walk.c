@@ -128,7 +128,8 @@ static void touch_own(Stmt *stmt, void *touching) {
     FOR_EACH(Buffer, value, stmt->print.values) reads(t, value);
     break;
   case STMT_SORT:
-    evaluates(t, stmt->sort.first);
+    evaluates(t, stmt->sort.row);
+    evaluates(t, stmt->sort.wanted);
     evaluates(t, stmt->sort.length);
     reads(t, stmt->sort.keys);
     writes(t, stmt->sort.order);

@@ -74,7 +74,8 @@ const Node *folded_by(Lowering *l, const Value *result) {
   if (!op_is(reader->op, IS_REDUCTION) || !(reduced_axes(reader) & 1)) return NULL;
 
   Dtype dtype = result->type.dtype;
-  bool has_partials = reader->op != OP_ARGMAX && reader->op != OP_ARGMIN && dtype != BERTH_BOOL;
+  bool has_partials =
+      reader->op != OP_ARGMAX && reader->op != OP_ARGMIN && dtype != BERTH_BOOL && !is_narrow_dtype(dtype);
   bool is_large = estimated_bytes(&result->type) > cached_bytes(l);
   return has_partials && op_may_regroup(reader->op, dtype) && is_large ? reader : NULL;
 }

@@ -170,6 +170,10 @@ bool update_can_inline(const Node *node) {
   return !is_update(node) && type_count(&node->results.at[0]->type);
 }
 
+static Expr *added(Lowering *l, Expr *old, Expr *value) {
+  return x_cast(l->x, x_op(l->x, OP_ADD, old, value), RESULT->dtype);
+}
+
 /* In an inlined map, each element asks whether it lies in the part. */
 static Expr *chosen_update(Lowering *l, const Access *access) {
   Coordinates c = coordinates(l, access, 0);
@@ -191,7 +195,7 @@ static Expr *chosen_update(Lowering *l, const Access *access) {
 
   Expr *value = element_at(l, broadcast_operand(l, ARG(1), RESULT), &access->part, places);
   Expr *old = broadcast_operand(l, ARG(0), RESULT);
-  return x_where(l->x, inside, l->node->op == OP_SET ? value : x_op(l->x, OP_ADD, old, value), old);
+  return x_where(l->x, inside, l->node->op == OP_SET ? value : added(l, old, value), old);
 }
 
 /* Where the part lies, if it is made of run-time windows and needs no check; or NULL. */
@@ -235,7 +239,7 @@ Expr *lower_update(Lowering *l) {
   bool is_shared = held && rights_to(l, held)->shared && is_linear(l, ARG(0));
   if (!node->attributes.subscript_count && !is_shared) {
     Expr *value = broadcast_operand(l, ARG(1), RESULT);
-    return node->op == OP_SET ? value : x_op(l->x, OP_ADD, operand(l, ARG(0)), value);
+    return node->op == OP_SET ? value : added(l, operand(l, ARG(0)), value);
   }
   return l->lanes.count ? chosen_update(l, &access) : update_in_place(l, &access);
 }

@@ -7,6 +7,9 @@
 
 #include <math.h>
 
+/* A narrow result has been computed in a wider dtype. Narrowing it at once gives it one value, stored or not. */
+static Expr *narrowed(Lowering *l, Expr *x) { return x_cast(l->x, x, RESULT->dtype); }
+
 /* -- Elementwise ops -- */
 
 /* A kernel goes on after a fault, with an operand that is safe. */
@@ -36,7 +39,7 @@ static Expr *elementwise(Lowering *l) {
   if (node->traits & CAN_FAIL) args[1] = guard_second_operand(l, args[0], args[1]);
   if (fuses_into_sum(l, 1)) return x_add_fused(l->x, args[0], args[1]);
   if (fuses_into_sum(l, 0)) return x_add_fused(l->x, args[1], args[0]);
-  return x_op(l->x, node->op, args[0], args[1]);
+  return narrowed(l, x_op(l->x, node->op, args[0], args[1]));
 }
 
 /* -- Reductions -- */
@@ -76,7 +79,7 @@ static Expr *reduce_axis_by_axis(Lowering *l, Expr *term) {
   return reduce;
 }
 
-static Expr *reduction(Lowering *l) {
+static Expr *wide_reduction(Lowering *l) {
   const Node *node = l->node;
   Dtype dtype = ARG(0)->type.dtype;
 
@@ -109,6 +112,16 @@ static Expr *reduction(Lowering *l) {
   bool divides = has_run_time_rows || flat_term->has & HAS_QUOTIENT;
   if (needs_one_index || !divides) return x_reduce(l->x, node->op, index, flat_term);
   return reduce_axis_by_axis(l, term);
+}
+
+static Expr *reduction(Lowering *l) {
+  Expr *total = wide_reduction(l);
+  OpCode op = l->node->op;
+
+  /* An extreme of no terms is the identity of the narrow dtype, and not of the wide one. */
+  if (l->node->attributes.may_be_empty && is_narrow_dtype(RESULT->dtype) && (op == OP_MAX || op == OP_MIN))
+    total = x_combine(l->x, op, total, x_identity(l->x, op, RESULT->dtype));
+  return narrowed(l, total);
 }
 
 /* The element of the left (0) or right (1) operand that term `k` of the result's element needs. */
@@ -164,7 +177,7 @@ static Expr *transpose(Lowering *l) {
 /* -- Numbers from nothing -- */
 
 static Expr *linspace(Lowering *l) {
-  Dtype dtype = RESULT->dtype;
+  Dtype dtype = arithmetic_dtype(RESULT->dtype);
   Expr *start = broadcast_operand(l, ARG(0), RESULT);
   Expr *stop = broadcast_operand(l, ARG(1), RESULT);
   Expr *index = axis_index(l, RESULT, 0);
@@ -302,10 +315,10 @@ Expr *lower_op(Lowering *l, const Node *node) {
   case OP_STACK: return lower_concat(l);
   case OP_INDEX: return lower_gather(l);
   case OP_RANGE: return axis_index(l, RESULT, 0);
-  case OP_LINSPACE: return linspace(l);
+  case OP_LINSPACE: return narrowed(l, linspace(l));
   case OP_UNIFORM:
   case OP_NORMAL: return random_numbers(l);
-  case OP_MATMUL: return matmul(l);
+  case OP_MATMUL: return narrowed(l, matmul(l));
   case OP_ARGSORT: return lower_argsort(l);
   default: return op_is(node->op, IS_REDUCTION) ? reduction(l) : elementwise(l);
   }

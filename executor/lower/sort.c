@@ -1,5 +1,5 @@
-/* `argsort`. On a CPU each row is one call. On a GPU it is a merge sort, written in ordinary loops, whose elements each
- * find their own place:
+/* `argsort`. On a CPU each row is one call, which only selects if few of its places are read. On a GPU it is a merge
+ * sort, written in ordinary loops, whose elements each find their own place:
  *
  *   for level, with sorted runs of width = 2 ** level {
  *     for element, in any order {
@@ -11,6 +11,11 @@
  * The first levels stay within chunks that a team holds in shared memory. Each later one is a launch. Of equal keys,
  * those of the left run come first, so the sort is stable. */
 #include "executor/lower/lowering.h"
+#include "ops/shape.h"
+#include "ops/sizes/sizes.h"
+
+/* For more than one key in this many, a heap is slower than sorting them all. */
+enum { SELECTED_SHARE = 16 };
 
 /* Keys, and where each came from. Each buffer has two halves, which take turns. */
 typedef struct {
@@ -22,22 +27,63 @@ typedef struct {
   Expr *first, *length;
 } Row;
 
+/* -- On a CPU -- */
+
+/* How far into each row of the order a reader looks, at most. */
+static int64_t reach_of(const Node *reader, const Value *order) {
+  int last = order->type.rank - 1;
+  if (reader->op != OP_INDEX || reader->args.at[0] != order) return MAX_ELEMENTS;
+
+  Access access = node_access(NULL, reader);
+  const Value *index = access.axes[last].index;
+  if (index) return index->low < 0 || reader->traits & CAN_FAIL ? MAX_ELEMENTS : index->high + 1;
+
+  int window = access.axes[last].window;
+  int64_t start = window ? reader->args.at[window]->high : access.axes[last].start;
+  int64_t step = window ? reader->args.at[window + 2]->high : access.axes[last].step;
+  return step > 1 ? MAX_ELEMENTS : MIN(start, MAX_ELEMENTS) + size_bound(access.part.dims[access.axes[last].part_axis]);
+}
+
+/* The places of each row that are read, as in `argsort(x)[:10]`; or MAX_ELEMENTS at least, if that cannot be told. */
+static int64_t places_read(const Lowering *l) {
+  const Value *order = l->node->results.at[0];
+  int64_t places = 1;
+  int readers = 0;
+  FOR_EACH(Node, node, l->node->region->nodes)
+    FOR_EACH(Value, arg, node->args) {
+      if (arg != order) continue;
+      readers++;
+      places = MAX(places, reach_of(node, order));
+    }
+  return readers == l->reads[order->id] ? places : MAX_ELEMENTS;
+}
+
 static Expr *sort_on_cpu(Lowering *l, Buffer *keys, Exprs rows, Expr *along) {
-  Expr *length = x_size(l->x, along);
-  Buffer *order = temporary_for(l, "order", RESULT);
+  int64_t places = places_read(l);
+  bool selects = places <= along->high / SELECTED_SHARE;
+
+  /* The order has only the places that are wanted. */
+  Exprs indices = {0};
+  FOR_EACH(Expr, row, rows) PUSH(l->arena, indices, row);
+  PUSH(l->arena, indices, selects ? x_index(l->x, along->slot, places) : along);
+  Expr *place = LAST(indices), *wanted = x_size(l->x, place);
+
+  Buffer *order = temporary_over(l, "order", BERTH_I64, indices);
   Stmt *loop = loop_new(l, "row", x_total(l->x, rows));
   loop->counted.independent = true;
 
   Stmt *stmt = stmt_new(l->p, STMT_SORT, l->node, l->device);
   Frame *outer = l->frame;
   l->frame = &(Frame){.body = loop->counted.body};
-  Buffer *spare = temporary_over(l, "spare", BERTH_I64, ONE_EXPR(along));
-  stmt->sort = (Sort){keys, order, spare, x_scaled(l->x, x_scalar(l->p, loop->counted.counter), length), length};
+  Buffer *spare = temporary_over(l, "spare", BERTH_I64, ONE_EXPR(place));
+  stmt->sort = (Sort){keys, order, spare, x_scalar(l->p, loop->counted.counter), x_size(l->x, along), wanted};
   append_stmt(l, stmt);
   l->frame = outer;
-
   append_stmt(l, loop);
-  return whole_load(l, order, RESULT);
+
+  Expr *load = x_load(l->x, order, x_position(l->x, indices));
+  if (!selects) return load;
+  return x_substitute_one(l->x, load, place, x_op(l->x, OP_MINIMUM, along, x_int(l->x, places - 1)));
 }
 
 /* -- Statements in any body -- */

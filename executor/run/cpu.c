@@ -63,8 +63,8 @@ static int on_call(Worker *worker, i64 key, int site, i64 lane, void *const *val
   return !fault.kind;
 }
 
-static void on_sort(const void *keys, unsigned dtype, i64 count, i64 *order, i64 *spare) {
-  stable_argsort(keys, dtype, count, order, spare);
+static void on_sort(const void *keys, unsigned dtype, i64 count, i64 wanted, i64 *order, i64 *spare) {
+  stable_argsort(keys, dtype, count, wanted, order, spare);
 }
 
 static void set_tasks(Runner *r, const Kernel *kernel, int64_t tasks) {

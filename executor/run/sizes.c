@@ -4,7 +4,7 @@
 int64_t host_value(const Runner *r, const Expr *x) {
   switch (x->kind) {
   case X_CONST: return x->number.i;
-  case X_LOAD: return scalar_load(r->memory[x->buffer->id], x->dtype, 0).i;
+  case X_LOAD: return scalar_load(r->memory[x->buffer->id], x->buffer->dtype, 0).i;
   case X_QUOTIENT: return host_value(r, x->args[0]) / x->number.i;
   default: break;
   }

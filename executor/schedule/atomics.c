@@ -27,9 +27,11 @@ static bool make_atomic(Scheduler *s, Stmt *stmt, Block *out) {
   if (!on_gpu(s->p, stmt->device) || !is_worth_sharing(s, stmt) || !stmt->counted.sums.count) return false;
 
   StoreList stores = stores_to_sums(s, &stmt->counted);
-  FOR_EACH(Store, store, stores)
+  FOR_EACH(Store, store, stores) {
+    if (is_narrow_dtype(store->buffer->dtype)) return declined(s, stmt, "no atomic is as narrow as its dtype");
     if (is_float(store->buffer->dtype) && !store->address->reads)
       return declined(s, stmt, "it adds floats at a fixed place, whose bits must not change from run to run");
+  }
 
   FOR_EACH(Store, store, stores) store->atomic = true;
   stmt->counted.sums = (Buffers){0};

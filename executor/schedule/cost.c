@@ -180,7 +180,9 @@ double stmt_work(const Scheduler *s, const Stmt *stmt) {
   case STMT_WHILE:
   case STMT_IF: return control_work(s, stmt);
   case STMT_CALL: return call_work(&stmt->call);
-  case STMT_SORT: return (double)likely_size(stmt->sort.length->high) * op_cost(OP_ARGSORT);
+  case STMT_SORT:
+    return (double)likely_size(stmt->sort.length->high) +
+           (double)likely_size(stmt->sort.wanted->high) * op_cost(OP_ARGSORT);
   case STMT_PRINT: return 1;
   default: return 0;
   }

@@ -39,7 +39,7 @@ static Stmt *both_edges(Scheduler *s, const Stmt *stmt, int at, int edge) {
 }
 
 static bool decides_by_integers(const Expr *x) {
-  if (x->kind != X_OP || !x->free || !is_integer(x->args[0]->dtype)) return false;
+  if (x->kind != X_OP || !x->free || !is_wide_signed(x->args[0]->dtype)) return false;
   return op_is(x->op, GIVES_BOOL) || x->op == OP_MOD || x->op == OP_MINIMUM || x->op == OP_MAXIMUM;
 }
 

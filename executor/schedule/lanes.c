@@ -64,7 +64,7 @@ static Expr *wide_address(const Grouping *g, Expr *address) {
 }
 
 static Expr *wide_load(const Grouping *g, Buffer *wide, Expr *address, Dtype dtype) {
-  return x_cast(g->s->x, x_load(g->s->x, wide, wide_address(g, address)), dtype);
+  return x_cast(g->s->x, x_load(g->s->x, wide, wide_address(g, address)), arithmetic_dtype(dtype));
 }
 
 static Expr *is_active(const Grouping *g, Buffer *mask) {
@@ -75,7 +75,7 @@ static Expr *is_active(const Grouping *g, Buffer *mask) {
 static Stmt *vector_nest(const Grouping *g, const Node *node, Exprs indices, Store store) {
   Scheduler *s = g->s;
   Dtype dtype = store.buffer->dtype;
-  bool is_mask = store.value->dtype != dtype;
+  bool is_mask = store.value->dtype != arithmetic_dtype(dtype);
   if (is_mask) store.value = x_where(s->x, store.value, x_number(s->x, dtype, -1), x_number(s->x, dtype, 0));
 
   Stmt *stmt = nest_new(s->p, node, g->lanes->device, indices, store);

@@ -62,7 +62,7 @@ static bool spread_nest(Scheduler *s, Stmt *stmt, Block *out) {
   collapse_loops(s, nest);
 
   /* Additions at computed places become atomic. Any stores that are still in order stay so, within each task. */
-  if (nest->ordered && nest->stores.at[0].adds) {
+  if (nest->ordered && nest->stores.at[0].adds && !is_narrow_dtype(nest->stores.at[0].buffer->dtype)) {
     nest->stores.at[0].atomic = true;
     nest->ordered = 0;
   }

@@ -86,7 +86,7 @@ static Stmt *adding_up(const Partials *p, const Stmt *lanes, int64_t chunks) {
 
 static Dtype partial_dtype(const Scheduler *s, const Stmt *lanes, const Buffer *sum, int64_t length) {
   bool drifts = sum->dtype == BERTH_F32 && length > MOST_F32_LANES;
-  return drifts && !lanes->counted.from_pass && !on_gpu(s->p, lanes->device) ? BERTH_F64 : sum->dtype;
+  return drifts && !lanes->counted.from_pass && !on_gpu(s->p, lanes->device) ? BERTH_F64 : arithmetic_dtype(sum->dtype);
 }
 
 static void cut_into_chunks(Scheduler *s, Stmt *lanes, int64_t chunks, Block *out) {

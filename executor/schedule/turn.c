@@ -22,7 +22,9 @@ static Expr *reading_index(const Scheduler *s, const Nest *nest, const Expr *wri
   Exprs parts = x_parts(s->x, store_values(s->p, nest->stores), false);
   FOR_EACH(Expr, load, parts) {
     int64_t stride;
-    if (load->kind != X_LOAD || load->dtype == BERTH_BOOL || !x_stride(load->args[0], writing->slot, &stride)) continue;
+    if (load->kind != X_LOAD || !is_stored_as_computed(load->buffer) ||
+        !x_stride(load->args[0], writing->slot, &stride))
+      continue;
 
     Expr *reading = stride && stride != 1 ? contiguous_index(nest, load->args[0]) : NULL;
     if (reading && x_extent(reading) >= width) return reading;

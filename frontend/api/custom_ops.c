@@ -23,8 +23,9 @@ static void check_definition(berth_context *context, const berth_op_definition *
     REFUSE(context, "the op `%s` may have %d to %d operands, not %d", op->name, least, most, op->operands);
   if (given_dtypes != op->dtypes * BERTH_DTYPE(0) || op->dtypes & ~(unsigned)ALL_DTYPES)
     REFUSE(context, "the dtypes of `%s` must be made with BERTH_DTYPE", op->name);
-  if (op->expression && (op->shape || op->has_effects || op->dtypes & ~(unsigned)FLOATS))
-    REFUSE(context, "the op `%s` has an expression, so it must be elementwise on floats, with no shape rule or effects",
+  if (op->expression && (op->shape || op->has_effects || op->dtypes & ~(unsigned)WIDE_FLOATS))
+    REFUSE(context,
+           "the op `%s` has an expression, so it must be elementwise on f32 or f64, with no shape rule or effects",
            op->name);
   if (custom_count(&context->ops) == MOST_CUSTOM_OPS)
     REFUSE(context, "a context holds at most %d ops", MOST_CUSTOM_OPS);
@@ -43,7 +44,7 @@ static berth_error *add_op_to(berth_context *context, const berth_op_definition 
   op->is.dtypes /= BERTH_DTYPE(0);
   check_definition(context, &op->is, given_dtypes);
   op->is.name = arena_string(&context->arena, op->is.name);
-  if (!op->is.dtypes) op->is.dtypes = op->is.expression ? FLOATS : ALL_DTYPES;
+  if (!op->is.dtypes) op->is.dtypes = op->is.expression ? WIDE_FLOATS : USUAL_DTYPES;
   if (op->is.expression) op->source = custom_source(&context->arena, &op->is);
   if (op->is.gradient) op->differentiate = differentiate_by_rule;
   op->is.expression = NULL;

@@ -9,10 +9,9 @@
 enum { BOOL_CODE = 6 };
 
 static DLDataType code_of(Dtype dtype) {
-  return (DLDataType){is_float(dtype)     ? kDLFloat
-                      : is_integer(dtype) ? kDLInt
-                                          : BOOL_CODE,
-                      (uint8_t)(8 * dtype_size(dtype)), 1};
+  uint8_t code = is_unsigned(dtype) ? kDLUInt : kDLInt;
+  if (is_float(dtype)) code = dtype == BERTH_BF16 ? kDLBfloat : kDLFloat;
+  return (DLDataType){dtype == BERTH_BOOL ? BOOL_CODE : code, (uint8_t)(8 * dtype_size(dtype)), 1};
 }
 
 /* Headers before DLPack 1.0 lack the versioned form. Its layout is fixed, so Berth offers it with those too. */
@@ -124,7 +123,7 @@ static berth_error *read_type(const DLTensor *view, Type *type) {
   if (dtype == DTYPE_COUNT || view->dtype.lanes != 1)
     return error_new(BERTH_ERROR_DATA, NOWHERE,
                      "the DLPack tensor has the type code %d with %d bits and %d lanes: convert it to "
-                     "float32, float64, int32, int64 or bool",
+                     "a float, an integer or bool",
                      view->dtype.code, view->dtype.bits, view->dtype.lanes);
   berth_error *error = type_from(dtype, view->ndim, view->shape, false, NOWHERE, type);
   int64_t stride = 1;

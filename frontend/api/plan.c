@@ -17,7 +17,7 @@ static bool lacks_f64(const Session *s) {
     const Device *device = &s->devices.all.at[i];
     for (int op = 0; op < OP_COUNT; op++) {
       unsigned dtypes = s->kernels.of[op][device->kind].dtypes & device->dtypes;
-      if (OPS[op].dtypes >> BERTH_F64 & 1 && (dtypes & FLOATS) == 1U << BERTH_F32) return true;
+      if (OPS[op].dtypes >> BERTH_F64 & 1 && (dtypes & WIDE_FLOATS) == 1U << BERTH_F32) return true;
     }
   }
   return false;
@@ -31,7 +31,8 @@ Request session_request(const Session *s, Purpose purpose) {
                    s->input_devices,
                    s->bounds,
                    .simplify = s->settings.optimize,
-                   .lacks_f64 = lacks_f64(s)};
+                   .lacks_f64 = lacks_f64(s),
+                   .absences = s->absences};
 }
 
 Pipeline *session_pipeline(const Session *s, Arena *arena, Request request) {

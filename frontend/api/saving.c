@@ -96,7 +96,13 @@ static void restore(Session *s, const char *path) {
       fail(&s->trap, BERTH_ERROR_DATA, variable->node->where, "the variable `%s` was not saved: there is no %s",
            variable->name, file);
     fail_if(&s->trap, berth_tensor_load(file, &tensors[i]));
-    check_variable(s, i, arena_adopt_tensor(s->scratch, tensors[i]), file);
+    arena_adopt_tensor(s->scratch, tensors[i]);
+
+    if (variable->node->results.at[0]->type.dtype == BERTH_BF16 && tensors[i]->type.dtype == BERTH_F32) {
+      fail_if(&s->trap, berth_tensor_convert(tensors[i], BERTH_BF16, &tensors[i]));
+      arena_adopt_tensor(s->scratch, tensors[i]);
+    }
+    check_variable(s, i, tensors[i], file);
   }
   EACH(i, s->graph->variables) replace_variable(s, i, tensors[i]);
 }

@@ -41,8 +41,11 @@ struct berth_session {
 
   Tensor **inputs; /* what was fed, or the default once it is computed; NULL until then */
   bool *fed;
-  bool *keyed;        /* by input: plans depend on its value */
-  int *input_devices; /* for one that was fed on a GPU, `inputs` has room for a copy */
+  bool *keyed;                /* by input: plans depend on its value */
+  int *input_devices;         /* for one that was fed on a GPU, `inputs` has room for a copy */
+  const char **absences;      /* by input, or NULL: what to add to the error if it has no value */
+  const char *offering_paths; /* the files of tensors that lacked one, and their keys: */
+  Strings offered_keys;
   Bounds bounds;
   int64_t *dimensions; /* by bound: its size in the inputs */
   Recompiles recompiles;

@@ -35,11 +35,14 @@ struct berth_graph {
   Arena arena;
   Graph *graph;
   berth_context *context; /* or NULL */
+  bool hides_users_ops;   /* an operator or a built-in function is being built, whose meaning a program cannot change */
 
   /* If it was imported. `graph` then only stands for the model's inputs and outputs. */
   const struct GraphFormat *format;
   const void *model;
   bool model_leaves_cpu; /* some node may ask for another device */
+
+  struct Ast *library; /* the text of the built-in functions, once one has needed it parsed */
 
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */
@@ -54,6 +57,9 @@ struct berth_graph {
 };
 
 bool can_build(berth_graph *g);
+static inline const CustomOps *visible_ops(const berth_graph *g) {
+  return g->hides_users_ops ? NULL : context_ops(g->context);
+}
 
 /* Starts a builder function: it returns the given value if the graph has an error, or gets one. */
 #define BUILDING(g, ...)                                                                                               \
@@ -88,8 +94,15 @@ void clear_on_error(const berth_graph *g, int count, berth_value *handles);
 /* Sets the op of a node from its name, and checks the number of its operands. Then sets its axes. */
 void name_op(Arena *arena, const CustomOps *customs, const char *name, int count, Node *node);
 void set_axes(Arena *arena, Node *node, int count, const int64_t *axes);
+/* As berth_op, whatever a program has registered under the op's name. */
+berth_value built_in_op(berth_graph *g, OpCode op, int count, const berth_value *args);
 /* Offers the name of every op that berth_op takes. */
 void offer_op_names(Guess *guess, const CustomOps *customs);
+/* The size of an axis, as a constant if it is known. */
+Value *size_of_axis(berth_graph *g, Value *x, int axis);
+/* The shape of `x` with a 1 put in at each of these places, and `x` with that shape. */
+Value *shape_with_units(berth_graph *g, Value *x, unsigned places);
+Value *with_unit_axes(berth_graph *g, Value *x, unsigned places);
 /* `fallback` may be NULL. */
 Value *add_input(berth_graph *g, const char *name, const Type *type, Value *fallback);
 /* Gives the variable's first state. */

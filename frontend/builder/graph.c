@@ -232,6 +232,13 @@ berth_value berth_name_dim(berth_graph *g, berth_value input, int axis, const ch
   return handle_of(g, size);
 }
 
+void berth_input_key(berth_graph *g, berth_value input, const char *key) {
+  BUILDING(g, );
+  const Value *value = value_of(g, input);
+  if (!value->node || value->node->op != OP_INPUT) graph_fail(g->graph, "only an input can have a key");
+  g->graph->inputs.at[value->node->attributes.slot].key = required_text(g, key, "a key");
+}
+
 void berth_bound_dim(berth_graph *g, const char *name, int64_t most) {
   BUILDING(g, );
   Bound bound = {required_text(g, name, "a name"), most};
@@ -271,6 +278,11 @@ static berth_value add_literal(berth_graph *g, Type type, const void *data) {
 berth_value berth_int(berth_graph *g, int64_t number) {
   BUILDING(g, NO_VALUE);
   return add_literal(g, scalar_type(BERTH_I64), &number);
+}
+
+berth_value berth_uint(berth_graph *g, uint64_t number) {
+  BUILDING(g, NO_VALUE);
+  return add_literal(g, scalar_type(number > INT64_MAX ? BERTH_U64 : BERTH_I64), &number);
 }
 
 berth_value berth_float(berth_graph *g, double number) {

@@ -1,9 +1,11 @@
 /* Literals: constants that have no dtype until they meet one. They are held, and folded, in 64 bits. */
 #include "frontend/builder/builder.h"
+#include "ops/build.h"
 #include "ops/shape.h"
 #include "ops/simplify.h"
 
 #include <math.h>
+#include <string.h>
 
 Value *literal_new(berth_graph *g, const Type *type, const void *data) {
   Value *value = add_constant(g->graph, type, data);
@@ -20,7 +22,8 @@ static void require_fit(const Graph *graph, Scalar x, Dtype from, Dtype to) {
   if (is_float(from) && !is_float(to))
     graph_fail(graph, "the float %s meets an %s: write an integer, or cast the other value with f32(...) or f64(...)",
                scalar_format(number, x, from), berth_dtype_name(to));
-  if (is_float(from) ? isinf(y.f) && !isinf(x.f) : !is_float(to) && y.i != x.i)
+  bool is_infinite = is_float(from) && isinf(x.f);
+  if (is_float(to) ? isinf(y.f) && !is_infinite : !scalar_fits(x, from, to))
     graph_fail(graph, "%s does not fit in %s", scalar_format(number, x, from), berth_dtype_name(to));
 }
 
@@ -58,15 +61,17 @@ Value *literal_meets(berth_graph *g, Value *value, Dtype dtype) {
 
 Value *literal_settles(berth_graph *g, Value *value) {
   if (!value->literal) return value;
-  return typed_constant(g, value, is_float(value->type.dtype) ? BERTH_F32 : BERTH_I64, !g->frozen);
+  return typed_constant(g, value, is_float(value->type.dtype) ? BERTH_F32 : value->type.dtype, !g->frozen);
 }
 
 void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values) {
   carries_meet(g, dtypes, count, values);
 
   Dtype dtype = dtypes & ~(unsigned)FLOATS ? BERTH_I64 : BERTH_F32;
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < count; i++) {
+    if (values[i]->type.dtype == BERTH_U64 && dtype == BERTH_I64) dtype = BERTH_U64;
     if (is_float(values[i]->type.dtype)) dtype = BERTH_F32;
+  }
   unsigned able = dtypes & (is_float(dtype) ? FLOATS : NUMBERS);
   if (able && !(able >> dtype & 1)) dtype = __builtin_ctz(able);
   for (int i = count - 1; i >= 0; i--)
@@ -79,11 +84,11 @@ void literals_meet(berth_graph *g, unsigned dtypes, int count, Value **values) {
 
 static bool has_negative(const Value *literal) {
   for (int64_t i = 0; i < type_count(&literal->type); i++)
-    if (scalar_load(literal->node->data, BERTH_I64, i).i < 0) return true;
+    if (literal->type.dtype == BERTH_I64 && scalar_load(literal->node->data, BERTH_I64, i).i < 0) return true;
   return false;
 }
 
-/* Computes the node on its operands as i64 or f64, and leaves the node as it was. */
+/* Computes the node on its operands in 64 bits, and leaves the node as it was. */
 static void *fold_as(berth_graph *g, const Node *node, Dtype dtype, Type *type) {
   Node trial = *node;
   trial.args = (Values){0};
@@ -91,33 +96,61 @@ static void *fold_as(berth_graph *g, const Node *node, Dtype dtype, Type *type) 
     Type wide = arg->type;
     wide.dtype = dtype;
     PUSH(&g->arena, trial.args,
-         arg->type.dtype == dtype ? arg : add_constant(g->graph, &wide, convert(g->graph, arg, dtype, false)));
+         arg->type.dtype == dtype ? arg
+                                  : add_constant(g->graph, &wide, convert(g->graph, arg, dtype, dtype == BERTH_U64)));
   }
   Value result = {.type = *type = OPS[node->op].infer(g->graph, &trial)}, *results[] = {&result};
   trial.results = (Values){results, 1, 1};
   return type_too_large(type) ? NULL : fold_node(g->graph, &trial, false);
 }
 
-static void require_no_overflow(berth_graph *g, const Node *node, const int64_t *wrapped) {
+static bool overflows(berth_graph *g, const Node *node, const Type *result, const void *wrapped) {
+  if (!op_is(node->op, WRAPS) && node->op != OP_POW && node->op != OP_FLOORDIV && node->op != OP_MATMUL) return false;
+
   Type type;
   const double *real = fold_as(g, node, BERTH_F64, &type);
   for (int64_t i = 0; i < type_count(&type); i++)
-    if (fabs(real[i] - (double)wrapped[i]) > 0x1p62)
-      graph_fail(g->graph, "the result of `%s` on these literals does not fit in i64; make one of them a float",
-                 OPS[node->op].symbol);
+    if (fabs(real[i] - scalar_cast(scalar_load(wrapped, result->dtype, i), result->dtype, BERTH_F64).f) > 0x1p62)
+      return true;
+  return false;
+}
+
+/* Shifting back must give what was shifted. */
+static bool shift_loses_bits(berth_graph *g, const Node *node, const Type *result, const void *shifted) {
+  Node back = *node, same = *node;
+  back.op = OP_SHIFT_RIGHT;
+  back.args = VALUES(add_constant(g->graph, result, shifted), node->args.at[1]);
+
+  Type type;
+  const void *restored = fold_as(g, &back, result->dtype, &type);
+  same.op = OP_EQ;
+  same.args = VALUES(add_constant(g->graph, result, restored), node->args.at[0]);
+
+  const void *equal = fold_as(g, &same, result->dtype, &type);
+  return memchr(equal, 0, type_bytes(&type));
+}
+
+/* The dtype in which an op on literals is worked out. */
+static Dtype folding_dtype(const Node *node) {
+  Dtype dtype = BERTH_I64;
+  FOR_EACH(Value, arg, node->args)
+    if (arg->type.dtype != BERTH_I64 && dtype != BERTH_F64) dtype = arg->type.dtype;
+
+  bool gives_fraction = node->op == OP_DIV || (node->op == OP_POW && has_negative(node->args.at[1]));
+  return gives_fraction ? BERTH_F64 : dtype;
 }
 
 Value *literals_fold(berth_graph *g, Node *node) {
   if (!(OPS[node->op].symbol || node->op == OP_STACK) || OPS[node->op].dtypes == BOOLS) return NULL;
-  bool floats = node->op == OP_DIV;
-  FOR_EACH(Value, arg, node->args) {
+  FOR_EACH(Value, arg, node->args)
     if (!arg->literal) return NULL;
-    floats |= is_float(arg->type.dtype);
-  }
-  floats = floats || (node->op == OP_POW && has_negative(node->args.at[1]));
+
   Type type;
-  void *data = fold_as(g, node, floats ? BERTH_F64 : BERTH_I64, &type);
+  void *data = fold_as(g, node, folding_dtype(node), &type);
   if (!data) return NULL; /* a division by zero fails when the run reaches it */
-  if (type.dtype == BERTH_I64 && node->op != OP_STACK && node->op != OP_MOD) require_no_overflow(g, node, data);
+
+  if (is_integer(type.dtype) && (node->op == OP_SHIFT_LEFT ? shift_loses_bits : overflows)(g, node, &type, data))
+    graph_fail(g->graph, "the result of `%s` on these literals does not fit in %s; make one of them a %s",
+               OPS[node->op].symbol, berth_dtype_name(type.dtype), node->op == OP_SHIFT_LEFT ? "u64" : "float");
   return type.dtype == BERTH_BOOL ? add_constant(g->graph, &type, data) : literal_new(g, &type, data);
 }

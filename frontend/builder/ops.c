@@ -1,5 +1,7 @@
-/* The functions that add ops, updates and effects to a graph. */
-#include "frontend/builder/builder.h"
+/* The functions that add ops and effects to a graph. */
+#include "frontend/builder/functions.h"
+#include "ops/build.h"
+#include "ops/shape.h"
 
 #include <inttypes.h>
 
@@ -8,6 +10,7 @@
 void offer_op_names(Guess *guess, const CustomOps *customs) {
   for (int i = 0; i < OP_COUNT; i++)
     if (!op_is(i, NOT_CALLABLE)) guess_offer(guess, OPS[i].name);
+  for (const Function *function = FUNCTIONS; function->name; function++) guess_offer(guess, function->name);
   for (int i = 0; i < custom_count(customs); i++) guess_offer(guess, customs->at[i]->is.name);
 }
 
@@ -31,7 +34,7 @@ static void check_operand_count(Arena *arena, const Node *node, int count) {
 
 void name_op(Arena *arena, const CustomOps *customs, const char *name, int count, Node *node) {
   if (!name) REFUSE(arena, node->where, "the name of an op is NULL");
-  if (!op_find(name, &node->op) || op_is(node->op, NOT_CALLABLE)) {
+  if (custom_find(customs, name) || !op_find(name, &node->op) || op_is(node->op, NOT_CALLABLE)) {
     Guess guess = {.typed = name};
     node->op = OP_CUSTOM;
     if (!(node->data = custom_find(customs, name))) offer_op_names(&guess, customs);
@@ -67,7 +70,7 @@ static Value *apply(berth_graph *g, const char *name, int count, const berth_val
   Node *node = node_new(g->graph, OP_CUSTOM);
   require_array(g, count, args);
   require_array(g, axis_count, axes);
-  name_op(&g->arena, context_ops(g->context), name, count, node);
+  name_op(&g->arena, visible_ops(g), name, count, node);
   set_axes(&g->arena, node, axis_count, axes);
   for (int i = 0; i < count; i++) PUSH(&g->arena, node->args, operand_of(g, args[i]));
   Value *folded = literals_fold(g, node);
@@ -76,14 +79,81 @@ static Value *apply(berth_graph *g, const char *name, int count, const berth_val
   return graph_add(g->graph, node)->results.at[0];
 }
 
+static void apply_any(berth_graph *g, const char *name, Arguments given, int result_count, berth_value *results) {
+  BUILDING(g, );
+  require_array(g, result_count, results);
+  const Function *function = function_named(visible_ops(g), name);
+  int gives = function ? function->results : 1;
+  if (name && result_count != gives)
+    graph_fail(g->graph, "%s gives %d value%s, not %d: call it with berth_op_n", name, gives, plural(gives),
+               result_count);
+
+  if (function)
+    function_call(g, function, given, results);
+  else
+    results[0] = handle_of(g, apply(g, name, given.count, given.at, given.axis_count, given.axes));
+}
+
 berth_value berth_op_along(berth_graph *g, const char *op, int count, const berth_value *args, int axis_count,
                            const int64_t *axes) {
-  BUILDING(g, NO_VALUE);
-  return handle_of(g, apply(g, op, count, args, axis_count, axes));
+  berth_value result = NO_VALUE;
+  apply_any(g, op, (Arguments){count, args, axis_count, axes}, 1, &result);
+  return berth_graph_error(g) ? NO_VALUE : result;
+}
+
+void berth_op_n(berth_graph *g, const char *op, int count, const berth_value *args, int result_count,
+                berth_value *results) {
+  apply_any(g, op, (Arguments){.count = count, .at = args}, result_count, results);
+  clear_on_error(g, result_count, results);
 }
 
 berth_value berth_op(berth_graph *g, const char *op, int count, const berth_value *args) {
   return berth_op_along(g, op, count, args, 0, NULL);
+}
+
+berth_value built_in_op(berth_graph *g, OpCode op, int count, const berth_value *args) {
+  bool hid = g->hides_users_ops;
+  g->hides_users_ops = true;
+  berth_value result = berth_op(g, OPS[op].name, count, args);
+  g->hides_users_ops = hid;
+  return result;
+}
+
+Value *size_of_axis(berth_graph *g, Value *x, int axis) {
+  return is_known(x->type.dims[axis]) ? add_integer(g->graph, x->type.dims[axis]) : add_length(g->graph, x, axis);
+}
+
+Value *shape_with_units(berth_graph *g, Value *x, unsigned places) {
+  int rank = x->type.rank + __builtin_popcount(places);
+  if (rank > MAX_RANK) graph_fail(g->graph, "a tensor has at most %d axes", MAX_RANK);
+
+  Type type = {.rank = rank};
+  Value *sizes[MAX_RANK];
+  for (int place = 0, axis = 0; place < rank; place++) {
+    type.dims[place] = places >> place & 1 ? 1 : x->type.dims[axis];
+    sizes[place] = places >> place & 1 ? add_integer(g->graph, 1) : size_of_axis(g, x, axis++);
+  }
+
+  bool are_known = true;
+  for (int place = 0; place < rank; place++) are_known &= is_known(type.dims[place]);
+  return are_known ? add_shape(g->graph, &type) : add_op(g->graph, OP_STACK, rank, sizes);
+}
+
+Value *with_unit_axes(berth_graph *g, Value *x, unsigned places) {
+  return places ? ADD(g->graph, OP_RESHAPE, x, shape_with_units(g, x, places)) : x;
+}
+
+static Value *reduce_keeping_axes(berth_graph *g, const char *name, berth_value x, int axis_count,
+                                  const int64_t *axes) {
+  Value *reduced = apply(g, name, 1, &x, axis_count, axes);
+  if (!op_is(reduced->node->op, IS_REDUCTION))
+    graph_fail(g->graph, "%s is no reduction, so it takes no keepdims", name);
+  return with_unit_axes(g, reduced, reduced_axes(reduced->node));
+}
+
+berth_value berth_op_keepdims(berth_graph *g, const char *op, berth_value x, int axis_count, const int64_t *axes) {
+  BUILDING(g, NO_VALUE);
+  return handle_of(g, reduce_keeping_axes(g, op, x, axis_count, axes));
 }
 
 static Value *cast(berth_graph *g, Value *x, Dtype dtype) {
@@ -100,77 +170,6 @@ static Value *cast(berth_graph *g, Value *x, Dtype dtype) {
 berth_value berth_cast(berth_graph *g, berth_value x, berth_dtype dtype) {
   BUILDING(g, NO_VALUE);
   return handle_of(g, cast(g, operand_of(g, x), dtype));
-}
-
-berth_subscript berth_pick(berth_value index) { return (berth_subscript){.index = index}; }
-
-berth_subscript berth_slice(berth_value start, berth_value stop, berth_value step) {
-  return (berth_subscript){.start = start, .stop = stop, .step = step};
-}
-
-static void add_subscripts(berth_graph *g, Node *node, int count, const berth_subscript *at) {
-  require_array(g, count, at);
-  if (count > MAX_RANK) graph_fail(g->graph, "%d subscripts, but a tensor has at most %d axes", count, MAX_RANK);
-  for (int i = 0; i < count; i++) {
-    const berth_value parts[] = {at[i].index, at[i].start, at[i].stop, at[i].step};
-    unsigned form = berth_is_none(parts[0]) ? SLICE : PICK;
-    for (int part = 0; part < (form == PICK ? 1 : 4); part++) {
-      if (berth_is_none(parts[part])) continue;
-      PUSH(&g->arena, node->args, literal_settles(g, operand_of(g, parts[part])));
-      if (part) form |= SLICE << part;
-    }
-    node->attributes.subscripts[node->attributes.subscript_count++] = (uint8_t)form;
-  }
-}
-
-berth_value berth_index(berth_graph *g, berth_value x, int count, const berth_subscript *at) {
-  BUILDING(g, NO_VALUE);
-  Node *node = node_new(g->graph, OP_INDEX);
-  PUSH(&g->arena, node->args, literal_settles(g, operand_of(g, x)));
-  add_subscripts(g, node, count, at);
-  return handle_of(g, graph_add(g->graph, node)->results.at[0]);
-}
-
-static Value *change(berth_graph *g, OpCode op, Value *x, int count, const berth_subscript *at, berth_value value) {
-  Node *node = node_new(g->graph, op);
-  PUSH(&g->arena, node->args, x);
-  PUSH(&g->arena, node->args, operand_of(g, value));
-  literals_meet(g, OPS[op].dtypes, 2, node->args.at);
-  add_subscripts(g, node, count, at);
-  return graph_add(g->graph, node)->results.at[0];
-}
-
-berth_value berth_set(berth_graph *g, berth_value x, int count, const berth_subscript *at, berth_value value) {
-  BUILDING(g, NO_VALUE);
-  return handle_of(g, change(g, OP_SET, operand_of(g, x), count, at, value));
-}
-
-berth_value berth_add_to(berth_graph *g, berth_value x, int count, const berth_subscript *at, berth_value value) {
-  BUILDING(g, NO_VALUE);
-  return handle_of(g, change(g, OP_ADD_TO, operand_of(g, x), count, at, value));
-}
-
-Value *state_of(berth_graph *g, berth_value variable) {
-  const Value *value = value_of(g, variable);
-  if (!is_state(value))
-    graph_fail(g->graph,
-               "this is a value, not a variable: declare one with `var`, or make a changed copy with set or add_to");
-  return g->graph->variables.at[value->variable].state;
-}
-
-berth_value berth_read(berth_graph *g, berth_value variable) {
-  BUILDING(g, NO_VALUE);
-  return handle_of(g, ADD(g->graph, OP_READ, state_of(g, variable)));
-}
-
-void berth_assign(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value) {
-  BUILDING(g, );
-  set_state(g, change(g, OP_SET, state_of(g, variable), count, at, value));
-}
-
-void berth_assign_add(berth_graph *g, berth_value variable, int count, const berth_subscript *at, berth_value value) {
-  BUILDING(g, );
-  set_state(g, change(g, OP_ADD_TO, state_of(g, variable), count, at, value));
 }
 
 static void add_print(berth_graph *g, int count, const berth_value *values, const char *const *texts) {

@@ -24,6 +24,7 @@ static const struct {
   unsigned verbs;
   const char *help;
 } FLAGS[] = {
+    {"inputs", "PATH", ON_GRAPHS, "feed inputs by name from .safetensors, .npz or a folder of .npy"},
     {"out", "DIR", RUN, "write each output to DIR/NAME.npy"},
     {"fetch", "A,B", ON_GRAPHS, "ask for these names in place of the file's outputs"},
     {"steps", "N", RUN, "run N times, keeping variables"},
@@ -88,6 +89,12 @@ static void read_steps(Command *command, const char *text) {
     quit(command, EXIT_USAGE, "--steps takes a whole number from 1 up, not `%s`", text);
 }
 
+static void add_archive(Command *command, const char *path) {
+  const char **end = command->archives;
+  while (*end) end++;
+  *end = path;
+}
+
 static void apply_flag(Command *command, const char *name, const char *value) {
   if (!strcmp(name, "profile")) command->profile = true;
   if (!strcmp(name, "trace")) {
@@ -96,6 +103,8 @@ static void apply_flag(Command *command, const char *name, const char *value) {
   }
   if (!strcmp(name, "picture"))
     command->picture = value;
+  else if (!strcmp(name, "inputs"))
+    add_archive(command, value);
   else if (!strcmp(name, "out"))
     command->out = value;
   else if (!strcmp(name, "save"))

@@ -21,6 +21,7 @@ void finish(Command *command, int status) {
   berth_graph_free(command->graph);
   berth_options_free(command->options);
   free((void *)command->feeds);
+  free((void *)command->archives);
   if (stopped_by) raise(stopped_by);
   exit(status);
 }
@@ -122,6 +123,8 @@ static void open_session(Command *command) {
     write_coloured(stderr, berth_graph_warning(command->graph, i), "\n");
   if (command->fetch) select_results(command);
   if (command->restore) check(command, berth_restore_variables(command->session, command->restore));
+  for (const char *const *path = command->archives; *path; path++)
+    check(command, feed_from_except(command->session, *path, command->feeds));
   for (const char *const *feed = command->feeds; *feed; feed++) feed_value(command, feed);
 }
 
@@ -158,8 +161,9 @@ int main(int argc, char **argv) {
   Command command = {.stage = "plan",
                      .steps = 1,
                      .feeds = (const char **)calloc((size_t)argc + 1, sizeof(char *)),
+                     .archives = (const char **)calloc((size_t)argc + 1, sizeof(char *)),
                      .options = berth_options_new()};
-  if (!command.feeds || !command.options) quit(&command, EXIT_FAULT, "out of memory");
+  if (!command.feeds || !command.archives || !command.options) quit(&command, EXIT_FAULT, "out of memory");
   options_name_as_flags(command.options);
   berth_options_set_log(command.options, log_line, &command);
   read_arguments(&command, argc, argv);

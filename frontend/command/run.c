@@ -74,6 +74,8 @@ static void save_result(Command *command, const char *name) {
   if (length + sizeof ".npy" > PATH_MAX) quit(command, EXIT_FAULT, "the path for `%s` is too long", name);
   memcpy(path + length, ".npy", sizeof ".npy");
   check(command, berth_tensor_save(result(command, name), path));
+  if (berth_tensor_dtype(result(command, name)) == BERTH_BF16)
+    fprintf(stderr, "note: wrote `%s` as f32, because .npy files have no bf16\n", name);
 }
 
 static void print_result(Command *command, const char *name) {

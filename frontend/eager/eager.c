@@ -130,7 +130,7 @@ static const char *host_reason(const berth_eager *e, const Call *call, int posit
   Node outline = call_outline(call);
   unsigned kept = kernel_of(&e->base->kernels, &outline, e->base->devices.all.at[call->device].kind)->host_operands;
   if (position < MAX_RANK && kept >> position & 1) return "keeps it in host memory";
-  return is_shape_operand(&outline, position) ? "needs it on the host, for the shape" : NULL;
+  return call_gives_shape(call, position) ? "needs it on the host, for the shape" : NULL;
 }
 
 static void apply_policy(berth_eager *e, const Call *call, int position, int wanted, const char *reason) {
@@ -139,8 +139,9 @@ static void apply_policy(berth_eager *e, const Call *call, int position, int wan
   CopyPolicy policy = s->settings.copy_policy;
   if (policy == COPY_SILENT || (policy == COPY_SILENT_FOR_INT32 && arg->type.dtype == BERTH_I32)) return;
   Arena *arena = s->scratch;
+  Node outline = call_outline(call);
   const char *name =
-      operand_name(arena, call->custom ? custom_operand_names(call->custom) : OPS[call->op].operand_names, position);
+      operand_name(arena, call->function ? call->function->operand_names : node_operand_names(&outline), position);
   const char *from = arg->device ? arg->device->short_name : s->devices.all.at[HOST].short_name;
   const char *to = s->devices.all.at[wanted].short_name;
   int home = context_device_of(e->context, arg);
@@ -185,16 +186,42 @@ static void perform(berth_eager *e, Call *call) {
   call_run(e, call);
 }
 
-static berth_error *conclude(berth_eager *e, berth_tensor **result) {
+static berth_error *conclude_all(berth_eager *e, int count, berth_tensor **results) {
   berth_error *error = trap_take(&e->base->trap);
-  if (error) tensor_replace(&e->made, NULL);
-  *result = e->made;
-  e->made = NULL;
+  for (int i = 0; i < count; i++) results[i] = error ? NULL : e->made[i];
+  for (int i = 0; i < MOST_FUNCTION_RESULTS; i++) {
+    if (error) berth_tensor_release(e->made[i]);
+    e->made[i] = NULL;
+  }
+
   if (e->base->scratch->chunks || e->base->scratch->cleanups) arena_free(e->base->scratch);
   return error;
 }
 
-static void call_by_name(berth_eager *e, const char *name, Call call, int axis_count, const int64_t *axes) {
+static berth_error *conclude(berth_eager *e, berth_tensor **result) { return conclude_all(e, 1, result); }
+
+static void call_function(berth_eager *e, Call call, int axis_count, const int64_t *axes) {
+  if (call.count < 0 || axis_count < 0 || axis_count > 1)
+    FAIL(e, BERTH_ERROR_GRAPH, "%s takes one axis at most", call_name(&call));
+  if (axis_count && (axes[0] < -MAX_RANK || axes[0] >= MAX_RANK))
+    FAIL(e, BERTH_ERROR_GRAPH, "%s: there is no axis %" PRId64, call_name(&call), axes[0]);
+
+  call.op = OP_MAP;
+  if (axis_count) call.attributes = (Attributes){.axis_count = 1, .axes = {(int8_t)axes[0]}};
+  perform(e, &call);
+}
+
+static void call_by_name(berth_eager *e, const char *name, Call call, int axis_count, const int64_t *axes,
+                         int results) {
+  call.function = function_named(context_ops(e->context), name);
+  if (results != call_results(&call))
+    FAIL(e, BERTH_ERROR_USAGE, "%s gives %d value%s, not %d: call it with berth_eager_op_n", name, call_results(&call),
+         plural(call_results(&call)), results);
+  if (call.function) {
+    call_function(e, call, axis_count, axes);
+    return;
+  }
+
   Node outline = {0};
   name_op(e->base->scratch, context_ops(e->context), name, call.count, &outline);
   if (axis_count) set_axes(e->base->scratch, &outline, axis_count, axes);
@@ -210,7 +237,7 @@ berth_error *berth_eager_op_along(berth_eager *e, const char *op, int count, ber
                                   const int64_t *axes, berth_tensor **result) {
   if (!e || !op || (count && !args) || (axis_count && !axes) || !result) return NULL_ARGUMENT();
   ARM(&e->base->trap);
-  if (!CAUGHT()) call_by_name(e, op, (Call){.count = count, .args = args}, axis_count, axes);
+  if (!CAUGHT()) call_by_name(e, op, (Call){.count = count, .args = args}, axis_count, axes, 1);
   return conclude(e, result);
 }
 
@@ -218,6 +245,14 @@ berth_error *berth_eager_op(berth_eager *e, const char *op, int count, berth_ten
                             berth_tensor **result) {
   return e && op && (args || !count) && result ? berth_eager_op_along(e, op, count, args, 0, NULL, result)
                                                : NULL_ARGUMENT();
+}
+
+berth_error *berth_eager_op_n(berth_eager *e, const char *op, int count, berth_tensor *const *args, int result_count,
+                              berth_tensor **results) {
+  if (!e || !op || (count && !args) || !results) return NULL_ARGUMENT();
+  ARM(&e->base->trap);
+  if (!CAUGHT()) call_by_name(e, op, (Call){.count = count, .args = args}, 0, NULL, result_count);
+  return conclude_all(e, result_count, results);
 }
 
 berth_error *berth_eager_cast(berth_eager *e, berth_tensor *x, berth_dtype dtype, berth_tensor **result) {
@@ -278,7 +313,7 @@ berth_error *berth_eager_add_to(berth_eager *e, berth_tensor *x, int count, cons
 berth_error *berth_eager_copy(berth_eager *e, const berth_tensor *tensor, const char *device, berth_tensor **result) {
   if (!e || !tensor || !device || !result) return NULL_ARGUMENT();
   ARM(&e->base->trap);
-  if (!CAUGHT()) e->made = berth_tensor_retain(copy_to(e, tensor, device_named(e, device)));
+  if (!CAUGHT()) e->made[0] = berth_tensor_retain(copy_to(e, tensor, device_named(e, device)));
   return conclude(e, result);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontend/api/session.h"
+#include "frontend/builder/functions.h"
 
 /* An op with its attributes, on some tensors. */
 typedef struct {
@@ -11,7 +12,8 @@ typedef struct {
   Attributes attributes;
   int count;
   Tensor *const *args;
-  int device; /* that runs it */
+  int device;               /* that runs it */
+  const Function *function; /* if it is a built-in function; a map then stands for it as its op */
 } Call;
 
 struct berth_eager {
@@ -22,15 +24,19 @@ struct berth_eager {
   Arena *calls_arena;
   Table calls; /* the Prepared form of each call that has been made */
   int prepared;
-  Table fallbacks; /* the lines that have been logged about soft placement */
-  Tensor *made;    /* the result of the call in progress, which is released if that fails */
+  Table fallbacks;                     /* the lines that have been logged about soft placement */
+  Tensor *made[MOST_FUNCTION_RESULTS]; /* the results of the call in progress, which are released if that fails */
   RunStats totals;
 };
 
 static inline const char *call_name(const Call *call) {
+  if (call->function) return call->function->name;
   return call->custom ? call->custom->is.name : OPS[call->op].name;
 }
+static inline int call_results(const Call *call) { return call->function ? call->function->results : 1; }
+/* Whether the operand gives sizes, and so is needed on the host. */
+bool call_gives_shape(const Call *call, int position);
 /* Enough of a node to ask the op table and the kernel table about. */
 Node call_outline(const Call *call);
 /* Runs a call whose operands are where its kernel wants them. */
-Tensor *call_run(berth_eager *e, const Call *call);
+void call_run(berth_eager *e, const Call *call);

@@ -1,4 +1,5 @@
 /* Calls in the text language: the user's `def`s, casts, ops, and the few functions with a syntax of their own. */
+#include "frontend/builder/functions.h"
 #include "frontend/language/translate.h"
 #include "ops/shape.h"
 
@@ -133,7 +134,11 @@ static const struct {
 bool is_built_in_name(const char *name) {
   for (int i = 0; i < LENGTH(SPECIAL); i++)
     if (!strcmp(name, SPECIAL[i].name)) return true;
-  return op_find(name, &(OpCode){0}) || dtype_find(name, &(Dtype){0}) || is_keyword(name);
+
+  OpCode op;
+  Dtype dtype;
+  if (op_find(name, &op)) return !op_is(op, YIELDS_NAME);
+  return dtype_find(name, &dtype) ? USUAL_DTYPES >> dtype & 1 : is_keyword(name);
 }
 
 /* The axes given as `axis=` or `axes=`. Returns their number. */
@@ -146,27 +151,65 @@ static int translate_axes(Translator *t, Ast *ast, int64_t axes[MAX_RANK]) {
   return (int)count;
 }
 
-static void call_op(Translator *t, Ast *call, const Node *outline, Handles *out) {
-  OpCode op = outline->op;
-  const char *name = call->token->text, *operands = node_operand_names(outline);
-  berth_value *args = NEW_ARRAY(t->arena, berth_value, MAX(call->kids.count, node_operands(outline)));
+/* What an op or a built-in function takes. */
+typedef struct {
+  const char *operand_names;
+  const char *axis_name; /* NULL if it takes none */
+  bool is_reduction;
+  int results;
+} Signature;
+
+static Signature signature_of_op(const Node *outline) {
+  const char *axis_name = outline->op == OP_TRANSPOSE ? "axes" : "axis";
+  return (Signature){node_operand_names(outline), op_is(outline->op, TAKES_AXES) ? axis_name : NULL,
+                     op_is(outline->op, IS_REDUCTION), 1};
+}
+
+static bool translate_truth(Translator *t, Ast *binding) {
+  const Value *value = peek_value(t->g, translate_one(t, binding->kids.at[0]));
+  if (!is_constant(value) || value->type.dtype != BERTH_BOOL || value->type.rank)
+    CALL_ERROR(t, binding, "`%s` must be true or false", binding->token->text);
+  return scalar_load(value->node->data, BERTH_BOOL, 0).i;
+}
+
+static void call_op(Translator *t, Ast *call, Signature takes, Handles *out) {
+  const char *name = call->token->text;
+  berth_value *args = NEW_ARRAY(t->arena, berth_value, call->kids.count + MOST_CUSTOM_OPERANDS);
   int64_t axes[MAX_RANK];
-  int count = 0, axis_count = 0;
+  int given = 0, count = 0, axis_count = 0;
+  bool keeps_axes = false;
   FOR_EACH(Ast, arg, call->kids) {
     const char *keyword = arg->kind == AST_BINDING ? arg->token->text : NULL;
-    if (keyword && op_is(op, TAKES_AXES) && !strcmp(keyword, op == OP_TRANSPOSE ? "axes" : "axis")) {
+    if (keyword && takes.axis_name && !strcmp(keyword, takes.axis_name)) {
       if (axis_count) CALL_ERROR(t, arg, "`%s` is given twice", keyword);
       axis_count = translate_axes(t, arg->kids.at[0], axes);
       continue;
     }
-    int position = keyword ? operand_position(operands, keyword) : count;
+    if (keyword && takes.is_reduction && !strcmp(keyword, "keepdims")) {
+      keeps_axes = translate_truth(t, arg);
+      continue;
+    }
+
+    int position = keyword ? operand_position(takes.operand_names, keyword) : given;
     if (position < 0) CALL_ERROR(t, arg, "%s has no argument `%s`", name, keyword);
     if (!berth_is_none(args[position]))
-      CALL_ERROR(t, arg, "`%s` is given twice", operand_name(t->arena, operands, position));
+      CALL_ERROR(t, arg, "`%s` is given twice", operand_name(t->arena, takes.operand_names, position));
     args[position] = translate_one(t, keyword ? arg->kids.at[0] : arg);
-    count++;
+    given++;
+    count = MAX(count, position + 1);
   }
-  give(t, out, berth_op_along(graph_at(t, call), name, count, args, axis_count, axes));
+
+  /* Only a built-in function has operands that may be left out. */
+  if (!function_named(visible_ops(t->g), name)) count = given;
+
+  berth_value results[MOST_FUNCTION_RESULTS];
+  if (takes.results > 1)
+    berth_op_n(graph_at(t, call), name, count, args, takes.results, results);
+  else if (keeps_axes && count == 1)
+    results[0] = berth_op_keepdims(graph_at(t, call), name, args[0], axis_count, axes);
+  else
+    results[0] = berth_op_along(graph_at(t, call), name, count, args, axis_count, axes);
+  for (int i = 0; i < takes.results; i++) give(t, out, results[i]);
 }
 
 static _Noreturn void unknown_function(Translator *t, const Ast *call) {
@@ -176,8 +219,7 @@ static _Noreturn void unknown_function(Translator *t, const Ast *call) {
                                           {"dot", "a @ b"},
                                           {"float", "f32(x)"},
                                           {"int", "i64(x)"},
-                                          {"concatenate", "concat(a, b)"},
-                                          {"clip", "minimum(maximum(x, low), high)"}};
+                                          {"concatenate", "concat(a, b)"}};
   const char *name = call->token->text;
   if (lookup(t, name, false)) CALL_ERROR(t, call, "`%s` is a value, not a function", name);
   for (int i = 0; i < LENGTH(HABITS); i++)
@@ -194,14 +236,18 @@ static _Noreturn void unknown_function(Translator *t, const Ast *call) {
 void translate_call(Translator *t, Ast *call, Handles *out) {
   const char *name = call->token->text;
   Binding *function = lookup(t, name, true);
+  const Function *built_in = function_named(NULL, name);
   Dtype dtype;
   OpCode op;
   if (function) {
     call_definition(t, call, function, out);
+  } else if (custom_find(visible_ops(t->g), name)) {
+    call_op(t, call, signature_of_op(&(Node){.op = OP_CUSTOM, .data = custom_find(visible_ops(t->g), name)}), out);
+  } else if (built_in) {
+    call_op(t, call,
+            (Signature){built_in->operand_names, built_in->takes_axis ? "axis" : NULL, false, built_in->results}, out);
   } else if (op_find(name, &op) && !op_is(op, NOT_CALLABLE)) {
-    call_op(t, call, &(Node){.op = op, .shown = op}, out);
-  } else if (custom_find(context_ops(t->g->context), name)) {
-    call_op(t, call, &(Node){.op = OP_CUSTOM, .data = custom_find(context_ops(t->g->context), name)}, out);
+    call_op(t, call, signature_of_op(&(Node){.op = op, .shown = op}), out);
   } else if (dtype_find(name, &dtype)) {
     require_plain_arguments(t, call, 1, 1, "(x)");
     berth_value x = translate_one(t, call->kids.at[0]);

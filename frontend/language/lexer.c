@@ -8,8 +8,9 @@ static const char *const KEYWORDS[] = {"input", "var",  "output", "def",   "on",
                                        "while", "scan", "reduce", "if",    "else", "in",       "and",
                                        "or",    "not",  "true",   "false", "inf",  "nan"};
 /* Longer ones first, so that the first match is the longest. */
-static const char *const PUNCTUATION[] = {":=", "+=", "==", "!=", "<=", ">=", "//", "**", "(", ")", "[", "]", "{",
-                                          "}",  ",",  ";",  ":",  "=",  "<",  ">",  "+",  "-", "*", "/", "%", "@"};
+static const char *const PUNCTUATION[] = {":=", "+=", "==", "!=", "<=", ">=", "//", "**", "<<", ">>", "&",
+                                          "|",  "^",  "~",  "(",  ")",  "[",  "]",  "{",  "}",  ",",  ";",
+                                          ":",  "=",  "<",  ">",  "+",  "-",  "*",  "/",  "%",  "@"};
 
 /* What people bring from word processors and from other languages. */
 static const struct {
@@ -25,10 +26,8 @@ static const struct {
     {"-=", "there is no `-=`: write `v += -x`"},
     {"*=", "there is no `*=`: write `v := v * x`"},
     {"/=", "there is no `/=`: write `v := v / x`"},
-    {"&", "write `and`"},
-    {"|", "write `or`"},
-    {"~", "write `not`"},
-    {"^", "write `**` for a power"},
+    {"&&", "write `and`"},
+    {"||", "write `or`"},
     {"...", "there is no `...`: write `:` for each axis"},
     {".", "there are no modules or methods: for np.sum(x) or x.sum(), write sum(x)"},
 };
@@ -84,17 +83,19 @@ static void read_name(Lexer *lex) {
 }
 
 static void read_number(Lexer *lex) {
+  bool is_hex = starts(lex, "0x") || starts(lex, "0X");
   size_t length = 1;
   for (char c; is_digit(c = lex->at[length]) || is_letter(c) || c == '.' ||
-               ((c == '+' || c == '-') && (lex->at[length - 1] | 32) == 'e');)
+               ((c == '+' || c == '-') && (lex->at[length - 1] | 32) == 'e' && !is_hex);)
     length++;
   char *text = copy(lex, length), *end;
-  bool whole = strspn(text, "0123456789") == length;
+  bool whole = is_hex || strspn(text, "0123456789") == length;
   errno = 0;
-  Scalar number = whole ? (Scalar){.i = (int64_t)strtoull(text, &end, 10)} : (Scalar){.f = parse_float(text, &end)};
-  if (*end || strpbrk(text, "xX")) syntax_error(lex->arena, lex->where, "`%s` is not a number", text);
-  if (whole ? errno || (number.i < 0 && number.i != INT64_MIN) : errno && number.f > 1)
-    syntax_error(lex->arena, lex->where, "%s does not fit in %s", text, whole ? "i64" : "f64");
+  Scalar number =
+      whole ? (Scalar){.i = (int64_t)strtoull(text, &end, is_hex ? 16 : 10)} : (Scalar){.f = parse_float(text, &end)};
+  if (*end) syntax_error(lex->arena, lex->where, "`%s` is not a number", text);
+  if (errno && (whole || number.f > 1))
+    syntax_error(lex->arena, lex->where, "%s does not fit in %s", text, whole ? "64 bits" : "f64");
   add(lex, whole ? TOKEN_INT : TOKEN_FLOAT, text, length);
   LAST(lex->tokens).number = number;
 }

@@ -9,7 +9,7 @@ typedef enum { TOKEN_END, TOKEN_LINE, TOKEN_NAME, TOKEN_WORD, TOKEN_INT, TOKEN_F
 typedef struct {
   TokenKind kind;
   const char *text; /* of a string, with its escapes resolved */
-  Scalar number;    /* 2^63 is held as the lowest i64, for a minus sign to claim */
+  Scalar number;    /* an integer is held as a u64 */
   Location where;
 } Token;
 

@@ -16,11 +16,17 @@ int op_precedence(OpCode op) {
   case OP_OR: return 1;
   case OP_AND: return 2;
   case OP_NOT: return 3;
+  case OP_BIT_OR: return 5;
+  case OP_BIT_XOR: return 6;
+  case OP_BIT_AND: return 7;
+  case OP_SHIFT_LEFT:
+  case OP_SHIFT_RIGHT: return 8;
   case OP_ADD:
-  case OP_SUB: return 5;
+  case OP_SUB: return 9;
+  case OP_INVERT:
   case OP_NEG: return PRECEDENCE_NEG;
   case OP_POW: return PRECEDENCE_POW;
-  default: return !OPS[op].symbol ? PRECEDENCE_ATOM : op_is(op, GIVES_BOOL) ? PRECEDENCE_COMPARE : 6;
+  default: return !OPS[op].symbol ? PRECEDENCE_ATOM : op_is(op, GIVES_BOOL) ? PRECEDENCE_COMPARE : 10;
   }
 }
 
@@ -137,8 +143,6 @@ static Ast *branch(Parser *p) {
 
 static Ast *atom(Parser *p) {
   const Token *token = p->at;
-  if (token->kind == TOKEN_INT && token->number.i < 0)
-    syntax_error(p->arena, token->where, "%s does not fit in i64", token->text);
   if (token->kind == TOKEN_INT || token->kind == TOKEN_FLOAT || sees(p, "true") || sees(p, "false") || sees(p, "inf") ||
       sees(p, "nan"))
     return ast_new(p, AST_LITERAL, p->at++);
@@ -170,12 +174,19 @@ static Ast *subscript(Parser *p) {
 }
 
 static Ast *operand(Parser *p, int lowest) {
-  if (sees(p, "-") && p->at[1].kind == TOKEN_INT && p->at[1].number.i < 0)
-    return ast_new(p, AST_LITERAL, (p->at += 2) - 1);
+  /* The lowest i64 has no positive twin to negate. */
+  if (sees(p, "-") && p->at[1].kind == TOKEN_INT && p->at[1].number.i == INT64_MIN) {
+    Ast *lowest_integer = ast_new(p, AST_LITERAL, p->at + 1);
+    lowest_integer->op = OP_NEG;
+    p->at += 2;
+    return lowest_integer;
+  }
+
   if (accept(p, "+")) return operators(p, PRECEDENCE_NEG);
-  if (sees(p, "-") || (sees(p, "not") && lowest <= op_precedence(OP_NOT))) {
+  if (sees(p, "-") || sees(p, "~") || (sees(p, "not") && lowest <= op_precedence(OP_NOT))) {
     Ast *ast = ast_new(p, AST_UNARY, p->at);
-    ast->op = is_word(p->at++, "-") ? OP_NEG : OP_NOT;
+    ast->op = sees(p, "not") ? OP_NOT : OP_NEG;
+    if (is_word(p->at++, "~")) ast->op = OP_INVERT;
     return with(p, ast, operators(p, op_precedence(ast->op)));
   }
   Ast *ast = atom(p);
@@ -212,6 +223,8 @@ static Ast *operators(Parser *p, int lowest) {
 
 static Ast *dimension(Parser *p) {
   if (p->at->kind != TOKEN_NAME && p->at->kind != TOKEN_INT) expected(p, "a size, or a name for one");
+  if (p->at->kind == TOKEN_INT && p->at->number.i < 0)
+    syntax_error(p->arena, p->at->where, "%s does not fit in i64", p->at->text);
   if (p->at->kind == TOKEN_INT) return atom(p);
 
   Ast *ast = name(p);
@@ -222,12 +235,15 @@ static Ast *dimension(Parser *p) {
 
 static Ast *input(Parser *p) {
   Ast *ast = named(p, AST_INPUT), *dims = ast_new(p, AST_LIST, p->at);
+  Ast *key = p->at->kind == TOKEN_STRING ? ast_new(p, AST_STRING, p->at++) : NULL;
   if (!accept(p, ":")) expected(p, "`:` and a type such as f32[n]");
   Dtype dtype;
-  if (p->at->kind != TOKEN_NAME || !dtype_find(p->at->text, &dtype)) expected(p, "f32, f64, i32, i64 or bool");
+  if (p->at->kind != TOKEN_NAME || !dtype_find(p->at->text, &dtype))
+    expected(p, dtypes_string(p->arena, ALL_DTYPES, ", "));
   with(p, ast, name(p));
   if (accept(p, "[")) items_until(p, dims, dimension, "]");
-  return with(p, with(p, ast, dims), accept(p, "=") ? expression(p) : NULL);
+  with(p, with(p, ast, dims), accept(p, "=") ? expression(p) : NULL);
+  return with(p, ast, key);
 }
 
 static Ast *definition(Parser *p) {
@@ -271,7 +287,6 @@ static void refuse_python(const Parser *p) {
   static const char *const HABITS[][2] = {{"for", "write `map x in xs { ... }`, or scan or while to carry values"},
                                           {"elif", "write `else if`"},
                                           {"return", "the value of a block is its last line"},
-                                          {"import", "every function is built in"},
                                           {"with", "write `on \"/gpu:0\" { ... }`"}};
   if (p->at->kind != TOKEN_NAME || p->at[1].kind < TOKEN_NAME || p->at[1].kind == TOKEN_WORD) return;
   for (int i = 0; i < LENGTH(HABITS); i++)
@@ -280,6 +295,14 @@ static void refuse_python(const Parser *p) {
 }
 
 static Ast *statement(Parser *p) {
+  /* It is no keyword, since a program may have it as a name. */
+  if (p->at->kind == TOKEN_NAME && !strcmp(p->at->text, "import") && p->at[1].kind >= TOKEN_NAME &&
+      p->at[1].kind != TOKEN_WORD) {
+    p->at++;
+    if (p->at->kind != TOKEN_STRING) expected(p, "a file in quotes, such as \"layers.berth\"");
+    return ast_new(p, AST_IMPORT, p->at++);
+  }
+
   refuse_python(p);
   if (accept(p, "input")) return input(p);
   if (accept(p, "output")) return items(p, ast_new(p, AST_OUTPUT, p->at - 1), name);

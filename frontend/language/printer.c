@@ -364,8 +364,11 @@ static void print_input(Printer *p, const Node *node) {
     if (bound != NO_BOUND) PUSH(p->arena, bounds, (Bound){input.dim_names[axis], p->g->bounds.at[bound].most});
   }
   const char *fallback = node->args.count ? operand(p, node->args.at[0], 0, true) : NULL;
-  text_line(&p->out, "input %s: %s%s%s", name_of(p, node->results.at[0]), input_type_string(p->arena, &input, bounds),
-            fallback ? " = " : "", fallback ? fallback : "");
+  Text key = {.arena = p->arena};
+  if (input.key) text_add(&key, " ");
+  if (input.key) text_quote(&key, input.key);
+  text_line(&p->out, "input %s%s: %s%s%s", name_of(p, node->results.at[0]), text_string(&key),
+            input_type_string(p->arena, &input, bounds), fallback ? " = " : "", fallback ? fallback : "");
 }
 
 static void print_node(Printer *p, const Node *node) {

@@ -24,11 +24,12 @@ typedef enum {
   AST_VALUES,  /* expressions separated by commas */
   AST_BIND,    /* a LIST of names, and AST_VALUES */
   AST_UPDATE,  /* `:=` or `+=`; an AST_NAME or an AST_INDEX of one, and the value */
-  AST_INPUT,  /* the name; the dtype's name, a LIST of dimensions, each with any bound as its child; the default or NULL
-               */
-  AST_VAR,    /* the name; the first value */
-  AST_OUTPUT, /* the names */
-  AST_DEF,    /* the name; a LIST of parameters, and the body */
+  AST_INPUT, /* the name; the dtype's name, a LIST of dimensions, each with any bound as its child; the default or NULL;
+              and the key or NULL */
+  AST_VAR,   /* the name; the first value */
+  AST_OUTPUT,    /* the names */
+  AST_DEF,       /* the name; a LIST of parameters, and the body */
+  AST_IMPORT,    /* the string */
   AST_PLACEMENT, /* `on` or `colocate`; the string or name, and a LIST of statements */
 } AstKind;
 
@@ -45,5 +46,5 @@ typedef struct Ast {
 Ast *parse_program(Arena *arena, const Source *source);
 
 /* How tightly an operator binds: from 1 for `or` up to PRECEDENCE_ATOM for anything that is not an operator. */
-enum { PRECEDENCE_COMPARE = 4, PRECEDENCE_NEG = 7, PRECEDENCE_POW = 8, PRECEDENCE_ATOM = 9 };
+enum { PRECEDENCE_COMPARE = 4, PRECEDENCE_NEG = 11, PRECEDENCE_POW = 12, PRECEDENCE_ATOM = 13 };
 int op_precedence(OpCode op);

@@ -36,9 +36,12 @@ static void read_literal(Arena *arena, void *argument) {
   if (!read.data || !write_elements(value, read.data))
     fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "`%s` is not a literal such as 3 or [[1, 2], [3, 4]]", job->text);
   /* As in a program, an integer literal may round to a float. */
-  for (int64_t i = 0; read.type.dtype == BERTH_I64 && is_float(job->dtype) && i < type_count(&read.type); i++)
-    scalar_store(read.data, BERTH_F64, i, (Scalar){.f = (double)scalar_load(read.data, BERTH_I64, i).i});
-  if (read.type.dtype == BERTH_I64 && is_float(job->dtype)) read.type.dtype = BERTH_F64;
+  Dtype written = read.type.dtype;
+  if (is_integer(written) && dtype_size(written) == dtype_size(BERTH_F64) && is_float(job->dtype)) {
+    for (int64_t i = 0; i < type_count(&read.type); i++)
+      scalar_store(read.data, BERTH_F64, i, scalar_cast(scalar_load(read.data, written, i), written, BERTH_F64));
+    read.type.dtype = BERTH_F64;
+  }
   fail_if(arena->trap, berth_tensor_convert(&read, job->dtype, job->tensor));
 }
 

@@ -1,5 +1,7 @@
 #include "frontend/language/translate.h"
 
+#include "frontend/builder/functions.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,11 +9,13 @@
 /* Calls are inlined, so a short text can ask for any depth of recursion, and any amount of work. */
 enum { DEEPEST_TRANSLATION = 1000, MOST_STEPS = 8 * MAX_NODES };
 
-static void stop_on_error(const Translator *t) {
+void stop_on_error(const Translator *t) {
   if (berth_graph_error(t->g)) fail_with(t->arena->trap, NULL);
 }
 
 Location place_of(const Translator *t, const Ast *ast) {
+  if (t->in_library) return t->g->graph->where;
+
   Location where = ast->token->where;
   if (t->call) where.source = t->call;
   return where;
@@ -36,10 +40,15 @@ Binding *lookup(const Translator *t, const char *name, bool function) {
   return NULL;
 }
 
+/* A word that has a meaning only while the program gives it none. */
+static bool is_unbound(const Translator *t, const Ast *ast, const char *word) {
+  return ast->kind == AST_NAME && !strcmp(ast->token->text, word) && !lookup(t, word, false);
+}
+
 static Binding *find_value(Translator *t, const Ast *ast) {
   static const char *const HABITS[][2] = {{"True", "write `true`"},
                                           {"False", "write `false`"},
-                                          {"None", "to add an axis, use reshape"},
+                                          {"None", "it stands only as a subscript, as in x[:, None]"},
                                           {"_", "it only discards a value"}};
   const char *name = ast->token->text;
   Binding *binding = lookup(t, name, false);
@@ -48,7 +57,7 @@ static Binding *find_value(Translator *t, const Ast *ast) {
     return binding;
   }
   OpCode op;
-  if (binding || op_find(name, &op))
+  if (binding || (op_find(name, &op) && !op_is(op, NOT_CALLABLE)) || function_named(NULL, name))
     syntax_error(t->arena, place_of(t, ast), "`%s` is a function: call it, as in %s(x)", name, name);
   for (int i = 0; i < LENGTH(HABITS); i++)
     if (!strcmp(name, HABITS[i][0]))
@@ -59,11 +68,14 @@ static Binding *find_value(Translator *t, const Ast *ast) {
   syntax_error(t->arena, place_of(t, ast), "`%s` is not defined%s", name, guess_hint(t->arena, &guess));
 }
 
-static Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
+Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
   const char *name = ast->token->text;
-  Binding *binding = arena_copy(t->arena, &(Binding){ast, value, .home = t->names}, sizeof *binding);
+  Binding *binding = arena_copy(t->arena, &(Binding){.ast = ast, .value = value, .home = t->names}, sizeof *binding);
   if (!strcmp(name, "_")) return binding;
   const Binding *earlier = lookup(t, name, false);
+  if (earlier && earlier->ast->token->where.source != ast->token->where.source && name_get(&t->names->table, name))
+    syntax_error(t->arena, place_of(t, ast), "`%s` is already defined in %s, on line %d: choose another name", name,
+                 earlier->ast->token->where.source->name, earlier->ast->token->where.line);
   if (earlier && earlier->home == t->names)
     syntax_error(t->arena, place_of(t, ast), "`%s` is already bound in this block, on line %d: %s", name,
                  earlier->ast->token->where.line,
@@ -112,6 +124,11 @@ berth_subscript *translate_subscripts(Translator *t, Ast *index) {
   berth_subscript *at = NEW_ARRAY(t->arena, berth_subscript, index->kids.count);
   for (int i = 1; i < index->kids.count; i++) {
     Ast *kid = index->kids.at[i];
+    if (is_unbound(t, kid, "None")) {
+      at[i - 1] = berth_new_axis();
+      continue;
+    }
+
     berth_value parts[3] = {0};
     for (int part = 0; part < 3 && kid->kind == AST_SLICE; part++)
       parts[part] = translate_optional(t, kid->kids.at[part]);
@@ -150,9 +167,40 @@ berth_value variable_named(const Translator *t, const Ast *ast) {
   return binding->is_variable ? binding->value : binding->variable;
 }
 
+void translate_at_home(Translator *t, const Binding *binding, const berth_value *args, const berth_value *variables,
+                       Handles *out) {
+  Names *before = enter(t, binding->home);
+  for (int i = 0; !binding->formula && i < binding->ast->kids.at[0]->kids.count; i++) {
+    Binding *param = add_binding(t, binding->ast->kids.at[0]->kids.at[i], args[i]);
+    param->read = true;
+    param->variable = variables ? variables[i] : berth_none();
+  }
+
+  if (binding->formula)
+    translate(t, binding->formula, out);
+  else
+    translate_block(t, binding->ast->kids.at[1], out);
+  t->names = before;
+}
+
+static berth_value value_of_formula(Translator *t, Binding *binding, const Ast *use) {
+  if (binding->being_called) syntax_error(t->arena, place_of(t, use), "`%s` is defined by itself", use->token->text);
+
+  const Source *caller = t->call;
+  Handles values = {0};
+  t->call = NULL;
+  binding->being_called = true;
+  translate_at_home(t, binding, NULL, NULL, &values);
+  binding->being_called = false;
+  t->call = caller;
+
+  if (values.count != 1)
+    syntax_error(t->arena, binding->ast->token->where, "1 name on the left, but %d values on the right", values.count);
+  return values.at[0];
+}
+
 void translate_definition(Translator *t, const Binding *function, const Ast *call, const berth_value *args,
                           Handles *out) {
-  const Ast *params = function->ast->kids.at[0];
   berth_value *variables = NEW_ARRAY(t->arena, berth_value, call->kids.count);
   EACH(i, call->kids) variables[i] = variable_named(t, call->kids.at[i]);
 
@@ -160,14 +208,7 @@ void translate_definition(Translator *t, const Binding *function, const Ast *cal
   t->call = builder_add_call(t->g, function->ast->token->where.source, function->ast->token->text, place_of(t, call));
   stop_on_error(t);
 
-  Names *before = enter(t, function->home);
-  EACH(i, params->kids) {
-    Binding *param = add_binding(t, params->kids.at[i], args[i]);
-    param->read = true;
-    param->variable = variables[i];
-  }
-  translate_block(t, function->ast->kids.at[1], out);
-  t->names = before;
+  translate_at_home(t, function, args, variables, out);
   t->call = caller;
 }
 
@@ -295,6 +336,8 @@ static void translate_input(Translator *t, Ast *ast) {
   binding->value = ast->kids.at[2]
                        ? berth_input_or(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes, fallback)
                        : berth_input(graph_at(t, ast), ast->token->text, dtype, dims->kids.count, sizes);
+  if (ast->kids.at[3]) berth_input_key(graph_at(t, ast->kids.at[3]), binding->value, ast->kids.at[3]->token->text);
+
   EACH(axis, dims->kids) {
     Ast *dim = dims->kids.at[axis];
     bool is_named = sizes[axis] == BERTH_ANY && strcmp(dim->token->text, "_") != 0;
@@ -336,7 +379,8 @@ static void translate_placement(Translator *t, Ast *ast, Handles *out) {
 static berth_value translate_literal(Translator *t, const Ast *ast) {
   const Token *token = ast->token;
   berth_graph *g = graph_at(t, ast);
-  if (token->kind == TOKEN_INT) return berth_int(g, token->number.i);
+  if (ast->op == OP_NEG) return berth_int(g, INT64_MIN);
+  if (token->kind == TOKEN_INT) return berth_uint(g, (uint64_t)token->number.i);
   if (token->kind == TOKEN_FLOAT) return berth_float(g, token->number.f);
   if (!strcmp(token->text, "inf") || !strcmp(token->text, "nan"))
     return berth_float(g, token->text[0] == 'i' ? INFINITY : NAN);
@@ -352,11 +396,11 @@ static berth_value translate_tensor(Translator *t, Ast *ast) {
 
 static berth_value translate_operators(Translator *t, Ast *ast) {
   berth_value pair[2] = {translate_one(t, ast->kids.at[0])};
-  if (ast->kind == AST_UNARY) return berth_op(graph_at(t, ast), OPS[ast->op].name, 1, pair);
+  if (ast->kind == AST_UNARY) return built_in_op(graph_at(t, ast), ast->op, 1, pair);
   for (int i = 1; i < ast->kids.count; i++) {
     const Ast *binary = ast->kids.at[i];
     pair[1] = translate_one(t, binary->kids.at[0]);
-    pair[0] = berth_op(graph_at(t, binary), OPS[binary->op].name, 2, pair);
+    pair[0] = built_in_op(graph_at(t, binary), binary->op, 2, pair);
   }
   return pair[0];
 }
@@ -368,7 +412,10 @@ static berth_value translate_simple(Translator *t, Ast *ast) {
   case AST_UNARY:
   case AST_CHAIN: return translate_operators(t, ast);
   case AST_NAME: {
-    const Binding *binding = find_value(t, ast);
+    if (is_unbound(t, ast, "pi")) return berth_float(graph_at(t, ast), M_PI);
+
+    Binding *binding = find_value(t, ast);
+    if (binding->formula) return value_of_formula(t, binding, ast);
     return binding->is_variable ? berth_read(graph_at(t, ast), binding->value) : binding->value;
   }
   case AST_INDEX: {
@@ -376,7 +423,7 @@ static berth_value translate_simple(Translator *t, Ast *ast) {
     const berth_subscript *at = translate_subscripts(t, ast);
     return berth_index(graph_at(t, ast), x, ast->kids.count - 1, at);
   }
-  default: syntax_error(t->arena, place_of(t, ast), "a string can stand only in print, assert and on");
+  default: syntax_error(t->arena, place_of(t, ast), "a string can stand only in print, assert, on, import and input");
   }
 }
 
@@ -397,6 +444,10 @@ void translate(Translator *t, Ast *ast, Handles *out) {
   case AST_VAR: translate_variable(t, ast); break;
   case AST_OUTPUT: translate_output(t, ast); break;
   case AST_DEF: add_binding(t, ast, berth_none()); break;
+  case AST_IMPORT:
+    require_top_level(t, ast, "import");
+    translate_import(t, ast);
+    break;
   case AST_PLACEMENT: translate_placement(t, ast, out); break;
   default: give(t, out, translate_simple(t, ast));
   }
@@ -416,6 +467,7 @@ static void read_program(Arena *arena, void *argument) {
       builder_add_source(job->g, job->name, job->text ? job->text : read_text_file(arena, job->name));
   Translator t = {job->g, arena, .names = NEW(arena, Names)};
   stop_on_error(&t);
+  if (!job->text) begin_file(&t, job->name);
   translate_statements(&t, parse_program(arena, source), NULL);
 }
 

@@ -1,5 +1,5 @@
 /* Builds a graph from a syntax tree, through the public API. translate.c has the names, statements and control flow,
- * and calls.c the functions. */
+ * calls.c the functions, and imports.c those of other files. */
 #pragma once
 
 #include "frontend/builder/builder.h"
@@ -17,6 +17,7 @@ typedef struct Names {
 typedef struct Binding {
   Ast *ast; /* where it was bound: the AST_DEF for a function */
   berth_value value;
+  Ast *formula;         /* of a name in an imported file, which has no value: what is built wherever it is used */
   berth_value variable; /* of a parameter: the variable that the call named for it, or no value */
   Names *home;
   const struct Binding *shadows;
@@ -28,14 +29,19 @@ typedef struct {
   Arena *arena;
   Names *names;
   const Source *call; /* the file as the innermost call of a `def` sees it; NULL outside any */
+  bool in_library;    /* every node then has the place of the built-in function's call */
+  Table files;        /* that are being read or have been imported, by their real paths */
   int depth;
   int64_t steps;
 } Translator;
 
+/* Ends the translation if the graph has an error. */
+void stop_on_error(const Translator *t);
 /* The place of this part of the text, with the calls that led to it. */
 Location place_of(const Translator *t, const Ast *ast);
 /* The graph, told that the next nodes come from this place. Stops the translation if the graph has an error. */
 berth_graph *graph_at(Translator *t, const Ast *ast);
+Binding *add_binding(Translator *t, Ast *ast, berth_value value);
 Binding *lookup(const Translator *t, const char *name, bool function);
 
 /* Appends the values of an expression. With `out` NULL they are not wanted, and bodies give none. */
@@ -45,12 +51,20 @@ berth_value translate_one(Translator *t, Ast *ast);
 berth_subscript *translate_subscripts(Translator *t, Ast *index);
 /* The variable that an expression names, perhaps through parameters; or no value. */
 berth_value variable_named(const Translator *t, const Ast *ast);
+/* Builds a `def`'s body, or a name's formula, with the names of the place where it was written. */
+void translate_at_home(Translator *t, const Binding *binding, const berth_value *args, const berth_value *variables,
+                       Handles *out);
 /* Builds the body of a `def` on the values of a call's arguments. */
 void translate_definition(Translator *t, const Binding *function, const Ast *call, const berth_value *args,
                           Handles *out);
 void translate_call(Translator *t, Ast *call, Handles *out);
 void give(Translator *t, Handles *out, berth_value value);
-/* Whether the language has a meaning for this word. */
+/* Whether a program cannot register an op under this name. */
 bool is_built_in_name(const char *name);
+/* Notes the file that is being read, so that an import that leads back to it is a cycle. */
+void begin_file(Translator *t, const char *path);
+void translate_import(Translator *t, const Ast *ast);
+/* Builds a `def` of this text, which gives one value, at the graph's current place. */
+berth_value call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args);
 /* Adds the program in a .berth file to the graph. */
 void read_program_file(berth_graph *g, const char *path);

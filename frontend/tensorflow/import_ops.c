@@ -147,13 +147,33 @@ static void cast(Importer *im) {
   give_tensor(im, add_cast(im->g, tensor_arg(im, 0), dtype_attribute(im, "DstT", BERTH_F32)));
 }
 
+typedef struct {
+  size_t count;
+  const void *items;
+  Dtype dtype;
+} Listed;
+
+/* Small integers, bools and the bits of halves are all listed as 32-bit integers. */
+static Listed list_in(const Tf__Tensor *tensor, Dtype dtype) {
+  switch (dtype) {
+  case BERTH_F32: return (Listed){tensor->n_float_val, tensor->float_val, dtype};
+  case BERTH_F64: return (Listed){tensor->n_double_val, tensor->double_val, dtype};
+  case BERTH_I64: return (Listed){tensor->n_int64_val, tensor->int64_val, dtype};
+  case BERTH_U32: return (Listed){tensor->n_uint32_val, tensor->uint32_val, dtype};
+  case BERTH_U64: return (Listed){tensor->n_uint64_val, tensor->uint64_val, dtype};
+  case BERTH_BOOL: return (Listed){tensor->n_bool_val, tensor->bool_val, BERTH_I32};
+  case BERTH_F16:
+  case BERTH_BF16: return (Listed){tensor->n_half_val, tensor->half_val, BERTH_I32};
+  default: return (Listed){tensor->n_int_val, tensor->int_val, BERTH_I32};
+  }
+}
+
 static Scalar listed_value(const Tf__Tensor *tensor, Dtype dtype, size_t at) {
-  const size_t counts[DTYPE_COUNT] = {tensor->n_float_val, tensor->n_double_val, tensor->n_int_val, tensor->n_int64_val,
-                                      tensor->n_bool_val};
-  const void *lists[DTYPE_COUNT] = {tensor->float_val, tensor->double_val, tensor->int_val, tensor->int64_val,
-                                    tensor->bool_val};
-  if (!counts[dtype]) return (Scalar){0};
-  return scalar_load(lists[dtype], dtype == BERTH_BOOL ? BERTH_I32 : dtype, (int64_t)MIN(at, counts[dtype] - 1));
+  Listed list = list_in(tensor, dtype);
+  if (!list.count) return (Scalar){0};
+
+  Scalar item = scalar_load(list.items, list.dtype, (int64_t)MIN(at, list.count - 1));
+  return is_half(dtype) ? scalar_load(&(uint16_t){(uint16_t)item.i}, dtype, 0) : item;
 }
 
 /* The last value of a list repeats, and one value by itself needs no memory. */
@@ -164,8 +184,7 @@ static void constant(Importer *im) {
   if (!tensor || !tf_dtype((int)tensor->dtype, &type.dtype) ||
       (tensor->tensor_shape && !tf_shape(tensor->tensor_shape, &type)) || type_count(&type) < 0)
     import_fail(im, "it has no value with a dtype and a shape that Berth takes");
-  size_t listed =
-      tensor->n_float_val + tensor->n_double_val + tensor->n_int_val + tensor->n_int64_val + tensor->n_bool_val;
+  size_t listed = list_in(tensor, type.dtype).count;
   const ProtobufCBinaryData *content = &tensor->tensor_content;
   if (content->len && content->len != type_bytes(&type))
     import_fail(im, "it has %zu bytes, but %s takes %zu", content->len, type_string(im->arena, &type),

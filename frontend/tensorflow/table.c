@@ -98,11 +98,14 @@ const char *tf_dtype_name(Arena *arena, int dtype) {
   return name;
 }
 
-static const int THEIR_DTYPES[DTYPE_COUNT] = {[BERTH_F32] = TF__DATA_TYPE__DT_FLOAT,
-                                              [BERTH_F64] = TF__DATA_TYPE__DT_DOUBLE,
-                                              [BERTH_I32] = TF__DATA_TYPE__DT_INT32,
-                                              [BERTH_I64] = TF__DATA_TYPE__DT_INT64,
-                                              [BERTH_BOOL] = TF__DATA_TYPE__DT_BOOL};
+static const int THEIR_DTYPES[DTYPE_COUNT] = {
+    [BERTH_F32] = TF__DATA_TYPE__DT_FLOAT,    [BERTH_F64] = TF__DATA_TYPE__DT_DOUBLE,
+    [BERTH_I32] = TF__DATA_TYPE__DT_INT32,    [BERTH_I64] = TF__DATA_TYPE__DT_INT64,
+    [BERTH_BOOL] = TF__DATA_TYPE__DT_BOOL,    [BERTH_U8] = TF__DATA_TYPE__DT_UINT8,
+    [BERTH_I8] = TF__DATA_TYPE__DT_INT8,      [BERTH_U16] = TF__DATA_TYPE__DT_UINT16,
+    [BERTH_I16] = TF__DATA_TYPE__DT_INT16,    [BERTH_U32] = TF__DATA_TYPE__DT_UINT32,
+    [BERTH_U64] = TF__DATA_TYPE__DT_UINT64,   [BERTH_F16] = TF__DATA_TYPE__DT_HALF,
+    [BERTH_BF16] = TF__DATA_TYPE__DT_BFLOAT16};
 
 bool tf_dtype(int dtype, Dtype *ours) {
   for (int i = 0; i < DTYPE_COUNT; i++) {

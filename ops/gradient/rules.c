@@ -156,23 +156,32 @@ static Value *at_subscripts(const Rule *rule, OpCode op, Value *x, Value *value)
   return graph_add(g, node)->results.at[0];
 }
 
-/* Where an index tensor repeats, only the value that was set last counts. */
+/* Where the index tensors repeat, only the value that was set last counts. Each turn sets its number at its place, and
+ * looks whether that is still there. */
 static Value *value_of_set(Rule *rule) {
   Graph *g = rule->g;
   Value *share = at_subscripts(rule, OP_INDEX, rule->seed, NULL);
   Access access = node_access(NULL, rule->node);
+  if (!access.picks.rank) return share;
+
+  Type places = scalar_type(BERTH_I64), picks = scalar_type(BERTH_I64);
+  Values indices = {0};
   for (int axis = 0; axis < rule->seed->type.rank; axis++) {
     if (!access.axes[axis].index || !access.axes[axis].index->type.rank) continue;
-    Value *index = forward(rule->d, access.axes[axis].index);
-    Value *turns = add_reshaped(g, ADD(g, OP_RANGE, size_value(g, count_along(g, &index->type, ~0U))), &index->type);
-    Type places = vector_type(BERTH_I64, rule->seed->type.dims[axis]), aligned = index->type;
-    Value *last = add_at_row(g, OP_INDEX, add_at_row(g, OP_SET, add_filled(g, &places, 0), index, turns), index, NULL);
-    while (access.axes[axis].part_axis + aligned.rank < access.part.rank) aligned.dims[aligned.rank++] = 1;
-    share = ADD(g, OP_WHERE, add_reshaped(g, ADD(g, OP_EQ, last, turns), &aligned), share,
-                add_number(g, share->type.dtype, 0));
-    rule->guarded = true;
+
+    places.dims[places.rank++] = rule->seed->type.dims[axis];
+    PUSH(g->arena, indices, forward(rule->d, access.axes[axis].index));
+    broadcast_with(&picks, &LAST(indices)->type);
   }
-  return share;
+
+  Value *turns = add_reshaped(g, ADD(g, OP_RANGE, size_value(g, count_along(g, &picks, ~0U))), &picks);
+  Value *last =
+      add_at_picks(g, OP_INDEX, add_at_picks(g, OP_SET, add_filled(g, &places, 0), indices, turns), indices, NULL);
+
+  while (access.first_pick + picks.rank < access.part.rank) picks.dims[picks.rank++] = 1;
+  rule->guarded = true;
+  return ADD(g, OP_WHERE, add_reshaped(g, ADD(g, OP_EQ, last, turns), &picks), share,
+             add_number(g, share->type.dtype, 0));
 }
 
 static Value *transposed_back(const Rule *rule) {

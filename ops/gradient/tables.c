@@ -2,6 +2,7 @@
  * shares drifts by percents, and the shares cannot be added in blocks, since only the run knows where each goes. So the
  * cotangent is held in f64 for as long as those additions last. */
 #include "ops/gradient/gradient.h"
+#include "ops/shape.h"
 
 #include "ops/build.h"
 #include "ops/work.h"
@@ -12,7 +13,8 @@ enum { HARMLESS_PICKS = 1 << 10, TOLERABLE_PICKS = 1 << 14 };
 
 double repeated_picks(const Node *index) {
   double picks = 1;
-  for (int i = 1; i < index->args.count; i++) picks *= estimated_count(&index->args.at[i]->type);
+  Type together = node_access(NULL, index).picks;
+  picks *= estimated_count(&together);
   return picks;
 }
 

@@ -120,6 +120,7 @@ static Range of_result(const Node *node, int position) {
 
 void find_ranges(Node *node) {
   FOR_EACH(Value, result, node->results) {
+    if (result->type.dtype == BERTH_U64) continue;
     if (!is_integer(result->type.dtype) || is_state(result) || !type_count(&result->type)) continue;
 
     /* A range that passes that of the dtype may wrap, and so tells nothing. */

@@ -88,6 +88,23 @@ static Window window_of(Graph *g, unsigned form, int64_t size, Value *const *par
   return resolve(g, size, given[0], given[1], given[2]);
 }
 
+/* Index tensors broadcast together. No other operand after the first few has an axis. */
+static void agree_picks(Graph *g, Value **parts, int count) {
+  for (int back = 1; back <= MAX_RANK; back++) {
+    int64_t size = BERTH_ANY;
+    for (int i = 0; i < count; i++) {
+      int64_t own = parts[i]->type.rank < back ? 1 : parts[i]->type.dims[parts[i]->type.rank - back];
+      if (own != 1)
+        size = size == BERTH_ANY ? own : agreed_size(g, size, own, "subscripts need sizes that agree, not % and %");
+    }
+
+    for (int i = 0; i < count; i++) {
+      int axis = parts[i]->type.rank - back;
+      if (axis >= 0 && parts[i]->type.dims[axis] != 1) parts[i] = with_size(g, parts[i], axis, size);
+    }
+  }
+}
+
 void settle_subscripts(Graph *g, Node *node) {
   const Type *whole = &node->args.at[0]->type;
   int first = node->op == OP_INDEX ? 1 : 2;
@@ -111,5 +128,6 @@ void settle_subscripts(Graph *g, Node *node) {
     }
     parts += subscript_operands(form);
   }
+  agree_picks(g, args.at + first, args.count - first);
   node->args = args;
 }

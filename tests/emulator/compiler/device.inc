@@ -77,7 +77,7 @@ template <class T> TELLS_THE_METER static T atomicCAS(T *place, T expected, T x)
     } \
   }; \
   static name make_##name(T x, T y, T z, T w) { return {x, y, z, w}; }
-QUAD(float4, float) QUAD(int4, int)
+QUAD(float4, float) QUAD(int4, int) QUAD(uint4, unsigned)
 
 static float __int_as_float(int bits) {
   float x;

@@ -1,0 +1,70 @@
+/* Elements that memory holds in another form than arithmetic wants: bools, small integers and halves. */
+#include "executor/emit/emitter.h"
+
+#include <string.h>
+
+/* Halves are converted by arithmetic on their bits, which every device and vector width has. No step makes or reads a
+ * denormal f32, since some processors are slow at those and others take them for zero. */
+static const struct {
+  const char *name, *result, *operand, *body;
+} ON_BITS[] = {
+    {"bits", "$u", "$t", "union { $t number; $u bits; } both = {a};\nreturn both.bits;"},
+    {"from_bits", "$t", "$u", "union { $u bits; $t number; } both = {a};\nreturn both.number;"},
+    {"from_bf16", "$t", "$u", "return @from_bits(a << 16);"},
+    {"to_bf16", "$u", "$t",
+     "$u upper = @bits(a) >> 16;\n"
+     "return $?(a != a, upper | 0x40, (@bits(a) + 0x7fff + (upper & 1)) >> 16);"},
+    {"from_f16", "$t", "$u",
+     "$u size = (a & 0x7fff) << 13, tiny = @bits(@from_bits(size + (113u << 23)) - 6.103515625e-5f);\n"
+     "$u other = $?(size < 31u << 23, size + (112u << 23), size | 255u << 23);\n"
+     "return @from_bits($?(size < 1u << 23, tiny, other) | (a & 0x8000) << 16);"},
+    {"to_f16", "$u", "$t",
+     "$u size = @bits(a) & 0x7fffffff, infinity = size & 0 | 0x7c00;\n"
+     "$u tiny = @bits(@from_bits(size) + 0.5f) - (126u << 23);\n"
+     "$u usual = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;\n"
+     "$u huge = $?(size > 255u << 23, infinity | 0x200, infinity);\n"
+     "return $?(size < 113u << 23, tiny, $?(size < 143u << 23, usual, huge)) | @bits(a) >> 16 & 0x8000;"},
+};
+
+const char *bit_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  int i = 0;
+  while (i < LENGTH(ON_BITS) && strcmp(function, ON_BITS[i].name) != 0) i++;
+  if (i == LENGTH(ON_BITS)) return NULL;
+
+  const char *name = arena_format(e->arena, "%s_%s", function, type_name(e, dtype, vector));
+  if (!first_mention(e, name)) return name;
+
+  const char *definition = arena_format(e->arena, "INLINE %s %s(%s a) {\n%s\n}\n", ON_BITS[i].result, name,
+                                        ON_BITS[i].operand, ON_BITS[i].body);
+  definition = fill_in(e, definition, dtype, NULL, vector);
+  text_add(&e->prelude, "%s", definition);
+  return name;
+}
+
+/* Scalars convert by themselves. */
+static const char *converted_to(Emitter *e, const char *text, const char *type) {
+  return arena_format(e->arena, "__builtin_convertvector(%s, %s)", text, type);
+}
+
+static const char *through(Emitter *e, const char *direction, const char *text, Dtype half, bool vector) {
+  const char *function = arena_format(e->arena, "%s_%s", direction, berth_dtype_name(half));
+  return arena_format(e->arena, "%s(%s)", bit_function(e, function, BERTH_F32, vector), text);
+}
+
+/* True is a byte of 1 in memory, and a lane of -1 in a mask. */
+const char *from_storage(Emitter *e, const char *loaded, Dtype dtype, bool vector) {
+  if (vector && dtype == BERTH_BOOL)
+    return arena_format(e->arena, "-%s", converted_to(e, loaded, type_name(e, dtype, true)));
+  if (!is_narrow_dtype(dtype)) return loaded;
+
+  if (vector) loaded = converted_to(e, loaded, type_name(e, is_half(dtype) ? BERTH_U32 : BERTH_I32, true));
+  return is_half(dtype) ? through(e, "from", loaded, dtype, vector) : loaded;
+}
+
+const char *to_storage(Emitter *e, const char *value, Dtype dtype, bool vector) {
+  if (vector && dtype == BERTH_BOOL) value = arena_format(e->arena, "-%s", value);
+  if (is_half(dtype)) value = through(e, "to", value, dtype, vector);
+
+  bool changes_size = dtype == BERTH_BOOL || is_narrow_dtype(dtype);
+  return vector && changes_size ? converted_to(e, value, stored_vector_name(e, dtype)) : value;
+}

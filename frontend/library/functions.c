@@ -1,0 +1,171 @@
+/* The table of built-in functions, and those whose heart is a `def` in library.berth. */
+#include "frontend/language/translate.h"
+#include "frontend/library/library.h"
+#include "frontend/library/library_text.h"
+
+/* Calls a `def` of the library once for each place along the first few axes of its first operands. */
+static berth_value over_axes(berth_graph *g, int axes, int mapped, const char *name, int count,
+                             const berth_value *args) {
+  berth_value rows[MOST_FUNCTION_OPERANDS];
+  for (int i = 0; i < count; i++) rows[i] = args[i];
+  for (int axis = 0; axis < axes; axis++) berth_map_begin_n(g, mapped, rows, rows);
+
+  berth_value result = call_library_definition(g, LIBRARY_TEXT, name, rows);
+  for (int axis = 0; axis < axes; axis++) result = berth_map_end(g, result);
+  return result;
+}
+
+static berth_value defined(berth_graph *g, const char *name, int count, const berth_value *args) {
+  return over_axes(g, 0, 0, name, count, args);
+}
+
+/* `x` in the dtype that it is added up in. */
+static berth_value widened(berth_graph *g, berth_value x) {
+  Dtype dtype = type_of(g, x)->dtype;
+  return is_half(dtype) ? berth_cast(g, x, BERTH_F32) : x;
+}
+
+/* A tensor of one number, with the dtype of `x` and its shape from an axis on. */
+static berth_value filled_like(berth_graph *g, berth_value x, int first, int number) {
+  const Type *type = type_of(g, x);
+  berth_value scalar = berth_cast(g, berth_int(g, number), type->dtype);
+  return first == type->rank ? scalar : OP(g, OP_FILL, sizes_of(g, x, first, type->rank), scalar);
+}
+
+/* -- Elements -- */
+
+static void build_clip(FunctionCall *call) { call->results[0] = defined(call->g, "clip", 3, call->args); }
+
+static void build_eye(FunctionCall *call) {
+  int64_t n;
+  if (is_known_integer(call->g, call->args[0], &n) && n < 0)
+    REFUSE(call->g, "it was given the negative size %" PRId64, n);
+  call->results[0] = defined(call->g, "eye", 1, call->args);
+}
+
+/* -- Running totals -- */
+
+static void build_running(FunctionCall *call, const char *name, int identity) {
+  berth_graph *g = call->g;
+  berth_value x = settled(g, call->args[0]);
+  if (type_of(g, x)->dtype == BERTH_BOOL) x = berth_cast(g, x, BERTH_I64);
+
+  berth_value terms = widened(g, x), first = filled_like(g, terms, call->axis + 1, identity);
+  berth_value totals = over_axes(g, call->axis, 1, name, BERTH_VALUES(terms, first));
+  call->results[0] = berth_cast(g, totals, type_of(g, x)->dtype);
+}
+
+static void build_cumsum(FunctionCall *call) { build_running(call, "cumsum", 0); }
+static void build_cumprod(FunctionCall *call) { build_running(call, "cumprod", 1); }
+
+/* -- Order -- */
+
+static berth_value picked(berth_graph *g, berth_value x, berth_value places) {
+  return over_axes(g, type_of(g, x)->rank - 1, 2, "pick", BERTH_VALUES(x, places));
+}
+
+static void build_sort(FunctionCall *call) {
+  berth_graph *g = call->g;
+  berth_value x = settled(g, call->args[0]);
+  require_operand(g, x, "x", ALL_DTYPES, 1);
+  call->results[0] = picked(g, x, OP(g, OP_ARGSORT, x));
+}
+
+/* Lowering sees that only the first few of the order are read, and selects those. */
+static void build_top_k(FunctionCall *call) {
+  berth_graph *g = call->g;
+  berth_value x = settled(g, call->args[0]), k = call->args[1];
+  require_operand(g, x, "x", ALL_DTYPES, 1);
+  if (!is_integer(type_of(g, k)->dtype) || type_of(g, k)->rank)
+    REFUSE(g, "`k` must be an integer, not %s", type_text(g, k));
+
+  const Type *type = type_of(g, x);
+  int last = type->rank - 1;
+  int64_t wanted;
+  if (is_known_integer(g, k, &wanted) && (wanted < 0 || (is_known(type->dims[last]) && wanted > type->dims[last])))
+    REFUSE(g, "it cannot take %" PRId64 " from each row of %s", wanted, type_text(g, x));
+
+  /* Both of these turn the order round, and neither can overflow. */
+  berth_value order = OP(g, OP_ARGSORT, OP(g, is_float(type->dtype) ? OP_NEG : OP_INVERT, x));
+  berth_subscript first_few[MAX_RANK] = {0};
+  first_few[last].stop = k;
+  berth_value places = berth_index(g, order, type->rank, first_few);
+
+  /* A slice is cut short at the end of its row. This makes that an error. */
+  if (!is_known(type_of(g, places)->dims[last])) {
+    berth_value sizes[MAX_RANK];
+    for (int axis = 0; axis <= last; axis++)
+      sizes[axis] = axis < last ? length_of(g, x, axis) : berth_cast(g, k, BERTH_I64);
+    places = OP(g, OP_RESHAPE, places, built_in_op(g, OP_STACK, type->rank, sizes));
+  }
+
+  call->results[0] = picked(g, x, places);
+  call->results[1] = places;
+}
+
+/* -- Linear algebra -- */
+
+/* Returns how many axes come before the matrices' own. */
+static int require_square(berth_graph *g, berth_value a) {
+  require_operand(g, a, "a", FLOATS, 2);
+  const Type *type = type_of(g, a);
+  if (sizes_differ(type->dims[type->rank - 2], type->dims[type->rank - 1]))
+    REFUSE(g, "`a` is %s, which is not square", type_text(g, a));
+  return type->rank - 2;
+}
+
+/* The builder may not know the sizes yet. Reshaping makes one that is not square an error once they are known. */
+static berth_value as_square(berth_graph *g, berth_value a) {
+  const Type *type = type_of(g, a);
+  if (is_known(type->dims[type->rank - 2]) && is_known(type->dims[type->rank - 1])) return a;
+
+  berth_value sizes[MAX_RANK];
+  for (int axis = 0; axis < type->rank; axis++) sizes[axis] = length_of(g, a, MIN(axis, type->rank - 2));
+  return OP(g, OP_RESHAPE, a, built_in_op(g, OP_STACK, type->rank, sizes));
+}
+
+static void build_solve(FunctionCall *call) {
+  berth_graph *g = call->g;
+  Value *pair[] = {value_of(g, call->args[0]), value_of(g, call->args[1])};
+  literals_meet(g, FLOATS, 2, pair);
+  berth_value a = handle_of(g, pair[0]), b = handle_of(g, pair[1]);
+  int batch = require_square(g, a), rank = pair[1]->type.rank;
+
+  bool is_shared = rank == 1, has_columns = rank == batch + 2;
+  if (!(is_shared || has_columns || rank == batch + 1) || pair[0]->type.dtype != pair[1]->type.dtype ||
+      sizes_differ(pair[0]->type.dims[batch], pair[1]->type.dims[is_shared ? 0 : batch]))
+    REFUSE(g, "`b` is %s, but `a` is %s: it needs the same dtype, and an element or a row for each row of `a`",
+           type_text(g, b), type_text(g, a));
+
+  berth_value columns = has_columns ? b : handle_of(g, with_unit_axes(g, pair[1], 1U << rank));
+  berth_value x =
+      over_axes(g, batch, is_shared ? 1 : 2, "solve", BERTH_VALUES(widened(g, as_square(g, a)), widened(g, columns)));
+  if (!has_columns) x = OP(g, OP_RESHAPE, x, sizes_of(g, x, 0, batch + 1));
+  call->results[0] = berth_cast(g, x, pair[0]->type.dtype);
+}
+
+static void build_cholesky(FunctionCall *call) {
+  berth_graph *g = call->g;
+  berth_value given = handle_of(g, literal_meets(g, value_of(g, call->args[0]), BERTH_F32));
+  int batch = require_square(g, given);
+
+  berth_value a = widened(g, as_square(g, given));
+  berth_value lower = over_axes(g, batch, 1, "cholesky", BERTH_VALUES(a, filled_like(g, a, batch, 0)));
+  call->results[0] = berth_cast(g, lower, type_of(g, given)->dtype);
+}
+
+const Function FUNCTIONS[] = {
+    {"clip", "x low high", 3, 1, .build = build_clip},
+    {"eye", "n", 1, 1, 1 << 0, .build = build_eye},
+    {"pad", "x amounts value", 2, 1, 1 << 1, .build = build_pad},
+    {"cumsum", "x", 1, 1, .takes_axis = true, .build = build_cumsum},
+    {"cumprod", "x", 1, 1, .takes_axis = true, .build = build_cumprod},
+    {"sort", "x", 1, 1, .build = build_sort},
+    {"top_k", "x k", 2, 2, 1 << 1, .build = build_top_k},
+    {"conv", "x w stride padding dilation groups", 2, 1, ~3U, .build = build_conv},
+    {"max_pool", "x window stride padding", 2, 1, ~1U, .build = build_max_pool},
+    {"avg_pool", "x window stride padding", 2, 1, ~1U, .build = build_avg_pool},
+    {"solve", "a b", 2, 1, .build = build_solve},
+    {"cholesky", "a", 1, 1, .build = build_cholesky},
+    {0},
+};

@@ -1,0 +1,5 @@
+# Reading the file makes Meson configure again when it changes.
+library_text = fs.read('library.berth').replace('"', '\\"').replace('\n', '\\n')
+configure_file(output: 'library_text.h', configuration: {'LIBRARY_TEXT': '"' + library_text + '"'})
+
+sources += files('functions.c', 'values.c', 'windows.c')
