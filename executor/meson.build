@@ -91,6 +91,7 @@ sources += files(
   'schedule/team.c',
   'schedule/team_sums.c',
   'schedule/tile.c',
+  'schedule/tile_dots.c',
   'schedule/tile_plan.c',
   'schedule/tile_shape.c',
   'schedule/totals.c',

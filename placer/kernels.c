@@ -104,12 +104,12 @@ void kernels_read(Arena *arena, KernelTable *table, const char *path) {
 
 const char *kernels_string(Arena *arena, const KernelTable *table) {
   Text text = {.arena = arena};
-  text_line(&text, "%-11s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
+  text_line(&text, "%-10s %-7s %-21s %s", "# op", "device", "dtypes", "arguments kept in host memory");
   for (int op = 0; op < OP_COUNT + table->custom_count; op++)
     for (int kind = 0; kind < DEVICE_KINDS && row_at(table, op).listed; kind++) {
       Row row = row_at(table, op);
       const KernelEntry *kernel = &table->of[op][kind];
-      text_add(&text, "%-11s %-7s %-*s", row.name, kind == DEVICE_CPU ? "cpu" : "gpu", kernel->host_operands ? 21 : 0,
+      text_add(&text, "%-10s %-7s %-*s", row.name, kind == DEVICE_CPU ? "cpu" : "gpu", kernel->host_operands ? 21 : 0,
                dtypes_string(arena, kernel->dtypes, " "));
       if (kernel->host_operands) text_add(&text, " host");
       for (int i = 0; kernel->host_operands >> i; i++)

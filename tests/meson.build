@@ -32,6 +32,7 @@ foreach name, suite : {
   'fork': 'plain',
   'messages': 'plain',
   'language': 'plain',
+  'library': 'plain',
   'gradients': 'plain',
   'rewrite': 'plain',
   'views': 'threads',
@@ -79,9 +80,10 @@ elif is_disabler(python)
   warning('NumPy was not found, so the tests of the command and of the ops are left out')
 endif
 
-foreach name : ['ops', 'cases', 'command', 'faults', 'hosts', 'numerics', 'profile', 'project']
+foreach name : ['ops', 'functions', 'cases', 'command', 'faults', 'hosts', 'numerics', 'profile', 'project']
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
+test('files', python, args: [files('test_files.py'), command, zip.found().to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
 if with_tensorflow
   foreach name : ['tensorflow', 'extremes']
     test(name, python, args: [files('test_' + name + '.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
@@ -116,7 +118,8 @@ if with_cuda and get_option('b_sanitize') == 'none'
   test('cliffs emulated', suites['cliffs'], kwargs: emulated)
   test('random sizes emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=compiled sizes'})
   test('random emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=large'})
-  foreach name : ['ops', 'cases', 'numerics']
+  test('random dtypes emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=dtypes'})
+  foreach name : ['ops', 'functions', 'cases', 'numerics']
     test(name + ' emulated', must_run, args: [python.full_path(), files('on_gpu.py', 'test_' + name + '.py'), command], kwargs: emulated)
   endforeach
 endif

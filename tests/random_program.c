@@ -41,7 +41,9 @@ static int pick(Maker *m, int bound) { return random_below(&m->random, bound); }
 #define ONE_OF(m, ...)                                                                                                 \
   (((const char *[]){__VA_ARGS__})[pick(m, (int)(sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *)))])
 static Dtype precise(const Maker *m, int dtype) { return m->smooth && dtype == BERTH_F32 ? BERTH_F64 : dtype; }
-static Dtype any_dtype(Maker *m) { return precise(m, pick(m, DTYPE_COUNT)); }
+/* It writes only the first five dtypes. A test gets the others by renaming one. */
+enum { WRITTEN_DTYPES = BERTH_BOOL + 1 };
+static Dtype any_dtype(Maker *m) { return precise(m, pick(m, WRITTEN_DTYPES)); }
 
 static const char *fresh(Maker *m, const char *stem) { return formatted("%s%d", stem, m->serial++); }
 static Term make(Maker *m, Type type, int depth);
@@ -284,7 +286,7 @@ static const char *stepwise(Maker *m, Type type, int depth) {
 static const char *statement(Maker *m, int depth) {
   int choice = pick(m, 12);
   const Name *variable = &m->variables.at[pick(m, m->variables.count)];
-  Type type = choice < 3 ? variable->type : any_type(m, DTYPE_COUNT);
+  Type type = choice < 3 ? variable->type : any_type(m, WRITTEN_DTYPES);
   if (choice < 2) {
     const char *at = some_part(m, &type, depth - 1);
     return formatted("%s%s %s %s", variable->term.text, at,
@@ -482,7 +484,7 @@ const char *program_of(int seed, unsigned manner) {
   bool brief = getenv("BERTH_TEST_BRIEF");
   for (int i = 0; i < (brief ? 1 : 3); i++) {
     text_line(&text, "%s", statement(&m, 2));
-    Type type = any_type(&m, smooth ? BERTH_I32 : DTYPE_COUNT);
+    Type type = any_type(&m, smooth ? BERTH_I32 : WRITTEN_DTYPES);
     Term result = make(&m, type, 2 + pick(&m, 3));
     declare(&m, fresh(&m, "y"), type, result.bound);
     text_line(&text, "%s = %s", LAST(m.names).term.text, result.text);

@@ -89,7 +89,7 @@ class Versioned(ctypes.Structure):
 
 class DLPack(unittest.TestCase):
     def test_arrays_go_in_and_come_back_in_place(self):
-        for dtype in [np.float32, np.float64, np.int32, np.int64]:
+        for dtype in ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]:
             for array in [np.arange(12, dtype=dtype).reshape(3, 4)[1:], np.array(7, dtype), np.zeros((0, 3), dtype)]:
                 tensor = take(array)
                 back = np.from_dlpack(Offered(tensor))
@@ -144,7 +144,7 @@ class DLPack(unittest.TestCase):
 
     def test_what_would_need_a_copy_is_refused(self):
         self.assertRaisesRegex(ValueError, "contiguous", take, np.ones((3, 4)).T)
-        self.assertRaisesRegex(ValueError, "16 bits", take, np.ones(3, np.float16))
+        self.assertRaisesRegex(ValueError, "64 bits", take, np.ones(3, np.complex64))
 
 
 if __name__ == "__main__":

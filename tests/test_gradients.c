@@ -62,8 +62,12 @@ static const char *around(const char *expression) {
 }
 
 START_TEST(every_elementwise_op_agrees_with_differences) {
-  if (!(OPS[_i].dtypes & FLOATS) || op_is(_i, GIVES_BOOL)) return;
-  const char *call = formatted(OPS[_i].operands == 1 ? "%s(a)" : "%s(a, v)", OPS[_i].name);
+  /* The slope of lgamma has none of its own. */
+  bool lacks_second_slope = _i == OP_LGAMMA || _i == OP_DIGAMMA;
+  if (!(OPS[_i].dtypes & FLOATS) || op_is(_i, GIVES_BOOL | NOT_CALLABLE) || lacks_second_slope) return;
+
+  const char *first = _i == OP_ASIN || _i == OP_ACOS || _i == OP_TAN ? "a / 2" : "a";
+  const char *call = formatted(OPS[_i].operands == 1 ? "%s(%s)" : "%s(%s, v)", OPS[_i].name, first);
   expect_differences(around(call), "interpret", call);
   expect_differences(around(formatted("where(a > 0.7, %s, s)", call)), "interpret", call);
 }
@@ -76,6 +80,14 @@ static const char *const EXPRESSIONS[] = {
     "prod(v * [1, 0, 1, 0] + t * [0, 1, 0, 2]) + prod(v * [1, 0, 1, 1] + t)",
     "max(c, axis=[0, 2]) * min(a, axis=1) + max(b) + min(s)",
     "softmax(c)",
+    "a - mean(a, axis=1, keepdims=true) + v[None, :] * clip(a, 0.7, 1.1)",
+    "c[[[0], [1]], :, [3, 0, 3]] + a[[0, 2, 0], [1, 1, 1]]",
+    "set(a[[0, 2, 0, 0], [1, 1, 1, 2]], v * v)",
+    "cumsum(c, axis=1) * cumprod(c) + pad(a[1:, 2:], [[1, 0], [0, 2]], value=s)",
+    "sort(a) * v",
+    "conv(c[None], reshape(b, [2, 1, 3, 2]), padding=1, stride=[1, 2], groups=2)",
+    "max_pool(c[None], 2, stride=1) + avg_pool(c[None], [2, 2], stride=1)",
+    "solve(a @ b, v[:3]) + cholesky(a @ transpose(a) + f64(eye(3)))",
     "transpose(c, axes=[1, 2, 0])",
     "reshape(a, [4, 3]) * transpose(a) + broadcast(v[:3], [4, 3]) * fill([3], s)",
     "concat(a, transpose(b), a[:, :0], axis=1)",

@@ -77,7 +77,7 @@ static const char *const MISTAKES[][2] = {
     {"x = sum(range(3), axis=1)", "no axis 1"},
     {"x = fill([2, 3], 1)\ny = x[x > 1]", "a mask must be a vector"},
     {"x = range(3)\ny = x[[true, false]]", "mask of the size 2|axis of the size 3"},
-    {"x = fill([2, 2], 1)[[0], [1]]", "only one subscript"},
+    {"x = fill([2, 2], 1)[[0], [true, false]]", "a mask cannot stand beside"},
     {"x = map a in [1, 2], b in [1] { a }", "unequal length, 2 and 1"},
     {"x = range(1, 5, 0)", "step of a range cannot be 0"},
     {"x = range(1, 2, 3, 4)", "range takes (stop), (start, stop) or"},

@@ -73,7 +73,7 @@ START_TEST(every_elementwise_op_compiles_on_every_dtype) {
   for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
     text_line(&program, "input x%1$d: %2$s[9]\ninput y%1$d: %2$s[9]", dtype, berth_dtype_name(dtype));
     for (int op = 0; op < OP_WHERE; op++)
-      if (OPS[op].dtypes >> dtype & 1 && op != OP_AND && op != OP_OR && op != OP_NOT)
+      if (OPS[op].dtypes >> dtype & 1 && !op_is(op, NOT_CALLABLE) && op != OP_AND && op != OP_OR && op != OP_NOT)
         text_line(&program, "r%1$d_%2$d = %3$s(x%1$d%4$s)\noutput r%1$d_%2$d", dtype, op, OPS[op].name,
                   OPS[op].operands > 1 ? formatted(", y%d", dtype) : "");
     for (int to = 0; to < DTYPE_COUNT; to++)

@@ -3,6 +3,8 @@
 #include "tests/random_program.h"
 #include "tests/support.h"
 
+#include <string.h>
+
 START_TEST(every_schedule_agrees_with_the_interpreter) {
   static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
   const char *program = random_program(_i);
@@ -96,7 +98,37 @@ START_TEST(run_time_sizes_compile) {
 }
 END_TEST
 
+static const char *with_dtype(const char *program, const char *dtype) {
+  const char *at = strstr(program, "i32");
+  return at ? formatted("%.*s%s%s", (int)(at - program), program, dtype, with_dtype(at + strlen("i32"), dtype))
+            : program;
+}
+
+/* Integers wrap alike everywhere, so any may stand for i32. The first seed whose literals then fit is taken. */
+START_TEST(every_integer_dtype_agrees_with_the_interpreter) {
+  static const char *const DTYPE_NAMES[] = {"u8", "i8", "u16", "i16", "u32", "u64"};
+  static const char *const SCHEDULES[] = {"auto", "flat", "tile", "team", "host"};
+  const char *program = NULL;
+  for (int seed = 1000 * _i; !program; seed++) {
+    const char *written = program_of(seed, _i % 4 ? 0 : RAGGED | HIDES_SIZES);
+    const char *renamed = with_dtype(written, DTYPE_NAMES[_i % LENGTH(DTYPE_NAMES)]);
+    berth_error *error = program_error(renamed, "interpret");
+    if (!error && renamed != written) program = renamed;
+    berth_error_free(error);
+  }
+
+  Trial want;
+  run_twice(&want, program, "interpret optimize=false", _i);
+  expect_the_same_meaning(&want, program, _i);
+  expect_agreement(&want, program, formatted("%s soft schedule=%s", on_device(), SCHEDULES[_i % LENGTH(SCHEDULES)]),
+                   _i);
+  trial_close(&want);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+  tcase_add_loop_test(named_case("dtypes"), every_integer_dtype_agrees_with_the_interpreter, seeds(12).first,
+                      seeds(12).end);
   tcase_add_loop_test(named_case("sizes"), run_time_sizes_keep_the_meaning, seeds(60).first, seeds(60).end);
   tcase_add_loop_test(named_case("compiled sizes"), run_time_sizes_compile, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(named_case("large"), any_optional_pass_may_be_left_out, seeds(4).first, seeds(4).end);

@@ -71,7 +71,7 @@ START_TEST(a_bad_npy_file_is_refused_by_name) {
   static const char *const CASES[][2] = {
       {"{'descr': '<f4', 'fortran_order': False, 'shape': (1000000000000,), }", "cut off"},
       {"{'descr': '|O', 'fortran_order': False, 'shape': (1,), }", "object array"},
-      {"{'descr': '<f2', 'fortran_order': False, 'shape': (1,), }", "'f2'|astype"},
+      {"{'descr': '<c8', 'fortran_order': False, 'shape': (1,), }", "'c8'|astype"},
       {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,), }", "structured"},
       {"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,), }", "shape is damaged"},
       {"{'descr': '<f4', 'fortran_order': False, 'shape': (4294967296, 4294967296), }", "too large"},

@@ -83,6 +83,8 @@ const char *bit_function(Emitter *e, const char *function, Dtype dtype, bool vec
 
 /* Emits those of the roots' strided loads that are quicker to load together. */
 void emit_strided_loads(Emitter *e, Exprs roots);
+/* Swaps the second half of each block of `upper` with the first half of that of `lower`. A block is two halves. */
+void swap_halves(Emitter *e, Dtype dtype, const char **upper, const char **lower, int half);
 /* A whole vector of a load that runs backwards through memory. */
 const char *reversed_vector(Emitter *e, const Expr *load);
 

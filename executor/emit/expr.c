@@ -130,7 +130,11 @@ static const char *vector_load(Emitter *e, Expr *x) {
 
   bool is_whole = stride == 1 && is_full;
   const char *text = is_whole ? whole_vector(e, x->buffer, x->args[0], 0) : strided_vector(e, x, stride);
-  return declare(e, x, from_storage(e, text, x->buffer->dtype, true));
+  text = from_storage(e, text, x->buffer->dtype, true);
+
+  bool is_tiles_term = e->nest && e->nest->form == NEST_TILE && e->nest->vector_slot == NO_SLOT && is_float(x->dtype);
+  if (is_tiles_term) text = arena_format(e->arena, "%s(%s)", maths_function(e, "held", x->dtype, true), text);
+  return declare(e, x, text);
 }
 
 /* A vector of an integer that moves by this stride. */

@@ -10,7 +10,7 @@
 
 #include <inttypes.h>
 
-enum { BLOCKS_IN_A_BLOCK = 32 };
+enum { BLOCKS_IN_A_BLOCK = 32, FEWEST_FOLDED = 4 };
 
 /* A running result. argmax and argmin keep the best value and where it was. */
 typedef struct {
@@ -222,6 +222,36 @@ static const char *finish(const Reducer *r, const Total *totals, int which) {
   return name;
 }
 
+static bool can_fold_together(const Reducer *r) {
+  const Expr *first = r->reductions.at[0];
+  FOR_EACH(Expr, reduce, r->reductions)
+    if (reduce->op != first->op || reduce->dtype != first->dtype || x_finds_index(reduce)) return false;
+  return r->lanes > 1 && r->totals == 1 && r->reductions.count >= FEWEST_FOLDED && is_float(first->dtype);
+}
+
+/* Each round halves the lanes of every total, as `fold_lanes` does, and puts two vectors' halves into one. */
+static void finish_together(const Reducer *r, const Total *totals, const char **names) {
+  Emitter *e = r->e;
+  const Expr *first = r->reductions.at[0];
+  int count = r->reductions.count, *lanes = NEW_ARRAY(e->arena, int, count), rounds = 0;
+  const char **vectors = NEW_ARRAY(e->arena, const char *, count);
+  for (int i = 0; i < count; i++) vectors[i] = totals[i].value->name;
+
+  for (int half = r->lanes / 2, left = count; half; half /= 2, left = (left + 1) / 2, rounds++) {
+    for (int i = 0; i < left; i += 2) {
+      const char *upper = vectors[i], *lower = vectors[MIN(i + 1, left - 1)];
+      swap_halves(e, first->dtype, &upper, &lower, half);
+
+      Expr *a = x_variable(e->x, first->dtype, upper, e->vectors.slot);
+      Expr *b = x_variable(e->x, first->dtype, lower, e->vectors.slot);
+      vectors[i / 2] = emit_vector(e, x_combine(e->x, first->op, a, b));
+    }
+    for (int i = 0; i < count; i++) lanes[i] += (i >> rounds & 1) * half;
+  }
+
+  for (int i = 0; i < count; i++) names[i] = arena_format(e->arena, "%s[%d]", vectors[i >> rounds], lanes[i]);
+}
+
 /* The same loop with one total for each reduction. */
 static Reducer one_at_a_time(const Reducer *r, int lanes) {
   return (Reducer){r->e, r->reductions, r->index, .totals = 1, .lanes = lanes, .step = lanes};
@@ -299,7 +329,10 @@ void emit_reductions(Emitter *e, Exprs reductions) {
 
   /* They are named only once the vectors are those of the code round them again. */
   const char **names = NEW_ARRAY(e->arena, const char *, reductions.count);
-  EACH(i, reductions) names[i] = finish(&r, totals, i);
+  if (can_fold_together(&r))
+    finish_together(&r, totals, names);
+  else
+    EACH(i, reductions) names[i] = finish(&r, totals, i);
   e->vectors = outer;
   EACH(i, reductions) give_name(e, reductions.at[i], names[i]);
 }

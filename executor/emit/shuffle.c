@@ -22,8 +22,7 @@ const char *reversed_vector(Emitter *e, const Expr *load) {
   return shuffled(e, load->dtype, row, row, lanes);
 }
 
-/* Swaps the second half of each block of `upper` with the first half of that of `lower`. */
-static void swap_halves(Emitter *e, Dtype dtype, const char **upper, const char **lower, int half) {
+void swap_halves(Emitter *e, Dtype dtype, const char **upper, const char **lower, int half) {
   int width = e->vectors.width, firsts[MOST_LANES] = {0}, seconds[MOST_LANES] = {0};
   for (int lane = 0; lane < width; lane++) {
     firsts[lane] = lane & half ? width + lane - half : lane;

@@ -77,6 +77,14 @@ static const char *fused_body(Emitter *e, Dtype dtype) {
   return body.chars;
 }
 
+/* The vector itself. gcc would otherwise load it again for each instruction that uses it, when registers are few. */
+static const char *held_body(Emitter *e, Dtype dtype) {
+  int bytes = e->vectors.width * dtype_size(dtype);
+  if (bytes < 32) return "return a;";
+  return arena_format(e->arena, "#ifdef %s\n__asm__(\"\" : \"+v\"(a));\n#endif\nreturn a;",
+                      bytes == 32 ? "__AVX__" : "__AVX512F__");
+}
+
 static int operand_count(const char *function) {
   if (!strcmp(function, "fused")) return 3;
   bool is_extreme = !strcmp(function, "larger") || !strcmp(function, "smaller");
@@ -90,6 +98,7 @@ static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool 
     return vector ? with_x86_floats(e, dtype, larger ? "max" : "min", "a, b", portable) : portable;
   }
   if (vector && !strcmp(function, "fused")) return fused_body(e, dtype);
+  if (vector && !strcmp(function, "held")) return held_body(e, dtype);
   if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
   return own_f32(function, dtype, vector);
 }

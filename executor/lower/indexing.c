@@ -2,6 +2,7 @@
 #include "executor/lower/lowering.h"
 #include "ops/shape.h"
 #include "ops/sizes/sizes.h"
+#include "ops/work.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -149,6 +150,10 @@ Expr *lower_gather(Lowering *l) {
   double picks = repeats_of(l, ARG(0), type, operand_slots(l));
   for (int axis = 0; axis < type->rank; axis++)
     if (access.axes[axis].index && access.axes[axis].index->type.rank) picks = INFINITY;
+
+  /* A view that divides to find its elements would do so for every pick, and would keep neighbours out of vectors. */
+  bool divides = lowered(l, ARG(0))->expr->has & HAS_QUOTIENT && lowered(l, ARG(0))->expr->reads;
+  if (divides && estimated_count(&access.part) > estimated_count(type)) store_value(l, ARG(0));
 
   Expr *whole = repeated_operand(l, ARG(0), picks);
   Coordinates c = coordinates(l, &access, whole->free);

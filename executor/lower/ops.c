@@ -157,15 +157,38 @@ static Expr *matmul(Lowering *l) {
 
 /* -- Views, which only rename indices -- */
 
+/* How many of the last axes of each list hold the same elements as those of the other. It is all of them if fewer
+ * cannot be seen to. */
+static void match_last_axes(Lowering *l, Exprs from, Exprs to, int counts[2]) {
+  counts[0] = counts[1] = 1;
+  while (counts[0] <= from.count && counts[1] <= to.count) {
+    Exprs ours = {from.at + from.count - counts[0], counts[0], 0},
+          theirs = {to.at + to.count - counts[1], counts[1], 0};
+    if (x_total(l->x, ours) == x_total(l->x, theirs)) return;
+    if (x_any_limit(ours) || x_any_limit(theirs)) break;
+    counts[x_count(ours) > x_count(theirs)]++;
+  }
+  counts[0] = from.count;
+  counts[1] = to.count;
+}
+
+/* Axes are joined or split group by group, so an index is divided only by the sizes of its own group. */
 static Expr *reshape(Lowering *l) {
-  Exprs axes = axis_indices(l, &ARG(0)->type);
-  Expr *position = x_position(l->x, axis_indices(l, RESULT));
-  Expr *by_position = x_any_limit(axes) ? x_by_position(l->x, operand(l, ARG(0)), axes, position) : NULL;
+  Exprs from = axis_indices(l, &ARG(0)->type), to = axis_indices(l, RESULT);
+  Expr *x = operand(l, ARG(0));
+  Expr *by_position = x_any_limit(from) ? x_by_position(l->x, x, from, x_position(l->x, to)) : NULL;
   if (by_position) return by_position;
 
   Substitution s = {0};
-  substitute_digits(l->x, &s, axes, position);
-  return x_substitute(l->x, operand(l, ARG(0)), &s);
+  for (int counts[2]; from.count;) {
+    match_last_axes(l, from, to, counts);
+    from.count -= counts[0];
+    to.count -= counts[1];
+
+    Expr *position = x_position(l->x, (Exprs){to.at + to.count, counts[1], 0});
+    substitute_digits(l->x, &s, (Exprs){from.at + from.count, counts[0], 0}, position);
+  }
+  return x_substitute(l->x, x, &s);
 }
 
 static Expr *transpose(Lowering *l) {

@@ -49,7 +49,9 @@ static void sort_by_stride(Exprs indices, Expr *address) {
 /* It is stored if that takes no more room than one of its operands does, and then lies as that one does. */
 static Expr *hoist(Expr *x, void *hoisting) {
   const Hoisting *h = hoisting;
-  if (!x_is_arithmetic(x) && x->kind != X_REDUCE) return x;
+  bool divides_to_load =
+      x->kind == X_LOAD && x->has & HAS_QUOTIENT && !x_is_contiguous(x->args[0], h->shape->reduce->args[0]->slot);
+  if (!x_is_arithmetic(x) && x->kind != X_REDUCE && !divides_to_load) return x;
   if (x_uses(x, h->shape->across->slot) || x->has & (HAS_REDUCE | HAS_CHECK)) return NULL;
   if (!x_uses(x, h->shape->down->slot) || !x_uses(x, h->shape->reduce->args[0]->slot)) return x;
 
@@ -59,7 +61,7 @@ static Expr *hoist(Expr *x, void *hoisting) {
         !is_plannable(indices))
       continue;
 
-    sort_by_stride(indices, load->args[0]);
+    if (!divides_to_load) sort_by_stride(indices, load->args[0]);
     return stored_first(h->s, h->nest, "factor", indices, x, h->out);
   }
   return x;
@@ -201,8 +203,7 @@ static void hold_in_registers(Nest *nest, const Tile *t, const Expr *row, const 
   }
 }
 
-/* Returns a nest that stores the reductions in small buffers of the task, and makes `last` load them from there. */
-static Stmt *through_buffers(Scheduler *s, Stmt *last, Body *task, Exprs inner, const Expr *row, const Expr *lane) {
+Stmt *through_buffers(Scheduler *s, Stmt *last, Body *task, Exprs inner, const Expr *row, const Expr *lane) {
   Stmt *first = nest_like(s, last, inner, (Store){0});
   first->nest.stores.count = 0;
 
@@ -320,6 +321,8 @@ static bool tile(Scheduler *s, Stmt *stmt, Block *out) {
     if (!tile(s, stmt, out)) PUSH(s->arena, *out, stmt);
     return true;
   }
+
+  if (best.packs && tile_as_dots(s, stmt, shapes, best.work + best.burden, out)) return true;
 
   stmt->work = best.work;
   build_tile(s, stmt, &best, out);

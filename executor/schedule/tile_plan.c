@@ -7,6 +7,7 @@ enum {
   CHAINS = 8,            /* independent operations that hide each other's latency */
   MOST_OPERATIONS = 96,  /* in one pass; more take too long to compile */
   NEAR_BYTES = 32 << 10, /* operands that span no more are read where they are */
+  MOST_COPIES = 2,       /* of an element, in the panels */
   MOVE_COST = 3          /* of moving one element on its own */
 };
 
@@ -77,12 +78,19 @@ static void plan_loads(const Scheduler *s, Tile *t, const Indices *indices) {
       continue;
     }
 
-    /* Vectors that stay in the first cache, or are read only once, are as good where they are. */
-    bool is_fine = contiguous && (stays_near(load, k) || x_extent(shape->down) <= t->rows);
+    /* Vectors that stay in the first cache, or are read only once, are as good where they are. So are those of
+     * windows that overlap, whose panels would hold each element many times. */
+    bool overlaps = extent_product(indices, load->free) > MOST_COPIES * (double)load->buffer->count;
+    bool is_fine = contiguous && (overlaps || stays_near(load, k) || x_extent(shape->down) <= t->rows);
     t->packs |= !is_fine;
     packing += moves;
   }
+
+  /* The rest of the work shrinks with a bounded `down`, and this does not. It is weighed as a short run would feel it.
+   */
+  bool may_be_short = follows_an_input(s, shape->down) && !follows_an_input(s, shape->across);
   if (t->packs) t->work += packing;
+  if (t->packs && may_be_short) t->burden = packing * MAX(0, (double)x_extent(shape->down) / SHORT_RUN - 1);
 }
 
 static void plan_stores(const Nest *nest, Tile *t) {

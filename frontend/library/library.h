@@ -24,7 +24,7 @@ bool is_known_integer(berth_graph *g, berth_value x, int64_t *number);
 /* Fails unless the operand has one of the dtypes, and this many axes at least. */
 void require_operand(berth_graph *g, berth_value x, const char *name, unsigned dtypes, int rank);
 
-/* -- Windows (windows.c) -- */
+/* -- Windows (windows.c, convolution.c) -- */
 
 void build_pad(FunctionCall *call);
 void build_conv(FunctionCall *call);

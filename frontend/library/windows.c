@@ -3,18 +3,14 @@
  *
  *   windows[b, c, i, j, y, x] = padded[b, c, i * dilation + y * stride, j * dilation + x * stride]
  *
- * Pooling reduces that over i and j, and a convolution multiplies it by the weights. */
-#include "frontend/library/library.h"
+ * Pooling reduces that over i and j. convolution.c multiplies by the weights. */
+#include "frontend/library/windows.h"
 
 #include <math.h>
 
-enum { FIRST_SPACE_AXIS = 2, MOST_SPACE_AXES = 3, LARGEST_SETTING = 1 << 24 };
+enum { LARGEST_SETTING = 1 << 24 };
 
 /* -- Padding -- */
-
-typedef struct {
-  berth_value before, after;
-} Margins;
 
 static berth_value padded(berth_graph *g, berth_value x, const Margins *margins, berth_value filler) {
   int rank = type_of(g, x)->rank;
@@ -72,16 +68,7 @@ void build_pad(FunctionCall *call) {
 
 /* -- Windows -- */
 
-typedef struct {
-  berth_graph *g;
-  int axes; /* that the window slides along */
-  int64_t strides[MOST_SPACE_AXES], dilations[MOST_SPACE_AXES];
-  berth_value sizes[MOST_SPACE_AXES];  /* of the window */
-  berth_value places[MOST_SPACE_AXES]; /* how many it has */
-  Margins margins[MAX_RANK];
-} Sliding;
-
-static Sliding sliding_over(berth_graph *g, berth_value x) {
+Sliding sliding_over(berth_graph *g, berth_value x) {
   int axes = type_of(g, x)->rank - FIRST_SPACE_AXIS;
   if (axes < 1 || axes > MOST_SPACE_AXES)
     REFUSE(g, "`x` is %s, but it must be [batch, channels] and one to three more axes; x[None] adds a batch",
@@ -97,7 +84,7 @@ static berth_value setting_for(const Sliding *s, berth_value given, const char *
   return type->rank ? list_item(s->g, given, axis) : given;
 }
 
-static int64_t positive(berth_graph *g, berth_value given, const char *name) {
+int64_t positive_setting(berth_graph *g, berth_value given, const char *name) {
   int64_t number = 1;
   if (!berth_is_none(given) && !is_known_integer(g, given, &number))
     REFUSE(g, "`%s` must be written with integer literals", name);
@@ -105,14 +92,14 @@ static int64_t positive(berth_graph *g, berth_value given, const char *name) {
   return number;
 }
 
-static void read_steps(const Sliding *s, berth_value given, const char *name, int64_t *steps) {
+void read_steps(const Sliding *s, berth_value given, const char *name, int64_t *steps) {
   for (int axis = 0; axis < s->axes; axis++)
-    steps[axis] = positive(s->g, berth_is_none(given) ? given : setting_for(s, given, name, axis), name);
+    steps[axis] = positive_setting(s->g, berth_is_none(given) ? given : setting_for(s, given, name, axis), name);
 }
 
-static void read_padding(Sliding *s, berth_value given) {
-  for (int axis = 0; axis < s->axes && !berth_is_none(given); axis++) {
-    berth_value amounts = setting_for(s, given, "padding", axis);
+void read_padding(Sliding *s, berth_value given) {
+  for (int axis = 0; axis < s->axes; axis++) {
+    berth_value amounts = berth_is_none(given) ? berth_int(s->g, 0) : setting_for(s, given, "padding", axis);
     const Type *type = type_of(s->g, amounts);
     if (type->rank > 1 || (type->rank && type->dims[0] != 2))
       REFUSE(s->g, "`padding` is %s, but each axis takes an integer or [before, after]", type_text(s->g, given));
@@ -120,40 +107,46 @@ static void read_padding(Sliding *s, berth_value given) {
   }
 }
 
-/* range(count) * step, along one of the last axes of the windows. */
-static berth_value steps_along(berth_graph *g, berth_value count, int64_t step, int later_axes) {
+berth_value steps_along(berth_graph *g, berth_value count, berth_value step, int later_axes) {
+  int64_t number;
   berth_value steps = OP(g, OP_RANGE, count);
-  if (step > 1) steps = OP(g, OP_MUL, steps, berth_int(g, step));
+  if (!is_known_integer(g, step, &number) || number != 1) steps = OP(g, OP_MUL, steps, step);
   function_stop_on_error(g);
   return handle_of(g, with_unit_axes(g, value_of(g, steps), ((1U << later_axes) - 1) << 1));
 }
 
-static berth_value count_places(const Sliding *s, berth_value x, int axis) {
+berth_value reach_of(const Sliding *s, int axis) {
   berth_graph *g = s->g;
-  berth_value one = berth_int(g, 1), length = length_of(g, x, FIRST_SPACE_AXIS + axis);
-  berth_value reach =
-      OP(g, OP_ADD, OP(g, OP_MUL, OP(g, OP_SUB, s->sizes[axis], one), berth_int(g, s->dilations[axis])), one);
-
-  int64_t needed, have;
-  if (is_known_integer(g, reach, &needed) && is_known_integer(g, length, &have) && needed > have)
-    REFUSE(g, "the window covers %" PRId64 " along axis %d, which with its padding has only %" PRId64, needed,
-           FIRST_SPACE_AXIS + axis, have);
-  return OP(g, OP_ADD, OP(g, OP_FLOORDIV, OP(g, OP_SUB, length, reach), berth_int(g, s->strides[axis])), one);
+  berth_value one = berth_int(g, 1);
+  return OP(g, OP_ADD, OP(g, OP_MUL, OP(g, OP_SUB, s->sizes[axis], one), berth_int(g, s->dilations[axis])), one);
 }
 
-/* [batch, channels, the window's axes, its places] */
-static berth_value windows_of(Sliding *s, berth_value x, berth_value filler) {
+void count_places(Sliding *s, berth_value x) {
   berth_graph *g = s->g;
-  x = padded(g, x, s->margins, filler);
+  for (int axis = 0; axis < s->axes; axis++) {
+    const Margins *margins = &s->margins[FIRST_SPACE_AXIS + axis];
+    berth_value length = length_of(g, x, FIRST_SPACE_AXIS + axis), reach = reach_of(s, axis);
+    length = OP(g, OP_ADD, length, OP(g, OP_ADD, margins->before, margins->after));
 
+    int64_t needed, have;
+    if (is_known_integer(g, reach, &needed) && is_known_integer(g, length, &have) && needed > have)
+      REFUSE(g, "the window covers %" PRId64 " along axis %d, which with its padding has only %" PRId64, needed,
+             FIRST_SPACE_AXIS + axis, have);
+
+    berth_value moves = OP(g, OP_FLOORDIV, OP(g, OP_SUB, length, reach), berth_int(g, s->strides[axis]));
+    s->places[axis] = OP(g, OP_ADD, moves, berth_int(g, 1));
+  }
+}
+
+berth_value windows_of(const Sliding *s, berth_value x, berth_value filler) {
+  berth_graph *g = s->g;
   berth_subscript at[MAX_RANK] = {0};
   for (int axis = 0; axis < s->axes; axis++) {
-    s->places[axis] = count_places(s, x, axis);
-    berth_value within = steps_along(g, s->sizes[axis], s->dilations[axis], 2 * s->axes - 1 - axis);
-    berth_value start = steps_along(g, s->places[axis], s->strides[axis], s->axes - 1 - axis);
+    berth_value within = steps_along(g, s->sizes[axis], berth_int(g, s->dilations[axis]), 2 * s->axes - 1 - axis);
+    berth_value start = steps_along(g, s->places[axis], berth_int(g, s->strides[axis]), s->axes - 1 - axis);
     at[FIRST_SPACE_AXIS + axis] = berth_pick(OP(g, OP_ADD, within, start));
   }
-  return berth_index(g, x, FIRST_SPACE_AXIS + s->axes, at);
+  return berth_index(g, padded(g, x, s->margins, filler), FIRST_SPACE_AXIS + s->axes, at);
 }
 
 /* -- Pooling -- */
@@ -173,6 +166,7 @@ static void build_pool(FunctionCall *call, OpCode reduction) {
     s.sizes[axis] = berth_int(g, sizes[axis]);
     axes[axis] = FIRST_SPACE_AXIS + axis;
   }
+  count_places(&s, x);
 
   /* Padding never wins a maximum, and counts as zeros in a mean. */
   Dtype dtype = type_of(g, x)->dtype;
@@ -183,52 +177,3 @@ static void build_pool(FunctionCall *call, OpCode reduction) {
 
 void build_max_pool(FunctionCall *call) { build_pool(call, OP_MAX); }
 void build_avg_pool(FunctionCall *call) { build_pool(call, OP_MEAN); }
-
-/* -- Convolution -- */
-
-static berth_value product_of(berth_graph *g, berth_value first, int count, const berth_value *factors) {
-  for (int i = 0; i < count; i++) first = OP(g, OP_MUL, first, factors[i]);
-  return first;
-}
-
-static void require_weights(berth_graph *g, berth_value x, berth_value w, int64_t groups) {
-  const Type *image = type_of(g, x), *weights = type_of(g, w);
-  if (weights->rank != image->rank || weights->dtype != image->dtype)
-    REFUSE(g, "`w` is %s, but it needs the dtype and the number of axes of `x`, which is %s", type_text(g, w),
-           type_text(g, x));
-  if (is_known(weights->dims[1]) && sizes_differ(weights->dims[1] * groups, image->dims[1]))
-    REFUSE(g, "`x` has %" PRId64 " channels, but `w` is %s, which in %" PRId64 " group%s takes %" PRId64,
-           image->dims[1], type_text(g, w), groups, plural(groups), weights->dims[1] * groups);
-  if (is_known(weights->dims[0]) && weights->dims[0] % groups)
-    REFUSE(g, "the %" PRId64 " filters of `w` do not divide into %" PRId64 " groups", weights->dims[0], groups);
-}
-
-void build_conv(FunctionCall *call) {
-  berth_graph *g = call->g;
-  Value *pair[] = {value_of(g, call->args[0]), value_of(g, call->args[1])};
-  literals_meet(g, NUMBERS, 2, pair);
-  berth_value x = handle_of(g, pair[0]), w = handle_of(g, pair[1]);
-  require_operand(g, x, "x", NUMBERS, 0);
-
-  Sliding s = sliding_over(g, x);
-  int64_t group_count = positive(g, call->args[5], "groups");
-  require_weights(g, x, w, group_count);
-  read_steps(&s, call->args[2], "stride", s.strides);
-  read_padding(&s, call->args[3]);
-  read_steps(&s, call->args[4], "dilation", s.dilations);
-  for (int axis = 0; axis < s.axes; axis++) s.sizes[axis] = length_of(g, w, FIRST_SPACE_AXIS + axis);
-
-  berth_value windows = windows_of(&s, x, berth_cast(g, berth_int(g, 0), type_of(g, x)->dtype));
-
-  /* In each group, a matrix of filters by terms meets one of terms by places. */
-  berth_value batch = length_of(g, x, 0), filters = length_of(g, w, 0), groups = berth_int(g, group_count);
-  berth_value terms = product_of(g, length_of(g, w, 1), s.axes, s.sizes),
-              places = product_of(g, berth_int(g, 1), s.axes, s.places);
-  berth_value left = OP(g, OP_RESHAPE, w, OP(g, OP_STACK, groups, OP(g, OP_FLOORDIV, filters, groups), terms));
-  berth_value right = OP(g, OP_RESHAPE, windows, OP(g, OP_STACK, batch, groups, terms, places));
-
-  berth_value shape[MAX_RANK] = {batch, filters};
-  for (int axis = 0; axis < s.axes; axis++) shape[FIRST_SPACE_AXIS + axis] = s.places[axis];
-  call->results[0] =
-      OP(g, OP_RESHAPE, OP(g, OP_MATMUL, left, right), built_in_op(g, OP_STACK, FIRST_SPACE_AXIS + s.axes, shape));
-}

@@ -55,6 +55,24 @@ static void read_tensor(void) {
   berth_tensor_release(tensor);
 }
 
+/* The run reads every element that the file claims to have. */
+static void feed_from_file(void) {
+  berth_graph *g = berth_graph_new();
+  berth_graph_parse(g, "example",
+                    "input w: f32[n, m] = [[1]]\ninput parts \"h.*.{a,b}\": i64[k, 2] = [[1, 2]]\n"
+                    "y = sum(w) + f32(sum(parts))\noutput y");
+  berth_options *options = berth_options_new();
+  berth_options_set_log(options, ignore, NULL);
+  succeeds(berth_options_set(options, "interpret", "true"));
+
+  berth_session *session;
+  if (succeeds(berth_session_open(g, options, &session)) && succeeds(berth_feed_from(session, path)))
+    succeeds(berth_run(session));
+  berth_session_close(session);
+  berth_options_free(options);
+  berth_graph_free(g);
+}
+
 static void read_device_names(berth_options *options, const char *text) {
   const char *rest = strchr(text, '\n');
   char *first = strndup(text, strcspn(text, "\n"));
@@ -77,6 +95,8 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   succeeds(berth_options_set(options, "verify", "true"));
   if (!strcmp(target, "npy")) {
     read_tensor();
+  } else if (!strcmp(target, "safetensors") || !strcmp(target, "npz")) {
+    feed_from_file();
   } else if (!strcmp(target, "device")) {
     char *text = strndup(data, size);
     read_device_names(options, text);
