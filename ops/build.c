@@ -88,6 +88,14 @@ Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value) {
   return add_at_picks(g, op, x, VALUES(row), value);
 }
 
+Value *add_at_subscripts(Graph *g, OpCode op, const Node *like, Value *x, Value *value) {
+  Values args = {0};
+  PUSH(g->arena, args, x);
+  if (value) PUSH(g->arena, args, value);
+  for (int i = like->op == OP_INDEX ? 1 : 2; i < like->args.count; i++) PUSH(g->arena, args, like->args.at[i]);
+  return add_with(g, op, like->attributes, args);
+}
+
 Value *add_stop_gradient(Graph *g, Value *x) { return g->before_gradients ? ADD(g, OP_STOP_GRADIENT, x) : x; }
 
 static Value *scaled(Graph *g, char how, Value *cotangent, Value *by, bool guarded) {

@@ -26,6 +26,8 @@ Value *add_slice(Graph *g, Value *x, int axis, int64_t start, int64_t stop);
 Value *add_at_row(Graph *g, OpCode op, Value *x, Value *row, Value *value);
 /* The same with a pick on each of the first few axes. */
 Value *add_at_picks(Graph *g, OpCode op, Value *x, Values picks, Value *value);
+/* An index, or with a value a set or add_to, at the subscripts of another such node of the same graph. */
+Value *add_at_subscripts(Graph *g, OpCode op, const Node *like, Value *x, Value *value);
 /* `x` itself, once the gradients have been taken. */
 Value *add_stop_gradient(Graph *g, Value *x);
 

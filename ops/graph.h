@@ -98,6 +98,7 @@ struct Node {
   bool for_setup;     /* a default or a variable's first value needs it */
   bool derived;       /* it is part of a gradient or an optimiser, so it only prefers what its scope asks for */
   bool bounded;       /* a `while` that a pass made, which max-trips does not limit */
+  bool is_speculated; /* it has left a branch or a loop that might never have run it */
   bool is_sizing;     /* a pass made it to work out or check a size, which any device does for itself */
   bool ends_function; /* it gives a result of the built-in function that its place names */
   Attributes attributes;

@@ -1,5 +1,6 @@
 sources += files(
   'build.c',
+  'choices.c',
   'custom.c',
   'custom_expression.c',
   'evaluate.c',
@@ -10,6 +11,7 @@ sources += files(
   'gradient/loops.c',
   'gradient/rules.c',
   'gradient/tables.c',
+  'gradient/windows.c',
   'graph.c',
   'interpret.c',
   'live.c',

@@ -52,6 +52,7 @@ Node *rewriter_copy(Rewriter *r, const Node *node) {
   copy->data = node->data;
   copy->texts = node->texts;
   copy->bounded = node->bounded;
+  copy->is_speculated = node->is_speculated;
   copy->label = node->label;
   copy->name = node->name;
   return copy;
@@ -165,6 +166,23 @@ static void prepare_counted(Graph *g, Node *loop) {
   infer_length(g, loop);
 }
 
+/* A grad in the loop might name one of the versions, whose gradient would then change. */
+static bool may_move_choices(const Rewriter *r, const Node *node) {
+  const Region *region = node->region;
+  while (region->node && !is_loop(region->node)) region = region->parent;
+
+  bool has_grad = r->to->before_gradients && region->node && region->node->traits & HAS_GRAD;
+  return (r->to->simplify || r->to->before_gradients) && !has_grad;
+}
+
+/* A branch may only choose between values from before it. */
+static Value *branch_result(Rewriter *r, const Node *node, const Node *copy, int position) {
+  Value *a = copy->bodies[0]->yields.at[position], *b = copy->bodies[1]->yields.at[position];
+  bool only_chooses = value_region(a) != copy->bodies[0] && value_region(b) != copy->bodies[1];
+  Value *changed = only_chooses && may_move_choices(r, node) ? choose_by_changes(r->to, copy->args.at[0], a, b) : NULL;
+  return changed ? changed : copy->results.at[position];
+}
+
 static Node *add_copy(Rewriter *r, const Node *node, Node *copy) {
   Graph *g = r->to;
   if (node->op == OP_CONST) result_new(g, copy, node->results.at[0]->type);
@@ -176,7 +194,8 @@ static Node *add_copy(Rewriter *r, const Node *node, Node *copy) {
   copy = graph_add(g, copy);
   int next = 0;
   FOR_EACH(Value, result, node->results)
-    if (is_live(r, result)) map_value(r, result, copy->results.at[next++]);
+    if (is_live(r, result))
+      map_value(r, result, node->op == OP_IF ? branch_result(r, node, copy, next++) : copy->results.at[next++]);
   return copy;
 }
 
@@ -188,6 +207,10 @@ static Value *expanded(Rewriter *r, const Node *node) {
                      : rewrite_source(r, node, rewritten_type(r, &node->results.at[0]->type), true);
   if (node->op == OP_STOP_GRADIENT) return add_stop_gradient(g, rewritten(r, node->args.at[0]));
   if (op_is(node->op, IS_COMPOSITE)) return expand_composite(g, node, rewritten(r, node->args.at[0]));
+
+  if (node->op == OP_WHERE && may_move_choices(r, node))
+    return choose_by_changes(g, rewritten(r, node->args.at[0]), rewritten(r, node->args.at[1]),
+                             rewritten(r, node->args.at[2]));
 
   bool expands_reduces = (g->simplify || g->before_gradients) && !r->keeps_reduces;
   return node->op == OP_REDUCE && expands_reduces ? expand_reduce(r, node) : NULL;

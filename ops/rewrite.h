@@ -44,3 +44,5 @@ void rewrite_nodes(Rewriter *r, const Region *region);
 Value *expand_composite(Graph *g, const Node *node, Value *x);
 /* Builds a reduce whose body is `total op f(x)` as a map and a reduction. Returns NULL for any other body. */
 Value *expand_reduce(Rewriter *r, const Node *node);
+/* where(condition, a, b) as a few changes, if those are versions of one large tensor in a loop; or NULL (choices.c). */
+Value *choose_by_changes(Graph *g, Value *condition, Value *a, Value *b);

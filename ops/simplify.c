@@ -70,15 +70,22 @@ static bool is_modest(const Node *node) {
 /* Moves the node out of the loops that it does not depend on. One that can fail or hang stays, because an assert or a
  * branch may be guarding it. Leaving a `while` or an `if` may compute what the program would not, so only modest work
  * does that. */
-static void hoist(Node *node) {
+static void hoist(Node *node, bool may_speculate) {
   if (node->traits) return;
   FOR_EACH(Value, result, node->results)
     if (is_state(result)) return;
+
+  bool speculates = node->is_speculated;
   for (const Region *region = node->region; region->node; region = region->parent) {
     const Node *owner = region->node;
     bool certain = owner->op != OP_WHILE && owner->op != OP_IF && owner->attributes.length > 0;
-    if (uses_region(node->args, region) || uses_region(node->captures, region) || !(certain || is_modest(node))) break;
-    if (is_loop(owner)) node->region = region->parent;
+    if (uses_region(node->args, region) || uses_region(node->captures, region)) break;
+    if (!certain && !(may_speculate && is_modest(node))) break;
+
+    speculates |= !certain;
+    if (!is_loop(owner)) continue;
+    node->region = region->parent;
+    node->is_speculated = speculates;
   }
   for (int i = 0; i < body_count(node); i++) node->bodies[i]->parent = node->region;
 }
@@ -105,19 +112,24 @@ static size_t merge_key(const Node *node, int64_t key[MOST_KEY_WORDS]) {
   return words * sizeof *key;
 }
 
-/* A fixed part of a captured tensor is then a capture itself, with a gradient of its own size. Other work stays, since
- * a NaN that its arm or loop never reached must not reach the gradient, and so does what a grad beside it may name. */
+/* What is the same in every lane then has one gradient too. A `fill` stays, since its own would be the larger, and so
+ * does what a grad beside it may name. */
 static bool moves_before_gradients(const Node *origin, const Node *node) {
   const Node *owner = origin->region ? origin->region->node : NULL;
-  return (node->op == OP_INDEX || node->op == OP_READ) && owner && !(owner->traits & HAS_GRAD);
+  return node->op != OP_FILL && node->op != OP_BROADCAST && owner && !(owner->traits & HAS_GRAD);
+}
+
+/* Whether its gradient is zero wherever its cotangent is, even beside a NaN that the program never reached. */
+static bool keeps_zeros(const Node *node) {
+  return !op_is(node->op, IS_CONTROL) && node->op != OP_MATMUL && node->op != OP_CUSTOM;
 }
 
 Node *simplify_node(Graph *g, Node *node) {
   if (!g->origin) return NULL;
   fold(g, node);
-  if (g->before_gradients && moves_before_gradients(g->origin, node)) hoist(node);
+  if (g->before_gradients && moves_before_gradients(g->origin, node)) hoist(node, keeps_zeros(node));
   if (!g->simplify) return NULL;
-  hoist(node);
+  hoist(node, true);
   int64_t key[MOST_KEY_WORDS];
   size_t size = merge_key(node, key);
   if (!size) return NULL;

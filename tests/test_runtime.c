@@ -82,7 +82,8 @@ START_TEST(a_bad_npy_file_is_refused_by_name) {
     expect_error(berth_tensor_load(npy_file(1, CASES[i][0], "1234", 4), &tensor), BERTH_ERROR_DATA,
                  formatted("test.npy|%s", CASES[i][1]));
   expect_error(berth_tensor_load(scratch_text("a.npz", "PK\3\4...."), &tensor), BERTH_ERROR_DATA, ".npz archive");
-  expect_error(berth_tensor_load(scratch_text("a.csv", "1,2,3"), &tensor), BERTH_ERROR_DATA, "not a .npy file");
+  expect_error(berth_tensor_load(scratch_text("a.csv", "1,2,3"), &tensor), BERTH_ERROR_DATA, "no CSV");
+  expect_error(berth_tensor_load(scratch_text("a.npy", "1,2,3"), &tensor), BERTH_ERROR_DATA, "not a .npy file");
 }
 END_TEST
 

@@ -21,7 +21,8 @@ typedef struct {
   ExprPool *x;
   Arena *arena;
   bool gpu;
-  Text prelude, out;
+  Text prelude, parts, out; /* the second has the functions that long bodies are cut into */
+  int part_count;
   Table declared;     /* the types and functions in the prelude */
   int long_functions; /* calls of those that are slow to compile */
 
@@ -146,6 +147,9 @@ Emitter emitter_new(Program *p, bool gpu);
 const char *emitted_source(const Emitter *e, const char *prelude);
 void declare_local(Emitter *e, const Buffer *buffer);
 void emit_body(Emitter *e, const Body *body);
+/* A CPU's body with very many loops is written as several functions (cpu.c). */
+bool is_long_body(const Body *body);
+void emit_in_parts(Emitter *e, const Body *body);
 /* These are the only statements that differ between the languages (cpu.c, gpu.c). */
 void emit_barrier(Emitter *e);
 void emit_cpu_poll(Emitter *e, const Poll *poll);

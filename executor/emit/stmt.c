@@ -99,6 +99,11 @@ static void emit_statement(Emitter *e, const Stmt *stmt) {
 
 /* A statement may change what an earlier one loaded, so none uses another's variables. */
 void emit_body(Emitter *e, const Body *body) {
+  if (!e->gpu && is_long_body(body)) {
+    emit_in_parts(e, body);
+    return;
+  }
+
   FOR_EACH(Stmt, stmt, body->stmts) {
     EmitScope scope = scope_begin(e);
     emit_statement(e, stmt);
@@ -116,12 +121,13 @@ void declare_local(Emitter *e, const Buffer *buffer) {
 }
 
 const char *emitted_source(const Emitter *e, const char *prelude) {
-  if (e->out.length > (size_t)MOST_SOURCE_MIB << 20)
+  if (e->out.length + e->parts.length > (size_t)MOST_SOURCE_MIB << 20)
     fail(e->arena->trap, BERTH_ERROR_GRAPH, NOWHERE,
          "the kernels take more than %d MiB of source: write repeated steps as a loop or a map, or use the option "
          "`interpret`",
          MOST_SOURCE_MIB);
-  return arena_format(e->arena, "%s%s%s", prelude, text_string(&e->prelude), text_string(&e->out));
+  return arena_format(e->arena, "%s%s%s%s", prelude, text_string(&e->prelude), text_string(&e->parts),
+                      text_string(&e->out));
 }
 
 Emitter emitter_new(Program *p, bool gpu) {
@@ -130,6 +136,7 @@ Emitter emitter_new(Program *p, bool gpu) {
                    .arena = p->arena,
                    .gpu = gpu,
                    .prelude = {.arena = p->arena},
+                   .parts = {.arena = p->arena},
                    .out = {.arena = p->arena},
                    .vectors = SCALARS,
                    .by_value = NEW_ARRAY(p->arena, bool, p->buffers.count)};

@@ -316,6 +316,12 @@ typedef struct {
   int axis;
 } Site;
 
+/* A loop's carry that is copied whole for the sake of a small change, because its old value is still needed. */
+typedef struct {
+  const Node *change;
+  const Buffer *carry;
+} CarryCopy;
+
 /* How far the passes have come. Each stage keeps the promises of those before it, and adds its own. */
 typedef enum {
   STAGE_LOWERED,
@@ -333,6 +339,7 @@ typedef struct {
   Buffers buffers; /* by id */
   Buffers outputs; /* a variable's buffer stands for its value at the end of the run */
   VEC(Site) sites;
+  VEC(CarryCopy) carry_copies;
   const char *formulas[MOST_CUSTOM_OPS]; /* by user's op */
 
   Kernels kernels;

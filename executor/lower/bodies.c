@@ -80,8 +80,7 @@ const Node *folded_by(Lowering *l, const Value *result) {
   return has_partials && op_may_regroup(reader->op, dtype) && is_large ? reader : NULL;
 }
 
-/* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity, so
- * the reduction that reads it needs no change. */
+/* The result of a map whose lanes have been folded into `rows` partial results. The other rows are the identity. */
 void define_folded(Lowering *l, const Value *result, Buffer *partials, Expr *rows) {
   const Type *type = &result->type;
   Expr *row = axis_index(l, type, 0), *last = x_op(l->x, OP_SUB, rows, x_int(l->x, 1));
@@ -90,4 +89,5 @@ void define_folded(Lowering *l, const Value *result, Buffer *partials, Expr *row
 
   Expr *identity = x_identity(l->x, folded_by(l, result)->op, type->dtype);
   define(l, result, x_where(l->x, x_op(l->x, OP_LE, row, last), partial, identity), l->device);
+  lowered(l, result)->rows = x_op(l->x, OP_MINIMUM, rows, size_expr(l, type->dims[0]));
 }

@@ -1,8 +1,8 @@
-/* Lowers the nodes of a region in order, and at the top level the outputs and the variables' new values. */
+/* Lowers one node, and at the top level the outputs and the variables' new values. */
 #include "executor/lower/lowering.h"
 #include "ops/sizes/sizes.h"
 
-enum { MOST_DELAYED = 16, MOST_LOWERINGS = 8, SMALL_CARRY_BYTES = 16 << 10 };
+enum { MOST_LOWERINGS = 8, SMALL_CARRY_BYTES = 16 << 10 };
 
 int device_of(const Lowering *l, const Node *node) { return l->placement ? node_device(l->placement, node) : HOST; }
 
@@ -38,7 +38,7 @@ static int device_for(const Lowering *l, const Node *node) {
   return NO_DEVICE;
 }
 
-static void lower_node(Lowering *l, const Node *node) {
+void lower_node(Lowering *l, const Node *node) {
   int outer_device = l->device, device = device_for(l, node);
   l->node = node;
   if (device != NO_DEVICE) l->device = device;
@@ -61,40 +61,6 @@ static void lower_node(Lowering *l, const Node *node) {
   FOR_EACH(Value, arg, node->args) lowered(l, arg)->remaining--;
   FOR_EACH(Value, capture, node->captures) lowered(l, capture)->remaining--;
   l->device = outer_device;
-}
-
-static bool uses_any(Values used, Nodes nodes) {
-  FOR_EACH(Value, value, used)
-    FOR_EACH(Node, node, nodes)
-      if (value->node == node) return true;
-  return false;
-}
-
-static bool must_wait_for(const Node *node, Nodes delayed) {
-  return node->traits & (PRINTS | CAN_HANG) || uses_any(node->args, delayed) || uses_any(node->captures, delayed);
-}
-
-static void lower_delayed(Lowering *l, Nodes *delayed) {
-  FOR_EACH(Node, node, *delayed) lower_node(l, node);
-  delayed->count = 0;
-}
-
-/* A changed copy waits until something needs it. By then the old tensor may have no reader left, and be changed in
- * place. */
-void lower_nodes(Lowering *l, const Region *region) {
-  Nodes delayed = {0};
-  FOR_EACH(Node, node, region->nodes) {
-    if (delayed.count == MOST_DELAYED || must_wait_for(node, delayed)) lower_delayed(l, &delayed);
-
-    bool is_changed_copy = (node->op == OP_SET || node->op == OP_ADD_TO) && !is_update(node);
-    if (is_changed_copy)
-      PUSH(l->arena, delayed, node);
-    else
-      lower_node(l, node);
-  }
-
-  lower_delayed(l, &delayed);
-  if (region->node) l->node = region->node;
 }
 
 /* -- The top level -- */

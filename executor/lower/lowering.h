@@ -8,6 +8,7 @@ typedef struct {
   int device;         /* that is to compute it; NO_DEVICE if any may */
   int remaining;      /* its readers in the current body that are not lowered yet */
   const Node *reader; /* one of those, or NULL for a yield */
+  Expr *rows;         /* if not NULL, only so many rows matter to the reduction that reads it */
 } Lowered;
 
 /* A body that runs as real control flow, or the top level. */
@@ -71,11 +72,12 @@ static inline bool is_linear(const Lowering *l, const Value *value) { return is_
 #define ARG(i) (l->node->args.at[i])
 #define RESULT (&l->node->results.at[0]->type)
 
-/* -- Nodes in order (lower.c) -- */
+/* -- Nodes (lower.c, order.c) -- */
 
 int device_of(const Lowering *l, const Node *node);
 /* Whether the node runs on a GPU but wants this operand, which may not be on the host, in host memory. */
 bool wants_on_host(const Lowering *l, const Node *node, int position);
+void lower_node(Lowering *l, const Node *node);
 void lower_nodes(Lowering *l, const Region *region);
 
 /* -- Indices, buffers and statements (elements.c) -- */
@@ -191,7 +193,7 @@ Expr *lower_update(Lowering *l);
 /* Whether a changed copy can be an expression for each element, with no store. */
 bool update_can_inline(const Node *node);
 
-/* -- Maps, loops and branches (control.c, inline.c, accumulators.c) -- */
+/* -- Maps, loops and branches (control.c, inline.c, maps.c, accumulators.c) -- */
 
 void lower_control(Lowering *l, const Node *node);
 /* Whether the node can be part of an expression, with no control flow. */

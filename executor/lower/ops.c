@@ -59,6 +59,9 @@ static Exprs reduced_indices(Lowering *l) {
   Exprs axes = {0};
   for (int axis = 0; axis < ARG(0)->type.rank; axis++)
     if (is_reduced(l, axis)) PUSH(l->arena, axes, axis_index(l, &ARG(0)->type, axis));
+
+  Expr *rows = lowered(l, ARG(0))->rows;
+  if (rows) axes.at[0] = x_index_to(l->x, ARG(0)->type.rank - 1, rows);
   return axes;
 }
 
@@ -92,6 +95,8 @@ static Expr *wide_reduction(Lowering *l) {
   if (!reduced_count(node)) return finds_index ? x_int(l->x, 0) : x_identity(l->x, node->op, RESULT->dtype);
 
   Expr *term = operand(l, ARG(0));
+  if (lowered(l, ARG(0))->rows)
+    term = x_substitute_one(l->x, term, axis_index(l, &ARG(0)->type, 0), reduced_indices(l).at[0]);
   if (dtype == BERTH_BOOL) term = x_cast(l->x, term, finds_index ? BERTH_I32 : RESULT->dtype);
   for (int axis = 0; axis < ARG(0)->type.rank; axis++)
     if (is_reduced(l, axis))

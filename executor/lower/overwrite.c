@@ -1,6 +1,9 @@
 /* Values never change, but buffers do. A changed copy takes over the buffer of a value that dies there, and a loop's
  * new carries are written over its old ones. This file decides when that is safe. */
 #include "executor/lower/lowering.h"
+#include "ops/work.h"
+
+enum { NOTABLE_COPY = 1024, SMALL_CHANGE = 8 /* elements; and those that are copied for each step of the change */ };
 
 Rights *rights_to(Lowering *l, const Buffer *buffer) {
   while (l->rights.count <= buffer->id) PUSH(l->arena, l->rights, (Rights){0});
@@ -33,9 +36,28 @@ static bool is_disturbed(Lowering *l, Expr *x, const Buffer *buffer, Expr *addre
   return false;
 }
 
+/* Whether it belongs to a loop round the current node, with no map between them. */
+static bool is_being_carried(const Lowering *l, const Buffer *buffer) {
+  for (const Region *region = l->node->region; region->node && region->node->op != OP_MAP; region = region->parent)
+    for (int i = 0; i < region->node->attributes.carries; i++)
+      if (region->node->bodies[0]->params.at[i]->name == buffer->carry) return true;
+  return false;
+}
+
+static void note_copy(Lowering *l, const Value *value) {
+  const Buffer *buffer = whole_buffer(l, value);
+  bool is_carry = buffer && buffer->carry && is_being_carried(l, buffer);
+  double count = estimated_count(&value->type);
+  if (is_carry && count >= NOTABLE_COPY && SMALL_CHANGE * total_work(l->node) < count)
+    PUSH(l->arena, l->p->carry_copies, (CarryCopy){l->node, buffer});
+}
+
 static Buffer *take(Lowering *l, const Value *value, const char *purpose, const Value *stored, Expr *address) {
   operand(l, value);
-  if (!can_take_over(l, value)) return copy_of(l, value, purpose);
+  if (!can_take_over(l, value)) {
+    note_copy(l, value);
+    return copy_of(l, value, purpose);
+  }
 
   /* Any value that would still load what changes is computed now. */
   Buffer *buffer = whole_buffer(l, value);

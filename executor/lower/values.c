@@ -192,6 +192,7 @@ void define(Lowering *l, const Value *value, Expr *expr, int device) {
   Lowered *v = lowered(l, value);
   v->expr = type_count(&value->type) ? expr : x_number(l->x, value->type.dtype, 0);
   v->device = device;
+  v->rows = NULL;
   PUSH(l->arena, l->frame->live, (Value *)value);
   if (value->is_size) define_size(l, value);
   if (is_free_sizing(l, value)) v->device = NO_DEVICE;

@@ -36,7 +36,7 @@ typedef struct {
   VEC(FusionRow) fusions;
   const char *system; /* the other one whose placement this is, in which items have no nodes; NULL for Berth's */
   Strings notes;
-  Strings warnings; /* of kernels that leave most of a GPU idle */
+  Strings warnings; /* of kernels that leave most of a GPU idle, and of carries that are copied */
 } Findings;
 
 /* Whether a placed graph can have any copy, map or loop to report. */

@@ -1,6 +1,8 @@
 /* Reads the copies, and what became of each map and loop, off the plan that would run. */
 #include "frontend/report/report.h"
 
+#include <stdlib.h>
+
 typedef struct {
   Arena *arena;
   Program *p;
@@ -94,6 +96,19 @@ static void survey_body(Surveyor *s, const Body *body) {
   }
 }
 
+static void warn_of_carry_copies(const Surveyor *s) {
+  EACH(i, s->p->carry_copies) {
+    CarryCopy copy = s->p->carry_copies.at[i];
+    const char *message = arena_format(s->arena,
+                                       "`%s` copies all of the carry `%s`, %s, on each trip, because its old value is "
+                                       "needed afterwards; read what is needed of it before the change",
+                                       node_name(copy.change), copy.carry->carry,
+                                       format_bytes(s->arena, (double)buffer_bytes(copy.carry)));
+    const char *warning = arena_adopt(s->arena, diagnostic_format("warning", copy.change->where, message), free);
+    PUSH(s->arena, s->findings->warnings, warning);
+  }
+}
+
 bool needs_survey(const Placement *placement) {
   EACH(item, placement->nodes)
     if (placement->solution.devices[item] != HOST || is_loop(placement->nodes.at[item])) return true;
@@ -115,6 +130,7 @@ void survey_plan(Arena *arena, Program *p, Findings *findings) {
     if (buffer->role == BUFFER_VARIABLE)
       add_copy(&s, buffer->node, buffer, HOST, buffer->device, ONCE, "the variable's first value");
   survey_body(&s, p->body);
+  warn_of_carry_copies(&s);
   EACH(i, p->outputs) {
     const Buffer *buffer = p->outputs.at[i];
     const Node *node = buffer->role == BUFFER_VARIABLE ? buffer->node : p->graph->outputs.at[i].value->node;

@@ -39,11 +39,15 @@ void reverse_map(Reverser *d, const Node *node) {
   if (!node->attributes.length) return;
   Outers outers = outer_values(d, node);
   Node *lanes = open_lanes(d, node, outers);
+  Tapes outer = d->tapes;
+  if (has_taped_windows(d, node)) enter_trip(d, node, trip_number(d, lanes));
+
   Value *const *params = lanes->bodies[0]->params.at;
   const Cotangent *before = set_aside(d, outers);
   EACH(i, outers)
     *cotangent_of(d, outers.at[i].key) = outers.at[i].gathered ? (Cotangent){*params++, true, true} : (Cotangent){0};
   reverse_lane(d, node, params);
+  d->tapes = outer;
 
   Values yields = {0};
   const Cotangent *inside = set_aside(d, outers);

@@ -49,14 +49,12 @@ static void copy_nodes(Reverser *d, const Region *region);
 static void add_notes(Reverser *d, const Node *node, const Region *body, Region *copy) {
   Graph *g = d->g;
   if (node->op == OP_WHILE) {
-    Value *count = LAST(copy->params);
+    Value *count = copy->params.at[node->attributes.carries];
     bool is_test = body == node->bodies[0];
-    Value *condition = is_test ? copy->yields.at[--copy->yields.count] : NULL;
     if (!is_test) count = ADD(g, OP_ADD, count, add_number(g, BERTH_I64, 1));
     if (!is_test) count->node->derived = true;
     PUSH(g->arena, copy->yields, count);
-    if (is_test) PUSH(g->arena, copy->yields, condition);
-  } else if (node->op != OP_MAP && is_loop(node) && keeps_every_trip(node)) {
+  } else if (node->op != OP_MAP && is_loop(node) && keeps_every_trip(d->arena, node)) {
     for (int i = 0; i < node->attributes.carries; i++) {
       const Value *carry = body->params.at[i];
       PUSH(g->arena, copy->yields, is_state(carry) ? d->plain[carry->id] : forward(d, carry));
@@ -74,11 +72,23 @@ static void copy_body(Reverser *d, const Node *node, Node *copy, int which) {
     twin->summed = param->summed && !d->again;
     bind_forward(d, param, twin);
   }
-  if (node->op == OP_WHILE) param_new(g, region, scalar_type(BERTH_I64));
+  bool is_while = node->op == OP_WHILE;
+  for (int i = region->params.count; is_while && i < copy->args.count; i++)
+    param_new(g, region, copy->args.at[i]->type);
+
+  Tapes outer = d->tapes;
+  if (is_loop(node) && has_taped_windows(d, node))
+    enter_trip(d, node, is_while ? region->params.at[node->attributes.carries] : trip_number(d, copy));
   copy_nodes(d, body);
+  d->tapes = outer;
+
+  /* The condition of a `while` comes last, after all that is added here. */
   stand_at(d, node);
   FOR_EACH(Value, value, body->yields) PUSH(g->arena, region->yields, forward(d, value));
+  Value *condition = is_while && !which ? region->yields.at[--region->yields.count] : NULL;
   add_notes(d, node, body, region);
+  yield_windows(d, body, region);
+  if (condition) PUSH(g->arena, region->yields, condition);
   region_close(g);
 }
 
@@ -93,10 +103,12 @@ static void copy_node(Reverser *d, const Node *node) {
   if (node->op == OP_WHILE) {
     PUSH(g->arena, copy->args, add_number(g, BERTH_I64, 0));
     copy->attributes.carries++;
+    add_window_carries(d, node, copy);
   }
   for (int i = 0; i < body_count(node); i++) copy_body(d, node, copy, i);
   Values results = graph_add(g, copy)->results;
   FOR_EACH(Value, result, node->results) bind_forward(d, result, results.at[result->position]);
+  if (node->bodies[0]) bind_windows(d, node, results);
   if (is_loop(node) && results.count)
     d->notes[node->id] = (Values){results.at + node->results.count, results.count - node->results.count, 0};
 }
@@ -109,13 +121,34 @@ Value *cotangent_value(Reverser *d, const Value *value) {
   return add_filled(d->g, &type, 0);
 }
 
+/* If `x` is zeros with a few parts added, as the gradients of subscripts leave it, this adds those parts to `onto`.
+ * Otherwise it gives NULL. */
+static Value *add_parts_of(Graph *g, const Value *x, Value *onto, int most) {
+  const Node *node = x->node;
+  if (!node || !most) return NULL;
+  if (node->op == OP_FILL) {
+    const Value *filler = node->args.at[1];
+    return is_constant(filler) && scalar_load(filler->node->data, x->type.dtype, 0).f == 0 ? onto : NULL;
+  }
+
+  Value *rest = node->op == OP_ADD_TO && node->derived ? add_parts_of(g, node->args.at[0], onto, most - 1) : NULL;
+  return rest ? add_at_subscripts(g, OP_ADD_TO, node, rest, node->args.at[1]) : NULL;
+}
+
+static Value *sum_of_shares(Graph *g, const Cotangent *total, Value *term) {
+  enum { MOST_PARTS = 64 };
+  Value *sum = add_parts_of(g, term, total->value, MOST_PARTS);
+  if (!sum && !total->accumulates) sum = add_parts_of(g, total->value, term, MOST_PARTS);
+  return sum ? sum : ADD(g, total->accumulates ? OP_ADD_TO : OP_ADD, total->value, term);
+}
+
 void contribute(Reverser *d, const Value *value, Cotangent share) {
   if (!share.value || !(is_active(d, value) || is_state(value))) return;
   Cotangent *total = cotangent_of(d, value);
   Type type = forward_type(d, value);
   Value *term = add_sum_to(d->g, share.value, &type);
   if (total->value) term = add_cast(d->g, term, total->value->type.dtype);
-  total->value = total->value ? ADD(d->g, total->accumulates ? OP_ADD_TO : OP_ADD, total->value, term) : term;
+  total->value = total->value ? sum_of_shares(d->g, total, term) : term;
   total->guarded |= share.guarded;
 }
 
@@ -162,8 +195,12 @@ void compute_again(Reverser *d, const Region *body) {
   derive_from(d, body->node);
 }
 
-/* Makes a loop that is still being copied run over its own trip numbers too. */
-static Value *trip_number(Reverser *d, Node *loop) {
+Value *row_within(Graph *g, Value *row, int64_t rows) {
+  Value *last = is_known(rows) ? add_integer(g, rows - 1) : last_place(g, holder_of(rows));
+  return ADD(g, OP_MINIMUM, ADD(g, OP_MAXIMUM, row, add_integer(g, 0)), last);
+}
+
+Value *trip_number(Reverser *d, Node *loop) {
   Graph *g = d->g;
   Region *current = g->current;
   g->current = loop->bodies[0]->parent;
@@ -226,8 +263,8 @@ static void copy_nodes(Reverser *d, const Region *region) {
       Value *source = rewrite_source(&d->r, node, forward_type(d, node->results.at[0]), true);
       d->r.nodes[node->id] = source->node;
       bind_forward(d, node->results.at[0], source);
-    } else if (node->op == OP_INDEX && d->taped[node->results.at[0]->id]) {
-      bind_forward(d, node->results.at[0], d->taped[node->results.at[0]->id]);
+    } else if (node->op == OP_INDEX && taped_window(d, node->results.at[0])) {
+      bind_forward(d, node->results.at[0], taped_window(d, node->results.at[0]));
     } else if (node->op == OP_READ && d->again) {
       bind_forward(d, node->results.at[0], forward(d, node->args.at[0]));
     } else if (node->op == OP_GRAD ? !try_grad(d, node) : !d->again || node->results.count) {
@@ -237,11 +274,8 @@ static void copy_nodes(Reverser *d, const Region *region) {
 }
 
 Rewriter differentiate(Arena *arena, const Graph *from, const Liveness *live, bool has_f64) {
-  Reverser d = {rewriter_new(arena, from, live, false),
-                .arena = live->arena,
-                .has_f64 = has_f64,
+  Reverser d = {rewriter_new(arena, from, live, false), .arena = live->arena, .has_f64 = has_f64,
                 .plain = NEW_ARRAY(live->arena, Value *, from->values.count),
-                .taped = NEW_ARRAY(live->arena, Value *, from->values.count),
                 .notes = NEW_ARRAY(live->arena, Values, from->node_count)};
   d.g = d.r.to;
   d.g->before_gradients = true;

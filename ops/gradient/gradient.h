@@ -21,6 +21,13 @@ typedef struct {
   bool accumulates; /* lanes or trips add to it in place */
 } Cotangent;
 
+/* What a window showed, with an axis for each loop round it that has not been entered yet (windows.c). */
+typedef struct {
+  const Value *window;
+  Value *shown;
+} Tape;
+typedef VEC(Tape) Tapes;
+
 typedef struct {
   Rewriter r;
   Graph *g;
@@ -28,10 +35,11 @@ typedef struct {
   bool has_f64; /* on every device */
   /* A body that is computed again has no effects, and its states are plain values. */
   bool again;
-  Value **plain; /* by state: what it holds */
-  Values *notes; /* by loop: the trips of a `while`, or the carries of every trip of a short scan */
-  Value **taped; /* by value: what to take for it in place of computing it again, or NULL */
-  Node stand_in; /* the origin of the nodes being derived */
+  Value **plain;   /* by state: what it holds */
+  Values *notes;   /* by loop: the trips of a `while`, or the carries of every trip of a short scan */
+  Values recorded; /* the windows that the trip being computed must hand out */
+  Tapes tapes;     /* those that it takes in place of reading a carry */
+  Node stand_in;   /* the origin of the nodes being derived */
 
   /* Of the `grad` being expanded: */
   const Node *grad;
@@ -69,7 +77,30 @@ void narrow_cotangent(Reverser *d, const Value *table);
 /* The same for the tables that a map or a loop gathers from. Returns those that it has widened. */
 Values widen_tables(Reverser *d, const Node *node);
 
+/* -- windows.c -- */
+
+/* The bytes that a trip sees of a carry: its own, or those of its windows, which are then added to the list. */
+double bytes_seen(Arena *arena, const Region *body, const Value *carry, Values *windows);
+/* The type of all that a window shows while a region round it runs once. */
+Type shown_type(const Value *window, const Region *outside);
+
+/* For the copy of a branch or a loop, so that `forward` of each recorded window in it is then all that it showed. */
+void add_window_carries(Reverser *d, const Node *loop, Node *copy);
+void yield_windows(Reverser *d, const Region *body, Region *copy);
+void bind_windows(Reverser *d, const Node *control, Values results);
+
+bool has_taped_windows(const Reverser *d, const Node *loop);
+/* Takes this trip's row of each tape inside the loop, and returns the tapes to go back to afterwards. */
+Tapes enter_trip(Reverser *d, const Node *loop, Value *trip);
+/* NULL if it has no tape. */
+Value *taped_window(const Reverser *d, const Value *window);
+
 /* -- gradient.c -- */
+
+/* Makes a loop whose body is still open run over its own trip numbers too. */
+Value *trip_number(Reverser *d, Node *loop);
+/* The subscript is in range already. Showing that spares the kernel a check, and the run a copy of its variables. */
+Value *row_within(Graph *g, Value *row, int64_t rows);
 
 /* What the forward pass computed for a value. */
 Value *forward(const Reverser *d, const Value *value);
@@ -99,4 +130,4 @@ void reverse_map(Reverser *d, const Node *node);
 void reverse_if(Reverser *d, const Node *node);
 void reverse_loop(Reverser *d, const Node *node);
 /* Whether the forward pass of this counted loop can afford to keep the carries of every trip. */
-bool keeps_every_trip(const Node *loop);
+bool keeps_every_trip(Arena *arena, const Node *loop);

@@ -5,8 +5,7 @@
  * levels cover slots ^ levels trips, for one pass forwards each. A loop that turns out longer is cut into stretches of
  * that length, each of which starts again from the first carries: slower, but never wrong.
  *
- * A large carry that the body only subscripts and changes in parts is seen through *windows*. The last level keeps
- * what those showed, and not the carry, so filling a table element by element takes linear time to reverse. */
+ * Of a carry that is seen only through windows (windows.c), the last level keeps what those showed. */
 #include "ops/gradient/gradient.h"
 
 #include "ops/build.h"
@@ -24,7 +23,7 @@ enum {
   COVERED_TRIPS = 1 << 20,
   INNER_COVERED_TRIPS = 1 << 16,
   MOST_OPEN_LEVELS = 5,
-  WINDOW_RATIO = 32,
+  TAPE_RATIO = 16, /* windows' tapes may be this many times as large as the carries */
   /* For each level: */
   KNOWN_BYTES = 32 << 20,
   OPEN_BYTES = 8 << 20,
@@ -41,74 +40,48 @@ typedef struct {
   int64_t slots, last_slots; /* of the other levels, and of the last */
 } Unwinder;
 
-static int count_in(Values values, const Value *value) {
-  int count = 0;
-  FOR_EACH(Value, other, values) count += other == value;
-  return count;
-}
-
-/* The bytes that a trip sees of a carry: its own, or those of its windows, which are then added to the list. */
-static double bytes_seen(Arena *arena, const Region *body, const Value *carry, Values *windows) {
-  double whole = estimated_bytes(&carry->type), seen = 0;
-  int before = windows->count;
-  const Value *stage = carry;
-  FOR_EACH(Node, node, body->nodes) {
-    int uses = count_in(node->args, stage) + count_in(node->captures, stage);
-    bool changes = node->op == OP_SET || node->op == OP_ADD_TO;
-    if (!uses) continue;
-
-    /* What is kept of every trip must have one size. */
-    bool shows_part = node->op == OP_INDEX && !has_run_time_size(&node->results.at[0]->type);
-    if (uses > 1 || !(changes || shows_part) || node->args.at[0] != stage)
-      seen = whole;
-    else if (changes)
-      stage = node->results.at[0];
-    else
-      seen += (double)type_bytes(&node->results.at[0]->type);
-    if (node->op == OP_INDEX && arena) PUSH(arena, *windows, node->results.at[0]);
-  }
-  if (stage != carry && body->yields.at[carry->position] == stage && WINDOW_RATIO * (seen + 1) < whole) return seen;
-  windows->count = before;
-  return whole;
-}
-
-/* What one slot holds. With an arena, the windows are listed. */
-static double slot_bytes(const Node *loop, bool last_level, Arena *arena, Values *windows) {
+/* What one slot holds. Those of the last level, for which `windows` is not NULL, have the windows that it then lists.
+ */
+static double slot_bytes(Arena *arena, const Node *loop, Values *windows) {
   const Region *body = loop->bodies[body_count(loop) - 1];
   double bytes = 1;
   for (int i = 0; i < loop->attributes.carries; i++) {
     const Value *carry = body->params.at[i];
-    if (!is_state(carry)) bytes += last_level ? bytes_seen(arena, body, carry, windows) : estimated_bytes(&carry->type);
+    if (!is_state(carry)) bytes += windows ? bytes_seen(arena, body, carry, windows) : estimated_bytes(&carry->type);
   }
   return bytes;
 }
 
-static int64_t affordable_slots(const Node *loop, int64_t budget, bool last_level) {
+static int64_t slots_within(const Node *loop, int64_t budget, double bytes) {
   for (const Region *region = loop->region; region->node; region = region->parent)
     if (region->node->op == OP_MAP) budget = LANE_BYTES;
-  return clamp((int64_t)((double)budget / slot_bytes(loop, last_level, NULL, &(Values){0})), FEWEST_SLOTS, MOST_SLOTS);
+  return clamp((int64_t)((double)budget / bytes), FEWEST_SLOTS, MOST_SLOTS);
 }
 
-static bool has_windows(const Node *loop) {
-  return slot_bytes(loop, true, NULL, &(Values){0}) < slot_bytes(loop, false, NULL, NULL);
+static int64_t affordable_slots(const Node *loop, int64_t budget) {
+  return slots_within(loop, budget, slot_bytes(NULL, loop, NULL));
 }
 
-bool keeps_every_trip(const Node *loop) {
+/* Each stretch of these starts by copying the carries, so it must have trips in proportion to their size. */
+static int64_t window_slots(Arena *arena, const Node *loop, int64_t budget, double ratio) {
+  double bytes = slot_bytes(arena, loop, &(Values){0});
+  return MAX(slots_within(loop, budget, bytes), (int64_t)(ratio * slot_bytes(NULL, loop, NULL) / bytes));
+}
+
+static bool has_windows(Arena *arena, const Node *loop) {
+  return slot_bytes(arena, loop, &(Values){0}) < slot_bytes(NULL, loop, NULL);
+}
+
+bool keeps_every_trip(Arena *arena, const Node *loop) {
   for (int i = 0; i < loop->attributes.carries; i++)
     if (loop->args.at[i]->type.rank == MAX_RANK) return false;
-  return !has_windows(loop) && size_bound(loop->attributes.length) <= affordable_slots(loop, KNOWN_BYTES, false);
+  return size_bound(loop->attributes.length) <= affordable_slots(loop, KNOWN_BYTES) && !has_windows(arena, loop);
 }
 
 static Value *integer(const Unwinder *u, int64_t number) { return add_integer(u->g, number); }
 
-/* The subscript is in range already. Showing that spares the kernel a check, and the run a copy of its variables. */
-static Value *within(const Unwinder *u, Value *row, int64_t rows) {
-  Value *last = is_known(rows) ? integer(u, rows - 1) : last_place(u->g, holder_of(rows));
-  return ADD(u->g, OP_MINIMUM, ADD(u->g, OP_MAXIMUM, row, integer(u, 0)), last);
-}
-
 static Value *row_of(const Unwinder *u, Value *tensor, Value *row) {
-  return add_at_row(u->g, OP_INDEX, tensor, within(u, row, tensor->type.dims[0]), NULL);
+  return add_at_row(u->g, OP_INDEX, tensor, row_within(u->g, row, tensor->type.dims[0]), NULL);
 }
 
 static Values rows_of(const Unwinder *u, Values tensors, Value *row) {
@@ -118,7 +91,7 @@ static Values rows_of(const Unwinder *u, Values tensors, Value *row) {
 }
 
 /* Computes one trip again, and gives the next carries. The condition of a `while` counts too: it may update states. */
-static Values step(const Unwinder *u, Values carries, Value *trip) {
+static Values compute_trip(const Unwinder *u, Values carries, Value *trip) {
   Reverser *d = u->d;
   for (int which = 0; which < body_count(u->loop); which++) {
     const Region *body = u->loop->bodies[which];
@@ -131,6 +104,13 @@ static Values step(const Unwinder *u, Values carries, Value *trip) {
     carries = next;
   }
   return carries;
+}
+
+static Values step(const Unwinder *u, Values carries, Value *trip) {
+  Tapes outer = enter_trip(u->d, u->loop, trip);
+  Values next = compute_trip(u, carries, trip);
+  u->d->tapes = outer;
+  return next;
 }
 
 static Values advance(const Unwinder *u, Values carries, Value *first, Value *count) {
@@ -146,17 +126,20 @@ static Values record(const Unwinder *u, Values carries, Value *first, Value *seg
   int64_t slots = stride == 1 ? u->last_slots : u->slots;
   FOR_EACH(Value, carry, carries) PUSH(g->arena, firsts, carry);
   for (int i = 0; i < kept; i++) {
-    Type tape = stacked_type(g, &(i < count ? carries.at[i] : u->windows.at[i - count])->type, slots);
+    Type row = i < count ? carries.at[i]->type : shown_type(u->windows.at[i - count], u->body);
+    Type tape = stacked_type(g, &row, slots);
     PUSH(g->arena, firsts, add_filled(g, &tape, 0));
   }
   Counted loop = counted_begin(g, segments, firsts);
   Values tapes = {0}, now = {loop.carries.at, count, count};
-  Value *slot = within(u, loop.index, slots);
+  Value *slot = row_within(u->g, loop.index, slots);
   EACH(i, now) PUSH(g->arena, tapes, add_at_row(g, OP_SET, loop.carries.at[count + i], slot, now.at[i]));
   Value *trip = ADD(g, OP_ADD, first, ADD(g, OP_MUL, loop.index, integer(u, stride)));
   Value *is_last = ADD(g, OP_EQ, ADD(g, OP_ADD, loop.index, integer(u, 1)), segments);
+  if (stride == 1) u->d->recorded = u->windows;
   Values next = stride == 1 ? step(u, now, trip)
                             : advance(u, now, trip, ADD(g, OP_WHERE, is_last, integer(u, 0), integer(u, stride)));
+  u->d->recorded = (Values){0};
   for (int i = count; i < kept; i++)
     PUSH(g->arena, tapes,
          add_at_row(g, OP_SET, loop.carries.at[count + i], slot, forward(u->d, u->windows.at[i - count])));
@@ -169,9 +152,13 @@ static void reverse_trip(const Unwinder *u, Values kept, Value *trip) {
   Reverser *d = u->d;
   const Region *body = u->body;
   Values carries = {kept.at, u->loop->attributes.carries, 0};
-  EACH(i, u->windows) d->taped[u->windows.at[i]->id] = kept.at[carries.count + i];
-  step(u, carries, trip);
-  EACH(i, u->windows) d->taped[u->windows.at[i]->id] = NULL;
+  Tapes outer = enter_trip(d, u->loop, trip);
+  for (int i = carries.count; i < kept.count && u->windows.count; i++) {
+    const Value *window = u->windows.at[i - carries.count];
+    if (!taped_window(d, window)) PUSH(d->arena, d->tapes, (Tape){window, kept.at[i]});
+  }
+  compute_trip(u, carries, trip);
+
   Cotangent *later = NEW_ARRAY(d->arena, Cotangent, carries.count);
   EACH(i, carries) {
     later[i] = d->cotangents[body->params.at[i]->id];
@@ -184,8 +171,9 @@ static void reverse_trip(const Unwinder *u, Values kept, Value *trip) {
     contribute(d, body->yields.at[result->position], share);
   }
   reverse_body(d, body);
+  d->tapes = outer;
   for (int i = carries.count; i < body->params.count; i++)
-    contribute_row(d, u->loop->args.at[i], within(u, trip, rewritten_size(&d->r, u->loop->attributes.length)),
+    contribute_row(d, u->loop->args.at[i], row_within(u->g, trip, rewritten_size(&d->r, u->loop->attributes.length)),
                    d->cotangents[body->params.at[i]->id].value);
 }
 
@@ -257,16 +245,17 @@ static int64_t even_slots(int64_t count, int64_t most) {
 
 /* The count is at most `trips`. */
 static void unwind_known(Unwinder *u, Values carries, Value *count, int64_t trips) {
-  if (u->loop->op != OP_WHILE && keeps_every_trip(u->loop)) {
-    Values tapes = u->d->notes[u->loop->id];
+  if (u->loop->op != OP_WHILE && keeps_every_trip(u->d->arena, u->loop)) {
+    Values tapes = {u->d->notes[u->loop->id].at, carries.count, 0};
     Backwards b = backwards_begin(u, count);
     reverse_trip(u, rows_of(u, tapes, b.index), b.index);
     backwards_end(u, &b);
     return;
   }
-  int64_t most = affordable_slots(u->loop, KNOWN_BYTES, false);
-  u->last_slots =
-      has_windows(u->loop) ? MIN(trips, affordable_slots(u->loop, KNOWN_BYTES, true)) : even_slots(trips, most);
+  int64_t most = affordable_slots(u->loop, KNOWN_BYTES);
+  u->last_slots = has_windows(u->d->arena, u->loop)
+                      ? MIN(trips, window_slots(u->d->arena, u->loop, KNOWN_BYTES, TAPE_RATIO))
+                      : even_slots(trips, most);
   u->slots = even_slots(divide_up(trips, u->last_slots), most);
   int64_t stride = trips > u->last_slots ? u->last_slots : 1;
   while (stride > 1 && divide_up(trips, stride) > u->slots) stride *= u->slots;
@@ -275,8 +264,9 @@ static void unwind_known(Unwinder *u, Values carries, Value *count, int64_t trip
 
 static void unwind_open(Unwinder *u, Values carries, Value *count) {
   bool inner = region_in_loop(u->loop->region);
-  u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES, false), inner ? INNER_SLOTS : MOST_SLOTS);
-  u->last_slots = has_windows(u->loop) ? affordable_slots(u->loop, OPEN_BYTES, true) : u->slots;
+  u->slots = MIN(affordable_slots(u->loop, OPEN_BYTES), inner ? INNER_SLOTS : MOST_SLOTS);
+  u->last_slots =
+      has_windows(u->d->arena, u->loop) ? window_slots(u->d->arena, u->loop, OPEN_BYTES, inner ? 0 : 1) : u->slots;
   int64_t covered = u->last_slots;
   for (int level = 1; level < MOST_OPEN_LEVELS && covered < (inner ? INNER_COVERED_TRIPS : COVERED_TRIPS); level++)
     covered *= u->slots;
@@ -298,7 +288,7 @@ static void add_tensors(Unwinder *u) {
 void reverse_loop(Reverser *d, const Node *node) {
   Unwinder u = {d, d->g, node, node->bodies[body_count(node) - 1], .outers = outer_values(d, node)};
   add_tensors(&u);
-  slot_bytes(node, true, d->arena, &u.windows);
+  slot_bytes(d->arena, node, &u.windows);
   Values carries = {0};
   for (int i = 0; i < node->attributes.carries; i++) {
     PUSH(d->arena, carries, forward(d, node->args.at[i]));

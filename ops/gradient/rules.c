@@ -100,7 +100,9 @@ static Value *reduction(Rule *rule) {
   const Type *type = &arg(rule, 0)->type;
   if (!type->rank) return rule->seed;
   if (!type_count(type)) return NULL;
-  rule->guarded = false; /* A guard here would slow every matrix product that is written as a sum. */
+
+  /* A guard here would slow every matrix product that is written as a sum. */
+  rule->guarded &= rule->node->is_speculated;
   if (rule->node->op == OP_SUM) return ADD(rule->g, OP_BROADCAST, spread_seed(rule), add_shape(rule->g, type));
   return rule->node->op == OP_PROD ? product(rule) : extreme(rule);
 }
