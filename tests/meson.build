@@ -26,6 +26,7 @@ foreach name, suite : {
   'passes': 'plain',
   'sizes': 'plain',
   'cliffs': 'threads',
+  'growth': 'plain',
   'api': 'threads',
   'embedding': 'threads',
   'runtime': 'threads',
@@ -115,6 +116,7 @@ if with_cuda and get_option('b_sanitize') == 'none'
   test('counts emulated', counts_suite, kwargs: emulated + {'env': emulated['env'] + 'BERTH_EMULATOR_METER=1'})
   test('passes emulated', suites['passes'], kwargs: emulated)
   test('sizes emulated', suites['sizes'], kwargs: emulated)
+  test('growth emulated', suites['growth'], kwargs: emulated)
   test('cliffs emulated', suites['cliffs'], kwargs: emulated)
   test('random sizes emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=compiled sizes'})
   test('random emulated', suites['random'], kwargs: emulated + {'env': emulated['env'] + 'CK_RUN_CASE=large'})

@@ -108,6 +108,8 @@ ELEMENTWISE = [
     ("x % y", FLOATS, "x % y"),
     ("x ** y", FLOATS, "wide(np.power)(x, y)"),
     *((f"x ** {p}", FLOATS, f"wide(np.power)(x, np.full_like(x, {p}))") for p in [-2, -1.5, -1, -0.5, 0.5, 1.5, 3, 4]),
+    *((f"x ** {p}", FLOATS, f"wide(np.power)(x, np.full_like(x, {p}))") for p in [5, 6, 37]),
+    *((f"x ** {name}(k % 200)", [name], "wide(np.power)(x, (k % 200).astype(x.dtype))") for name in FLOATS),
     *((f"x ** {p}", INTEGERS, f"x ** {p}") for p in [3, 4]),
     ("x ** (y % 5)", INTEGERS, "x ** (y % 5)"),
     ("-x", NUMBERS, "-x"),
@@ -308,7 +310,7 @@ class Ops(unittest.TestCase):
 
     def test_special_powers_are_those_of_c(self):
         LIBM.pow.argtypes, LIBM.pow.restype = [ctypes.c_double] * 2, ctypes.c_double
-        sizes = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 1e30, np.inf]
+        sizes = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 7.0, 2.0**23 + 1, 2.0**24, 1e30, np.inf]
         special = [*sizes, *(-size for size in sizes), np.nan]
         for name in ["f32", "f64"]:
             values = np.array(special, DTYPES[name])

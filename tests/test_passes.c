@@ -24,6 +24,11 @@ static const struct {
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { y + 2 } }"},
     {"lanes", DEVICE_CPU, "c = map a in v { while (y = a; y < 7) { assert(y > -99, \"small\"); y + 2 } }"},
     {"ranges", DEVICE_CPU, "_, c = while (i = i64(v[0]) + 3, s = 0.0; i < h) { i + 1, s + v[i] }"},
+    {"diagonals", DEVICE_CPU,
+     "c = reduce (a = x; i in range(1, 99)) { reduce (b = a; j in range(1, 70)) { set(b[i, j], (b[i, j - 1] + b[i - 1, "
+     "j + 1]) % 7) } }"},
+    {"masks", DEVICE_CPU,
+     "c = reduce (y = v; k in range(9)) { i = range(n); where(i < 99 * k, y[maximum(99 * k - 1 - i, 0)], y + 1) }"},
     {"rows", DEVICE_CPU, "c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }"},
     {"scatter", DEVICE_CPU, "c = add_to(fill([19], 0.0)[i64(x)], x)"},
     {"sums", DEVICE_CPU, "var c = v[:w]\nmap row in x { c += row * max(row) }"},

@@ -52,6 +52,28 @@ static const struct {
      "x 539 (1 vector"},
     {"c = map i in range(h) { map j in range(w) { x[(i + 1) % h, j] + x[i, maximum(j - 3, 0)] } }", "x 535 (1 vector"},
 
+    /* Masks, on either side of a scalar that may be outside the loop */
+    {"c = reduce (y = v; k in [-3, 0, 500, 1030, 1031, 2000]) { i = range(n); t = minimum(maximum(k, -9), 1030)\n"
+     "  where(t >= i, y[minimum(maximum(t - i, 0), n - 1)], y) + sum(where(i > t, v[minimum(maximum(i - t - 1, 0), n - "
+     "1)], 0)) % 3 }",
+     "cut"},
+
+    /* Sweeps along diagonals, forwards and backwards */
+    {"c = reduce (a = x; i in range(1, 40)) { reduce (b = a; j in range(2, 77)) {\n"
+     "  set(b[i, j], (b[i, j - 1] + b[i - 1, j + 2] - b[i + 1, j - 2] + b[i, j + 1]) % 7) } }",
+     "strips"},
+    {"c = reduce (a = x; i in range(50, 0, -1)) { reduce (b = a; j in range(77, 0, -1)) {\n"
+     "  add_to(b[i, j], (b[i, j + 1] + b[i + 1, j - 1]) % 5) } }",
+     "strips"},
+
+    /* Lanes that read a row of their own again and again, and a carry that is replaced in place */
+    {"c = map row in x[:, :99] { reduce (s = 0.0; a in row[:5]) { reduce (t = s; b in row[3:]) { (t * a + b) % 7 } } }",
+     "own"},
+    {"c = reduce (m = x; k in range(5)) { set((m - m[:, k, None] * (m[k] % 2))[:, k + 1], m[:, k]) }", "saved"},
+
+    /* Few rows times rows, with vectors along the terms */
+    {"c = relu(x[:7] @ transpose(x))", "reducing (vectors of"},
+
     /* Turns, columns, rows and scatters */
     {"c = transpose(x) * 2", "at a time)"},
     {"c = transpose(reshape(i64(x[:, :39]), [h, 3, 13]), axes=[2, 1, 0])", "at a time)"},

@@ -85,10 +85,20 @@ static const char *held_body(Emitter *e, Dtype dtype) {
                       bytes == 32 ? "__AVX__" : "__AVX512F__");
 }
 
+/* The C library's vector `pow` leaves a negative base to its scalar one, at many times the cost. */
+static const char SIGNED_POWER[] =
+    "$u sign = ($u)-$z;\n"
+    "$t size = @fabs(b), whole = $z + (__typeof__(+a[0]))(sizeof a[0] == 4 ? 0x1p23 : 0x1p52);\n"
+    "$t half = size * 0.5f, power = @pow(@fabs(a), b);\n"
+    "__auto_type is_whole = size >= whole | size + whole - whole == size;\n"
+    "__auto_type is_even = half >= whole | half + whole - whole == half;\n"
+    "power = ($t)(($u)power | ($u)a & sign & ($u)(is_whole & ~is_even));\n"
+    "return $?(a < 0 & a > -INFINITY & ~is_whole, $z + NAN, power);";
+
 static int operand_count(const char *function) {
   if (!strcmp(function, "fused")) return 3;
   bool is_extreme = !strcmp(function, "larger") || !strcmp(function, "smaller");
-  return is_extreme || !strcmp(function, "pow") || !strcmp(function, "atan2") ? 2 : 1;
+  return is_extreme || strstr(function, "pow") || !strcmp(function, "atan2") ? 2 : 1;
 }
 
 static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool vector) {
@@ -98,12 +108,15 @@ static const char *own_body(Emitter *e, const char *function, Dtype dtype, bool 
     return vector ? with_x86_floats(e, dtype, larger ? "max" : "min", "a, b", portable) : portable;
   }
   if (vector && !strcmp(function, "fused")) return fused_body(e, dtype);
+  if (vector && !strcmp(function, "signed_pow")) return SIGNED_POWER;
   if (vector && !strcmp(function, "held")) return held_body(e, dtype);
   if (vector && !strcmp(function, "fabs")) return "return ($t)(($u)a & ~($u)-$z);";
   return own_f32(function, dtype, vector);
 }
 
 static const char *defined_function(Emitter *e, const char *function, Dtype dtype, bool vector) {
+  if (!vector && !strcmp(function, "signed_pow")) function = "pow";
+  if (e->gpu && dtype == BERTH_F32 && !strcmp(function, "lgamma")) return "LGAMMA_f32";
   if (!vector && !strcmp(function, "fused")) return dtype == BERTH_F32 ? "FUSED_f32" : "FUSED_f64";
 
   const char *body = own_body(e, function, dtype, vector);

@@ -208,6 +208,7 @@ typedef struct {
 /* Kernels that do not depend on each other. */
 typedef struct {
   Kernels kernels;
+  bool repeats; /* on each of many trips */
 } Launch;
 
 /* Why a buffer is copied, in words that stand round the name of the node that needs it. */

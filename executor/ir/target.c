@@ -11,6 +11,7 @@ static const Thresholds REAL = {
 
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},
+    .repeated_work = 30000,
     .shared_lane_work = 100000,
     .fewest_scan_trips = {65536, 4096},
     .scan_block = {4096, 64},
@@ -33,6 +34,7 @@ static const Thresholds REAL = {
     .fewest_carry_elements = 64,
     .fewest_carry_trips = 4,
     .fewest_range_trips = 32,
+    .shortest_masked_loop = 128,
     .fewest_groups = 8,
     .enough_groups = 64,
     .most_group_cost = 1,
@@ -78,6 +80,7 @@ static Thresholds small_thresholds(void) {
   small.fewest_carry_elements = small.fewest_carry_trips = 0;
   small.triangle_lanes = 7;
   small.fewest_range_trips = 2;
+  small.shortest_masked_loop = 3;
   small.fewest_groups = 1;
   small.enough_groups = 2;
   small.most_group_cost = INFINITY;
@@ -112,6 +115,7 @@ static const char *prefer(Target *target, Preference preference) {
     return "";
   case PREFER_TEAM:
     for (int kind = 0; kind < DEVICE_KINDS; kind++) at->large_work[kind] = at->driven_work[kind] = INFINITY;
+    at->repeated_work = INFINITY;
     at->most_thread_bytes = -1;
     target->inlines_maps = false;
     return "lanes,rows,lockstep";

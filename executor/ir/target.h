@@ -15,6 +15,7 @@ typedef struct {
   /* Spreading work over a device */
   double large_work[DEVICE_KINDS];  /* repays waking the pool, or a launch */
   double driven_work[DEVICE_KINDS]; /* a statement this large makes the host drive the loop round it */
+  double repeated_work;             /* in place of the last two on a CPU, in a loop of many trips */
   double shared_lane_work;          /* of all the lanes of a map, for CPU threads to share them */
   int64_t fewest_scan_trips[DEVICE_KINDS], scan_block[DEVICE_KINDS];
   double wave_work;                 /* of a loop, before it has vectors, for threads to share its trips */
@@ -32,6 +33,7 @@ typedef struct {
   /* Schedules for CPUs */
   int64_t fewest_carry_elements, fewest_carry_trips; /* for a carry to get two halves */
   int64_t fewest_range_trips;                        /* that a loop may have, to be checked once */
+  int64_t shortest_masked_loop;                      /* that is cut where a test changes */
   int64_t fewest_groups, enough_groups; /* of lanes in SIMD; with fewer than enough, a group is not widened */
   double most_group_cost;               /* of such groups, over that of the lanes one by one */
   double row_bytes;                     /* of all the rows of some passes; fewer are in the cache anyway */

@@ -193,6 +193,12 @@ Expr *lower_update(Lowering *l);
 /* Whether a changed copy can be an expression for each element, with no store. */
 bool update_can_inline(const Node *node);
 
+/* -- Whole powers (powers.c) -- */
+
+/* Whether a float's exponent is known to be a small whole number, past those that `x_op` multiplies out. */
+bool is_whole_power(Lowering *l, const Expr *base, Expr *exponent);
+Expr *whole_power(Lowering *l, Expr *base, Expr *exponent);
+
 /* -- Maps, loops and branches (control.c, inline.c, maps.c, accumulators.c) -- */
 
 void lower_control(Lowering *l, const Node *node);

@@ -37,6 +37,7 @@ static Expr *elementwise(Lowering *l) {
   if (node->op == OP_WHERE) return x_where(l->x, args[0], args[1], args[2]);
   if (node->op == OP_CAST) return x_cast(l->x, args[0], RESULT->dtype);
   if (node->traits & CAN_FAIL) args[1] = guard_second_operand(l, args[0], args[1]);
+  if (node->op == OP_POW && is_whole_power(l, args[0], args[1])) return narrowed(l, whole_power(l, args[0], args[1]));
   if (fuses_into_sum(l, 1)) return x_add_fused(l->x, args[0], args[1]);
   if (fuses_into_sum(l, 0)) return x_add_fused(l->x, args[1], args[0]);
   return narrowed(l, x_op(l->x, node->op, args[0], args[1]));
@@ -193,7 +194,13 @@ static Expr *reshape(Lowering *l) {
     Expr *position = x_position(l->x, (Exprs){to.at + to.count, counts[1], 0});
     substitute_digits(l->x, &s, (Exprs){from.at + from.count, counts[0], 0}, position);
   }
-  return x_substitute(l->x, x, &s);
+
+  /* Divisions would hide the indices by which a reduction is tiled. */
+  Expr *reshaped = x_substitute(l->x, x, &s);
+  if (!(x->has & HAS_REDUCE) || !(reshaped->has & ~x->has & HAS_QUOTIENT)) return reshaped;
+
+  store_value(l, ARG(0));
+  return reshape(l);
 }
 
 static Expr *transpose(Lowering *l) {

@@ -52,8 +52,85 @@ static void note_copy(Lowering *l, const Value *value) {
     PUSH(l->arena, l->p->carry_copies, (CarryCopy){l->node, buffer});
 }
 
+/* -- A value that is computed from a carry, element for element, can replace it -- */
+
+static bool is_small_beside(Lowering *l, const Type *type, const Expr *x, const Buffer *buffer) {
+  return SMALL_CHANGE * x_count(indices_among(l, type, x->free)) <= (double)buffer->count;
+}
+
+/* Whether all else that is still to be read of the buffer is a few rows or columns. */
+static bool is_nearly_done_with(Lowering *l, const Value *value, Buffer *buffer) {
+  Values live = live_values(l);
+  FOR_EACH(Value, other, live) {
+    Expr *x = lowered(l, other)->expr;
+    if (other != value && x_reads(l->x, x, buffer, NULL) && !is_small_beside(l, &other->type, x, buffer)) return false;
+  }
+
+  Expr *own = whole_load(l, buffer, &value->type);
+  Exprs parts = x_parts(l->x, ONE_EXPR(lowered(l, value)->expr), true);
+  FOR_EACH(Expr, load, parts)
+    if (load->buffer == buffer && load != own && !is_small_beside(l, &value->type, load, buffer)) return false;
+  return true;
+}
+
+/* NULL if there is none. On a GPU, saving the rows would take launches of their own. */
+static Buffer *carry_to_replace(Lowering *l, const Value *value) {
+  const Lowered *v = lowered(l, value);
+  if (v->remaining != 1 || v->expr->has & (HAS_REDUCE | HAS_CHECK) || on_gpu(l->p, l->device) || l->lanes.count)
+    return NULL;
+
+  Exprs parts = x_parts(l->x, ONE_EXPR(v->expr), true);
+  FOR_EACH(Expr, load, parts) {
+    Buffer *buffer = load->buffer;
+    if (!buffer || !buffer->carry || buffer->count < NOTABLE_COPY || buffer->dtype != value->type.dtype) continue;
+
+    Rights rights = *rights_to(l, buffer);
+    bool is_own = has_sizes_of(l, buffer, &value->type) && load == whole_load(l, buffer, &value->type);
+    if (is_own && rights.frame == l->frame->id && !rights.shared && is_nearly_done_with(l, value, buffer))
+      return buffer;
+  }
+  return NULL;
+}
+
+typedef struct {
+  Lowering *l;
+  const Type *type;
+  Buffer *carry;
+} Replacing;
+
+/* The largest parts that read only a row or a column of the carry are stored first. */
+static Expr *saved_first(Expr *x, void *replacing) {
+  const Replacing *r = replacing;
+  Lowering *l = r->l;
+  if (!(x->reads >> r->carry->id % 64 & 1)) return x;
+  if (!is_small_beside(l, r->type, x, r->carry)) return NULL;
+
+  Exprs indices = indices_among(l, r->type, x->free);
+  Buffer *saved = temporary_over(l, "saved", x->dtype, indices);
+  append_store_over(l, saved, x_int(l->x, 0), indices, x);
+  return x_load(l->x, saved, x_position(l->x, indices));
+}
+
+static void replace_carry(Lowering *l, const Value *value, Buffer *carry) {
+  l->frame->computed = (Table){0};
+  Values live = live_values(l);
+  FOR_EACH(Value, other, live)
+    if (other != value && x_reads(l->x, lowered(l, other)->expr, carry, NULL)) store_value(l, other);
+
+  Expr *x = x_rewrite(l->x, lowered(l, value)->expr, saved_first, &(Replacing){l, &value->type, carry});
+  append_store(l, carry, x_int(l->x, 0), &value->type, x);
+}
+
+/* -- Taking over -- */
+
 static Buffer *take(Lowering *l, const Value *value, const char *purpose, const Value *stored, Expr *address) {
   operand(l, value);
+  Buffer *carry = whole_buffer(l, value) ? NULL : carry_to_replace(l, value);
+  if (carry) {
+    replace_carry(l, value, carry);
+    return carry;
+  }
+
   if (!can_take_over(l, value)) {
     note_copy(l, value);
     return copy_of(l, value, purpose);

@@ -8,7 +8,8 @@
 #include "executor/lower/lowering.h"
 
 enum {
-  CHEAP_SIZE = 12,       /* an expression up to this size may be repeated freely */
+  CHEAP_SIZE = 12, /* an expression up to this size may be repeated freely */
+  LIGHT_SIZE = 48,
   FEW_REPEATS = 4,       /* unrolling merges this many again */
   LARGEST_INLINED = 160, /* distinct parts */
   DEEPEST_INLINED = 80,  /* bounds the recursion over expressions */
@@ -158,6 +159,15 @@ static bool outgrows_its_sources(Lowering *l, const Value *value) {
   return count > FEW_REPEATS * largest;
 }
 
+/* A stencil's arithmetic is done twice sooner than its result goes to memory and back. */
+static bool is_cheaper_again(Lowering *l, const Value *value) {
+  const Lowered *v = lowered(l, value);
+  bool is_light =
+      !(v->expr->has & (HAS_REDUCE | HAS_CHECK | HAS_SLOW_OP | HAS_QUOTIENT)) && v->expr->size <= LIGHT_SIZE;
+  bool is_far = x_count(indices_of(l, value)) * dtype_size(value->type.dtype) > cached_bytes(l);
+  return is_light && is_far && v->remaining == 2 && v->reader && v->reader->op == OP_INDEX && !on_gpu(l->p, l->device);
+}
+
 static bool is_unwieldy(Lowering *l, Expr *x) {
   if (x->depth > DEEPEST_INLINED || __builtin_popcountll(x->bound) > MOST_INLINED_REDUCTIONS) return true;
   return x->size > LARGEST_INLINED && x_parts(l->x, ONE_EXPR(x), true).count > LARGEST_INLINED;
@@ -200,7 +210,8 @@ void define(Lowering *l, const Value *value, Expr *expr, int device) {
 
   if (l->lanes.count && is_costly(v->expr)) share_work(l, value);
 
-  bool would_be_repeated = has_many_readers(l, value) && is_costly(v->expr) && !outgrows_its_sources(l, value);
+  bool would_be_repeated = has_many_readers(l, value) && is_costly(v->expr) && !outgrows_its_sources(l, value) &&
+                           !is_cheaper_again(l, value);
   if (would_be_repeated || is_unwieldy(l, v->expr)) store_value(l, value);
 }
 

@@ -132,16 +132,25 @@ static int64_t claims_of(const Runner *r, const Kernel *kernel) {
   return divide_up(r->tasks[kernel->number], r->grains[kernel->number]);
 }
 
+static int64_t share_of(const Runner *r, int at) {
+  return divide_up(claims_of(r, r->launch->kernels.at[at]), r->stretches);
+}
+
 static bool is_shared(const Launch *launch) { return launch->kernels.count > 1 || launch->kernels.at[0]->tasks > 1; }
 
 static void run_claim(void *runner, int thread, int64_t claim) {
   Runner *r = runner;
   if (notice_cancel(r)) return;
 
-  /* The claims of a launch are those of its kernels, one after another. */
+  /* Each stretch of a launch's claims has a share of each of its kernels, one after another. */
+  int64_t stretch = claim / r->stretch_claims;
   int at = 0;
-  for (; claim >= claims_of(r, r->launch->kernels.at[at]); at++) claim -= claims_of(r, r->launch->kernels.at[at]);
+  for (claim %= r->stretch_claims; claim >= share_of(r, at); at++) claim -= share_of(r, at);
+
   const Kernel *kernel = r->launch->kernels.at[at];
+  claim += stretch * share_of(r, at);
+  if (claim >= claims_of(r, kernel)) return;
+
   int64_t grain = r->grains[kernel->number];
   Worker *worker = &r->threads[thread].worker;
   worker->first_key = (int64_t)MIN(at, INT16_MAX - 1) << KEY_SHIFT;
@@ -153,17 +162,25 @@ static void run_claim(void *runner, int thread, int64_t claim) {
 }
 
 void cpu_launch(Runner *r, const Launch *launch) {
-  int64_t claims = 0;
   double work = 0;
+  r->launch = launch;
+  r->stretches = launch->kernels.count > 1 ? pool_size(r->options.pool) : 1;
   FOR_EACH(Kernel, kernel, launch->kernels) {
     if (kernel->end) set_tasks(r, kernel, host_value(r, kernel->end));
-    claims += claims_of(r, kernel);
     work += scaled_work(r, kernel);
+
+    /* Where it can, a thread takes the same part of every kernel, which is the part that its cache holds. */
+    if (claims_of(r, kernel) < r->stretches) r->stretches = 1;
   }
 
-  r->launch = launch;
+  r->stretch_claims = 0;
+  EACH(at, launch->kernels) r->stretch_claims += share_of(r, at);
+  int64_t claims = r->stretches * r->stretch_claims;
+
+  const Thresholds *at = &r->p->target->thresholds;
+  bool wakes = work >= at->waking_work || (launch->repeats && work >= at->repeated_work);
   r->threads[0].worker.budget = WORKER_BUDGET;
-  r->stats->pool_wakes += pool_run(r->options.pool, run_claim, r, claims, work >= r->p->target->thresholds.waking_work);
+  r->stats->pool_wakes += pool_run(r->options.pool, run_claim, r, claims, wakes);
 }
 
 /* The seconds that all the threads together spent on the kernel. */

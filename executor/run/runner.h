@@ -63,8 +63,9 @@ struct Runner {
   const RunData *data;
   RunStats *stats;
   const Launch *launch;
-  double clock;          /* when the statement in progress began, if it is profiled */
-  const Launch *untimed; /* the last launch, which ends with the run */
+  int64_t stretches, stretch_claims; /* into which its claims are dealt */
+  double clock;                      /* when the statement in progress began, if it is profiled */
+  const Launch *untimed;             /* the last launch, which ends with the run */
   pthread_mutex_t lock;
   Failure failure;
   _Atomic i64 stop;

@@ -188,7 +188,13 @@ double stmt_work(const Scheduler *s, const Stmt *stmt) {
   }
 }
 
+bool repeats_often(const Stmt *stmt) {
+  int64_t trips = stmt_trips(stmt);
+  return stmt_is_loop(stmt) && !has_independent_trips(stmt) && (trips == UNKNOWN_TRIPS || trips >= GUESSED_TRIPS);
+}
+
 bool is_large(const Scheduler *s, const Stmt *stmt) {
+  if (s->at.repeats && !on_gpu(s->p, stmt->device) && stmt_work(s, stmt) >= s->thresholds->repeated_work) return true;
   return stmt_work(s, stmt) >= s->thresholds->large_work[device_at(s->p, stmt->device)->kind];
 }
 

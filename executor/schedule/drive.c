@@ -35,6 +35,7 @@ static void survey(Stmt *stmt, void *context) {
   if (stmt->device != v->outer->device && !has_good_name) v->foreign = stmt;
 
   double enough = v->s->thresholds->driven_work[device_at(v->s->p, stmt->device)->kind];
+  if (repeats_often(v->outer) && !on_gpu(v->s->p, stmt->device)) enough = MIN(enough, v->s->thresholds->repeated_work);
   if (!v->large && could_spread(stmt) && stmt_work(v->s, stmt) >= enough) v->large = stmt;
 }
 

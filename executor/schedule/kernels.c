@@ -107,7 +107,7 @@ static Steps ordered_steps(Scheduler *s, const Body *body) {
   return steps;
 }
 
-static void form_in_body(Scheduler *s, Body *body) {
+static void form_in_body(Scheduler *s, Body *body, bool repeats) {
   Steps steps = ordered_steps(s, body);
   body->stmts = (Block){0};
   Stmt *launch = NULL; /* the last statement so far, if it is one */
@@ -115,7 +115,7 @@ static void form_in_body(Scheduler *s, Body *body) {
     Stmt *stmt = steps.at[i].stmt;
     if (stmt_is_hosts(stmt)) {
       Bodies bodies = stmt_bodies(stmt);
-      EACH(which, bodies) form_in_body(s, bodies.at[which]);
+      EACH(which, bodies) form_in_body(s, bodies.at[which], repeats || repeats_often(stmt));
       PUSH(s->arena, body->stmts, stmt);
       launch = NULL;
       continue;
@@ -129,6 +129,7 @@ static void form_in_body(Scheduler *s, Body *body) {
 
     if (!joins_launch) {
       launch = stmt_new(s->p, STMT_LAUNCH, stmt->node, stmt->device);
+      launch->launch.repeats = repeats;
       PUSH(s->arena, body->stmts, launch);
     }
     add_to_kernel(s, joins_kernel ? LAST(launch->launch.kernels) : kernel_new(s, launch), stmt);
@@ -136,7 +137,7 @@ static void form_in_body(Scheduler *s, Body *body) {
 }
 
 void form_kernels(Scheduler *s) {
-  form_in_body(s, s->p->body);
+  form_in_body(s, s->p->body, false);
   s->p->stage = STAGE_KERNELS;
   applied(s, NULL, "%d kernel%s", s->p->kernels.count, plural(s->p->kernels.count));
 }

@@ -108,6 +108,9 @@ static Expr *widen_load(Expr *x, void *grouping) {
   const Local *local = local_of(&g->survey, x->buffer);
   if (local) return local->varies ? wide_load(g, local->wide, widened(g, x->args[0]), x->dtype) : NULL;
 
+  const OwnRow *row = row_of(&g->survey, x);
+  if (row) return wide_load(g, row->wide, widened(g, x_scale_add(g->s->x, row->start, -1, x->args[0])), x->dtype);
+
   Expr *load = x_load(g->s->x, x->buffer, widened(g, x->args[0]));
   if (!is_strided_by_lane(g, x)) return load;
 
@@ -301,6 +304,7 @@ static int64_t lane_elements(const LaneSurvey *survey) {
   int64_t elements = 1;
   EACH(i, survey->locals)
     if (survey->locals.at[i].varies) elements += survey->locals.at[i].buffer->count;
+  EACH(i, survey->rows) elements += survey->rows.at[i].count;
   return elements;
 }
 
@@ -310,6 +314,16 @@ static Slots used_slots(const Scheduler *s, const Body *body) {
   FOR_EACH(Stmt, stmt, stmts)
     if (stmt->kind == STMT_NEST) used |= nest_slots(&stmt->nest);
   return used;
+}
+
+static void bring_together(Grouping *g, OwnRow *row, Block *out) {
+  ExprPool *x = g->s->x;
+  Expr *place = x_index(x, 0, row->count);
+  Expr *element = x_load(x, row->buffer, x_plus(x, widened(g, row->start), place));
+
+  row->wide = wide_buffer(g, "own", element->dtype, row->count, g->lanes->node);
+  PUSH(g->s->arena, *out,
+       vector_nest(g, g->lanes->node, ONE_EXPR(place), store_of(row->wide, wide_address(g, place), element)));
 }
 
 /* The lanes stay as they are, so that the two can be compared. */
@@ -338,6 +352,7 @@ static Stmt *loop_over_groups(Grouping *g, int64_t size) {
   }
 
   Block stmts = {0};
+  EACH(i, g->survey.rows) bring_together(g, &g->survey.rows.at[i], &stmts);
   if (g->survey.can_fail) {
     g->failed = wide_buffer(g, "failed", BERTH_BOOL, 1, g->lanes->node);
     set_lanes(g, g->lanes->node, g->failed, x_number(s->x, BERTH_BOOL, 0), &stmts);

@@ -11,11 +11,20 @@ typedef struct {
   Buffer *wide;    /* that stands for it in a group, if it does */
 } Local;
 
+/* Elements that a lane reads again and again from a row of its own. A group first lays those side by side. */
+typedef struct {
+  Buffer *buffer;
+  Expr *start;
+  int64_t count;
+  Buffer *wide;
+} OwnRow;
+
 typedef struct {
   Scheduler *s;
   const For *lanes;
   VEC(Local) locals; /* oldest first */
-  int widest;        /* element of those that vary */
+  VEC(OwnRow) rows;
+  int widest; /* element of those that vary */
   bool has_loops, can_fail;
   bool lanes_part;      /* at some loop or branch */
   const char *obstacle; /* to running them in SIMD, or NULL */
@@ -27,5 +36,7 @@ Expr *all_checks_hold(Scheduler *s, Expr *x);
 Expr *with_no_check(Scheduler *s, Expr *x);
 /* NULL if the lanes share the buffer. */
 Local *local_of(const LaneSurvey *survey, const Buffer *buffer);
+/* The one that holds what the load reads, or NULL. */
+OwnRow *row_of(const LaneSurvey *survey, const Expr *load);
 /* Whether lanes may go different ways at this loop or branch. */
 bool lanes_part_at(const LaneSurvey *survey, Stmt *control);

@@ -68,8 +68,33 @@ static bool is_far_apart(const LaneSurvey *survey, Expr *address) {
   return false;
 }
 
-/* One lane alone keeps its row in the nearest cache, and the C compiler keeps what it can of that in registers. A group
- * would collect each vector from as many rows as it has lanes, again on every trip. */
+/* All that the load may read in one lane. It has no elements if those are not sure to be there. */
+static OwnRow row_read_by(const LaneSurvey *survey, const Expr *load) {
+  ExprPool *x = survey->s->x;
+  Expr *address = load->args[0], *start = x_int(x, 0);
+  Linear sum = linear_of(address);
+  for (int i = 0; i < sum.count; i++) {
+    Expr *term = sum.terms[i].term;
+    if (term->buffer && !term->free && term->buffer->has_range && !local_of(survey, term->buffer))
+      start = x_scale_add(x, term, sum.terms[i].factor, start);
+  }
+
+  const Expr *rest = x_scale_add(x, start, -1, address);
+  bool is_there = !load->buffer->indices.count && address->low >= 0 && address->high < load->buffer->count;
+  if (!is_there || address->has & HAS_CHECK || local_of(survey, load->buffer)) return (OwnRow){0};
+  return (OwnRow){load->buffer, x_plus(x, start, x_int(x, rest->low)), .count = rest->high - rest->low + 1};
+}
+
+OwnRow *row_of(const LaneSurvey *survey, const Expr *load) {
+  OwnRow row = survey->rows.count ? row_read_by(survey, load) : (OwnRow){0};
+  EACH(i, survey->rows) {
+    OwnRow *known = &survey->rows.at[i];
+    if (known->buffer == row.buffer && known->start == row.start && known->count >= row.count) return known;
+  }
+  return NULL;
+}
+
+/* A group would collect each vector from as many rows as it has lanes, again on every trip. */
 static void survey_gathers(Stmt *loop, void *context) {
   LaneSurvey *survey = context;
   const Scheduler *s = survey->s;
@@ -82,7 +107,13 @@ static void survey_gathers(Stmt *loop, void *context) {
     Exprs parts = x_parts(s->x, store_values(s->p, stmt->nest.stores), true);
     FOR_EACH(Expr, part, parts) {
       if (part->kind != X_LOAD || !is_far_apart(survey, part->args[0])) continue;
-      if (!x_reads(s->x, part->args[0], loop->counted.counter, NULL))
+      if (x_reads(s->x, part->args[0], loop->counted.counter, NULL) || row_of(survey, part)) continue;
+
+      /* Where a lane reads its row in vectors, it is as well off alone. */
+      OwnRow row = part->free ? (OwnRow){0} : row_read_by(survey, part);
+      if (row.count)
+        PUSH(s->arena, survey->rows, row);
+      else
         refuse(survey, "each trip would gather the same elements from rows that are far apart");
     }
   }

@@ -19,6 +19,7 @@ typedef struct {
   Kernel *kernel; /* NULL before there are kernels, and outside them */
   bool on_host;   /* only host-driven control flow is round it, so it may become a kernel with many tasks */
   bool alone;     /* one GPU thread runs it on its own */
+  bool repeats;   /* a loop of many trips is round it, so a CPU's threads are awake when it is launched */
 } Position;
 
 typedef struct {
@@ -87,7 +88,9 @@ void run_in_lockstep(Scheduler *s);
 void estimate_work(Scheduler *s);
 void choose_driven(Scheduler *s);
 void group_lanes(Scheduler *s);
+void sweep_diagonals(Scheduler *s);
 void check_ranges_once(Scheduler *s);
+void cut_at_masks(Scheduler *s);
 void recompute_pairs(Scheduler *s);
 void fuse_rows(Scheduler *s);
 void scatter_as_lanes(Scheduler *s);
@@ -137,6 +140,8 @@ double nest_work(const Scheduler *s, const Stmt *stmt, Expr **best);
 double stmt_work(const Scheduler *s, const Stmt *stmt);
 /* Records the estimate in the statement and all inside it, wherever there is none yet. */
 void record_work(const Scheduler *s, Stmt *stmt);
+/* Whether it is a loop with many trips, one after another. */
+bool repeats_often(const Stmt *stmt);
 /* Whether it is worth spreading over the whole device. */
 bool is_large(const Scheduler *s, const Stmt *stmt);
 

@@ -10,7 +10,9 @@ static void rewrite_body(Scheduler *s, Rule rule, Position at);
 static void rewrite_inside(Scheduler *s, Rule rule, const Stmt *stmt, Position at) {
   Bodies bodies = stmt_bodies(stmt);
   EACH(i, bodies)
-    rewrite_body(s, rule, (Position){bodies.at[i], at.kernel, at.on_host && stmt->driven, at.alone || stmt->alone});
+    rewrite_body(s, rule,
+                 (Position){bodies.at[i], at.kernel, at.on_host && stmt->driven, at.alone || stmt->alone,
+                            at.repeats || (stmt->driven && repeats_often(stmt))});
 
   Kernels kernels = stmt_kernels(stmt);
   FOR_EACH(Kernel, kernel, kernels) rewrite_body(s, rule, (Position){kernel->body, kernel, .alone = kernel->alone});

@@ -1,7 +1,8 @@
 """Times Berth beside its rivals, in turns within one run, and checks that they agree.
 
 With no words it runs every program, and writes the tables and the chart in docs/. Words pick programs, and leave out
-the sides that no target names. $PEERS may list more Pythons, in which to look for JAX, Numba and TensorFlow.
+the sides that no target names. The word `suites` picks those after PolyBench, NPBench and GradBench, and writes their table.
+ $PEERS may list more Pythons, in which to look for JAX, Numba and TensorFlow.
 
 usage: contest.py BUILD [WORD...]     from the project's root
 """
@@ -15,12 +16,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import report
 from programs import PROGRAMS, SIDES, Program
 
-ROUNDS = 9
+ROUNDS, SUITE_ROUNDS = 9, 5
 SETTLE_SECONDS = 0.15  # for the last side's threads to stop polling
 
 
@@ -41,15 +43,20 @@ def write_inputs(build: str, program: Program, folder: str) -> None:
         np.save(f"{folder}/given_{name}.npy", np.random.default_rng(seed).random(shape, np.float32))
         command.append(f"{name}={folder}/given_{name}.npy")
     subprocess.run(
-        [*command, "--fetch", ",".join([*program.inputs, program.output])], stdout=subprocess.DEVNULL, check=True
+        [*command, "--fetch", ",".join([*program.inputs, *program.outputs])], stdout=subprocess.DEVNULL, check=True
     )
 
 
 def agrees(program: Program, folder: str, side: str) -> bool:
-    got = np.load(f"{folder}/{side}.npy")
-    want = np.load(f"{folder}/Berth.npy")[: len(got) if SIDES[side].as_users_write else None]
-    close = abs(got - want) <= program.tolerance * abs(want).max()
-    return bool(got.shape == want.shape and 1 - close.mean() <= program.may_differ)
+    def are_close(got: Any, want: Any) -> bool:
+        want = want[: len(got)] if SIDES[side].as_users_write else want
+        tolerance = program.tolerance if want.dtype.kind == "f" else 0
+        return bool(
+            got.shape == want.shape and np.mean(~(abs(got - want) <= tolerance * abs(want).max())) <= program.may_differ
+        )
+
+    theirs, ours = (np.load(f"{folder}/{name}.npz").values() for name in [side, "Berth"])
+    return all(are_close(got, want) for got, want in zip(theirs, ours, strict=True))
 
 
 def contest(build: str, program: Program, sides: list[str], folder: str) -> dict[str, report.Figures]:
@@ -64,7 +71,7 @@ def contest(build: str, program: Program, sides: list[str], folder: str) -> dict
         assert process.stdin and process.stdout
         print(question, end="", file=process.stdin, flush=True)
         line: str = process.stdout.readline() or sys.exit(f"{side} failed on {program.name}")
-        time.sleep(SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS if SIDES[side].module in ["side_c", "side_numba"] else SETTLE_SECONDS / 5)
         return line
 
     for side in sides:
@@ -76,7 +83,10 @@ def contest(build: str, program: Program, sides: list[str], folder: str) -> dict
         figures[side] = json.loads(answer(side, ""))
         if side not in program.floor and not agrees(program, folder, side):
             sys.exit(f"Berth and {side} disagree on {program.name}")
-    rounds = [{side: float(answer(side, "\n")) for side in processes} for _ in range(ROUNDS)]
+    rounds = [
+        {side: float(answer(side, "\n")) for side in processes}
+        for _ in range(SUITE_ROUNDS if program.rival else ROUNDS)
+    ]
     for side, process in processes.items():
         process.communicate()
         share = program.share if SIDES[side].as_users_write else 1
@@ -88,14 +98,16 @@ def main() -> None:
     build, *words = sys.argv[1:]
     results = []
     for program in PROGRAMS:
-        if words and not any(word in program.name for word in words):
+        if words and not any(program.rival if word == "suites" else word in program.name for word in words):
             continue
         sides = ["Berth", *program.targets, *(() if words else program.others), *program.floor]
         with tempfile.TemporaryDirectory() as folder:
             results.append((program, contest(build, program, sides, folder)))
         print(report.summary_row(*results[-1]), flush=True)
     if not words:
-        report.write_docs(results)
+        report.write_docs([result for result in results if not result[0].rival])
+    if words in ([], ["suites"]):
+        report.write_suites([result for result in results if result[0].rival])
 
 
 if __name__ == "__main__":

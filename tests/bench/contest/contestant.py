@@ -29,7 +29,17 @@ class Task:
     program: Program
     side: str
     inputs: list[Any]
-    result: Any  # an array of the right shape and type, for a side that writes into one
+    results: list[Any]  # arrays of the right shapes and types, for a side that writes into them
+
+    @property
+    def result(self) -> Any:
+        return self.results[0]
+
+    def split_inputs(self) -> tuple[dict[str, int], dict[str, Any]]:
+        """By name: the integer scalars, which a rival may take as constants, and the arrays."""
+        named = dict(zip(self.program.inputs, self.inputs, strict=True))
+        constants = {name: int(array) for name, array in named.items() if array.dtype.kind == "i" and not array.ndim}
+        return constants, {name: array for name, array in named.items() if name not in constants}
 
 
 def kilobytes(field: str) -> int:
@@ -52,15 +62,16 @@ def aligned(array: Any) -> Any:
     return copy
 
 
-def first_call(call: Call, result: Any) -> tuple[float, Call, Any, dict[str, float]]:
+def first_call(call: Call, results: list[Any]) -> tuple[float, Call, Any, dict[str, float]]:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
     before, began = kilobytes("VmRSS"), time.perf_counter()
     got = call()
     report = {"first": time.perf_counter() - began, "peak": 1024.0 * (kilobytes("VmHWM") - before)}
-    if got is result:
-        report["peak"] += result.nbytes
-    got = np.array(got)
+    got = got if isinstance(got, list) else [got]
+    if got[0] is results[0]:
+        report["peak"] += sum(result.nbytes for result in results)
+    got = [np.array(array) for array in got]
     return best_of_round(call), call, got, report
 
 
@@ -72,10 +83,10 @@ def main() -> None:
         inputs[-1] //= program.share
     elif SIDES[side].as_users_write:
         inputs[0] = inputs[0][: len(inputs[0]) // program.share]
-    result = aligned(np.zeros_like(np.load(Path(folder, f"{program.output}.npy"))))
-    forms = importlib.import_module(SIDES[side].module).forms(Task(Path(build), program, side, inputs, result))
-    _, call, got, report = min((first_call(form, result) for form in forms), key=lambda tried: tried[0])
-    np.save(Path(folder, f"{side}.npy"), got)
+    results = [aligned(np.zeros_like(np.load(Path(folder, f"{name}.npy")))) for name in program.outputs]
+    forms = importlib.import_module(SIDES[side].module).forms(Task(Path(build), program, side, inputs, results))
+    _, call, got, report = min((first_call(form, results) for form in forms), key=lambda tried: tried[0])
+    np.savez(Path(folder, f"{side}.npz"), *got)
     print(json.dumps(report), flush=True)
     for _ in sys.stdin:
         print(best_of_round(call), flush=True)

@@ -23,6 +23,8 @@ SIDES = {
     "bandwidth floor": Side("side_c", "numpy"),
     "JAX": Side("side_jax", "jax"),
     "Numba": Side("side_numba", "numba"),
+    "C": Side("side_suite_c", "numpy"),
+    "JAX, jitted": Side("side_suite_jax", "jax"),
     "JAX as written": Side("side_jax", "jax", as_users_write=True),
     "TensorFlow as written": Side("side_tensorflow", "tensorflow", as_users_write=True),
 }
@@ -40,18 +42,27 @@ class Program:
     tolerance: float = 1e-4  # beside the largest element of the result
     may_differ: float = 0  # the fraction of elements that a rounding error may send another way
     shapes: dict[str, tuple[int, int]] = field(default_factory=dict)  # random inputs in place of the defaults
+    rival: str = ""  # for a program of the suites, the name of its rivals
+    results: str = ""  # the outputs to ask for, if not only the first
+    suffix: str = ""  # of its name
 
     @property
     def name(self) -> str:
         sizes = [*(shape[0] for shape in self.shapes.values()), *{shape[1] for shape in self.shapes.values()}]
-        return f"{self.stem} {'x'.join(map(str, sizes))}".strip()
+        return f"{self.stem}{self.suffix} {'x'.join(map(str, sizes))}".strip()
 
     @property
     def is_reference(self) -> bool:
-        return Path("examples", f"{self.stem}.berth").exists()
+        return not self.rival and Path("examples", f"{self.stem}.berth").exists()
+
+    @property
+    def c_rival(self) -> Path:
+        return Path("tests/bench/suites", f"{self.rival}.rival")
 
     @property
     def path(self) -> Path:
+        if self.rival:
+            return Path("tests/bench/suites", f"{self.stem}.berth")
         return Path("examples" if self.is_reference else "tests/bench/programs", f"{self.stem}.berth")
 
     @property
@@ -59,8 +70,8 @@ class Program:
         return re.findall(r"^input (\w+)", self.path.read_text(), re.M)
 
     @property
-    def output(self) -> str:
-        return str(re.findall(r"^output (\w+)", self.path.read_text(), re.M)[0])
+    def outputs(self) -> list[str]:
+        return self.results.split() or re.findall(r"^output (\w+)", self.path.read_text(), re.M)[:1]
 
     @property
     def floor(self) -> list[str]:
@@ -95,4 +106,48 @@ PROGRAMS = [
     Program("small_matmuls", ADDED),
     Program("matmul", ADDED | {"OpenBLAS": math.inf}, (), 1009 * 1013 * 1019),
     Program("training", ADDED, (), 509 * 251 * (2 * 787 + 3 * 11)),
+]
+
+
+def of_suite(stem: str, rival: str = "", most: float = 1.3, results: str = "", suffix: str = "") -> Program:
+    """It meets C if there is a rival in C, and JAX unless JAX could only run its loops an element at a time."""
+    rival = rival or stem
+    has_c = Path("tests/bench/suites", f"{rival}.rival").exists() and not suffix
+    sides = ["C"] * has_c + ["JAX, jitted"] * (rival not in ONLY_IN_C)
+    return Program(
+        stem, dict.fromkeys(sides, most), passes=0, tolerance=2e-4, rival=rival, results=results, suffix=suffix
+    )
+
+
+def and_gradient(stem: str, results: str, rival: str = "", most: float = 1.3) -> list[Program]:
+    return [of_suite(stem, rival, most), of_suite(stem, rival, most, results, "_grad")]
+
+
+ONLY_IN_C = {"trisolv", "gramschmidt", "deriche", "nussinov", "fdtd_2d", "heat_3d", "jacobi_1d", "thomas", "azimint"}
+OTHER_ALGORITHM = 4  # the target where the rival does less work
+
+PROGRAMS += [
+    *(of_suite(stem) for stem in sorted(ONLY_IN_C)),
+    *(of_suite(stem) for stem in "atax gemver syrk trmm correlation jacobi_2d seidel_2d hdiff arc_distance".split()),
+    *(of_suite(stem) for stem in "cholesky floyd_warshall spmv conv2d_bias lenet edit_distance kmeans".split()),
+    *(of_suite(stem, most=OTHER_ALGORITHM) for stem in "lu durbin crc16 particle".split()),
+    *(of_suite(f"{stem}_{form}", stem) for stem in ["cholesky", "lu", "durbin"] for form in ["loops", "slices"]),
+    of_suite("floyd_warshall_loops", "floyd_warshall"),
+    of_suite("spmv_slices", "spmv"),
+    of_suite("spmv_scatter", "spmv", OTHER_ALGORITHM),
+    of_suite("crc16_bits", "crc16", 1.1),
+    of_suite("stockham_fft", results="re im"),
+    of_suite("stockham_unrolled", "stockham_fft", results="re im"),
+    of_suite("conv2d_taps", "conv2d_bias"),
+    of_suite("attention_slices", "attention"),
+    of_suite("attention_online", "attention", OTHER_ALGORITHM),
+    *and_gradient("attention", "attended d_q d_k d_v"),
+    *and_gradient("attention_rows", "attended d_q d_k d_v", "attention"),
+    *and_gradient("gmm", "objective d_alpha d_mu d_q d_l"),
+    of_suite("kmeans", "kmeans_direction", results="direction", suffix="_grad"),
+    *and_gradient("llsq", "objective d_x"),
+    *and_gradient("llsq_power", "objective d_x", "llsq", OTHER_ALGORITHM),
+    *and_gradient("det", "objective d_a"),
+    *and_gradient("ode", "objective d_x"),
+    *and_gradient("lstm", "objective d_weights"),
 ]

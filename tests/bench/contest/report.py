@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import statistics
 from pathlib import Path
 
 from programs import SIDES, Program
@@ -71,6 +72,11 @@ def draw(results: list[Result]) -> None:
     figure.savefig(CHART, metadata={"Date": None, "Creator": None})
 
 
+def replace_paragraph(page: Path, name: str, text: str) -> None:
+    """The one after the comment with this name."""
+    page.write_text(re.sub(rf"(<!-- {name} -->\n\n)(.+\n)*", rf"\g<1>{text}\n", page.read_text()))
+
+
 def write_docs(results: list[Result]) -> None:
     heading = ["program", "Berth", "over its rivals' times", "share of the floor", "first call", "peak memory"]
     tables = {
@@ -78,8 +84,30 @@ def write_docs(results: list[Result]) -> None:
         "reference rivals": rivals_table([result for result in results if result[0].is_reference]),
         "other rivals": rivals_table([result for result in results if not result[0].is_reference]),
     }
-    page = PAGE.read_text()
     for name, text in tables.items():
-        page = re.sub(rf"(<!-- {name} -->\n\n)(\|.*\n)*", rf"\g<1>{text}\n", page)
-    PAGE.write_text(page)
+        replace_paragraph(PAGE, name, text)
     draw(results)
+
+
+def write_suites(results: list[Result]) -> None:
+    over_best = {program.name: max(ratios(program, figures).values()) for program, figures in results}
+    worst = max(over_best, key=lambda name: over_best[name])
+    mean = statistics.geometric_mean(over_best.values())
+    headline = (
+        f"On {len(results)} cases after PolyBench, NPBench and GradBench, Berth takes {mean:.2f}x the time of the best of C and\n"
+        f"JAX, as a geometric mean. The worst is `{worst}`, at {over_best[worst]:.1f}x."
+    )
+    for page in [PAGE, Path("README.md")]:
+        replace_paragraph(page, "mean of the suites", headline)
+
+    def suite_row(program: Program, figures: dict[str, Figures]) -> str:
+        times = [
+            duration(figures[side]["seconds"]) if side in figures else "" for side in ["Berth", "C", "JAX, jitted"]
+        ]
+        mark = "**" * (round(over_best[program.name], 2) > min(program.targets.values()))
+        return row(
+            program.name, *times, f"{mark}{over_best[program.name]:.2f}x{mark}", duration(figures["Berth"]["first"])
+        )
+
+    rows = [suite_row(*result) for result in sorted(results, key=lambda result: result[0].name)]
+    replace_paragraph(PAGE, "suites", table(["case", "Berth", "C", "JAX", "ratio", "first call"], rows))

@@ -9,7 +9,7 @@ import numpy as np
 from contestant import Call, Task
 
 DTYPES = ["float32", "float64", "int32", "int64", "bool"]
-IMPORTED = "tests/tensorflow/runs/pairwise_full_size/graph.pb", "Identity"
+IMPORTED = "tests/tensorflow/runs/pairwise_full_size/graph.pb", ["Identity"]
 
 
 def forms(task: Task) -> list[Call]:
@@ -31,7 +31,7 @@ def forms(task: Task) -> list[Call]:
         checked("tensor_wrap", DTYPES.index(array.dtype.name), array.ndim, dims, *memory, None, None, byref(tensor))
         return tensor
 
-    path, output = (str(task.program.path), task.program.output) if task.side == "Berth" else IMPORTED
+    path, outputs = (str(task.program.path), task.program.outputs) if task.side == "Berth" else IMPORTED
 
     @functools.cache
     def session() -> c_void_p:
@@ -40,13 +40,18 @@ def forms(task: Task) -> list[Call]:
         checked("session_open", graph, None, byref(opened))
         for name, array in zip(task.program.inputs, task.inputs, strict=True):
             checked("feed", opened, name.encode(), wrapped(array))
+        if task.program.rival:
+            checked("select", opened, len(outputs), (c_char_p * len(outputs))(*(name.encode() for name in outputs)))
         return opened
 
-    def run() -> Any:
+    def fetch(name: str, like: Any) -> Any:
         tensor = c_void_p()
+        checked("fetch", session(), name.encode(), byref(tensor))
+        memory = (ctypes.c_char * like.nbytes).from_address(pointer("tensor_data", tensor).value or 0)
+        return np.ndarray(like.shape, like.dtype, memory)
+
+    def run() -> Any:
         checked("run", session())
-        checked("fetch", session(), output.encode(), byref(tensor))
-        memory = (ctypes.c_char * task.result.nbytes).from_address(pointer("tensor_data", tensor).value or 0)
-        return np.ndarray(task.result.shape, task.result.dtype, memory)
+        return [fetch(name, like) for name, like in zip(outputs, task.results, strict=True)]
 
     return [run]
