@@ -57,16 +57,26 @@ static Value *chosen(const Choice *c, Value *if_kept, Value *otherwise) {
   return ADD(c->g, OP_WHERE, c->condition, c->kept ? otherwise : if_kept, c->kept ? if_kept : otherwise);
 }
 
+/* A subscript that is out of range is still reported where the user wrote it. */
+static Value *part_of(const Choice *c, Value *x, const Node *change) {
+  const Node *origin = c->g->origin;
+  c->g->origin = change;
+  c->g->where = change->where;
+  Value *part = add_at_subscripts(c->g, OP_INDEX, change, x, NULL);
+  c->g->origin = origin;
+  return part;
+}
+
 static Value *undo(const Choice *c, Value *x, const Node *change) {
-  Value *old = add_at_subscripts(c->g, OP_INDEX, change, change->args.at[0], NULL);
-  Value *now = add_at_subscripts(c->g, OP_INDEX, change, x, NULL);
+  Value *old = part_of(c, change->args.at[0], change);
+  Value *now = part_of(c, x, change);
   return add_at_subscripts(c->g, OP_SET, change, x, chosen(c, now, old));
 }
 
 static Value *redo(const Choice *c, Value *x, const Node *change) {
   /* Adding -0 changes nothing, not even a zero. */
-  Value *idle =
-      change->op == OP_SET ? add_at_subscripts(c->g, OP_INDEX, change, x, NULL) : add_number(c->g, x->type.dtype, -0.0);
+  Value *idle = change->op == OP_SET ? part_of(c, x, change) : add_number(c->g, x->type.dtype, -0.0);
+  c->g->where = change->where;
   return add_at_subscripts(c->g, change->op, change, x, chosen(c, idle, change->args.at[1]));
 }
 

@@ -99,7 +99,9 @@ test('cases interpreted', python, args: [files('test_cases.py'), command, '--int
 
 foreach driver, wrapper : wrappers
   foreach name : ['ops', 'cases', 'numerics'] + (with_tensorflow ? ['extremes'] : [])
-    test(name + ' ' + driver, wrapper, suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings,
+    # PoCL would otherwise compile each kernel twice. These are the longest suites, so they start first.
+    test(name + ' ' + driver, wrapper, suite: 'gpu', priority: 1, kwargs: settings,
+      env: [cache, 'BERTH_GPU=' + driver, 'POCL_WORK_GROUP_SPECIALIZATION=0'],
       args: [python.full_path(), files('on_gpu.py'), files('test_' + name + '.py'), command],
     )
   endforeach

@@ -155,6 +155,15 @@ START_TEST(a_small_change_is_made_in_place) {
 }
 END_TEST
 
+START_TEST(a_change_that_is_not_chosen_still_fails_at_its_own_place) {
+  static const char PROGRAM[] = "y = reduce (a = fill([99], 1.0); i in range(99)) {\n"
+                                "  r = set(a[i + 1], a[i])\n"
+                                "  where(i < 98, r, a)\n"
+                                "}\noutput y";
+  expect_error(program_error(PROGRAM, on_device()), BERTH_ERROR_RUN, ":2:|index 99 is out of range|`y/r");
+}
+END_TEST
+
 /* Each step makes a new version from any of those before it. */
 static const char *random_change(Random *random) {
   Text text = {.arena = test_arena()};
@@ -233,6 +242,7 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(tests, what_is_the_same_in_every_lane_has_one_gradient, 0, LENGTH(INVARIANTS));
   tcase_add_test(tests, work_that_no_lane_reaches_gives_no_nan);
   tcase_add_loop_test(tests, a_small_change_is_made_in_place, 0, LENGTH(CHANGES));
+  tcase_add_test(tests, a_change_that_is_not_chosen_still_fails_at_its_own_place);
   tcase_add_loop_test(tests, random_changes_give_the_plain_results, seeds(30).first, seeds(30).end);
   tcase_add_loop_test(tests, explain_names_a_carry_that_is_still_copied, 0, 2);
   tcase_add_test(tests, a_body_with_many_loops_is_several_functions);

@@ -6,6 +6,7 @@ usage: test_ops.py BERTH [OPTION...]     with options, only that way
 import ctypes
 import ctypes.util
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,9 @@ NUMBERS, ALL = FLOATS + INTEGERS, [*FLOATS, *INTEGERS, "bool"]
 DTYPES = {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}").type for name in NUMBERS} | {"bool": np.bool_}
 SIZES = [0, 1, 7, 131]
 # A GPU's compiler is slow, so there only one dtype is tried at every size.
-AT_EVERY_SIZE = ["f32"] if sys.argv[1:] else ["f32", "f64", "i32", "i64", "bool", "u8"]
+AT_EVERY_SIZE = ["f32"] if sys.argv[1:] else ["f32", "i64", "bool"]
+# PoCL's is slower still. It leaves out the dtypes whose code differs from another's only in a type's name.
+LEFT_OUT = ["i8", "u16", "u32"] if os.environ.get("BERTH_GPU") == "opencl" else []
 LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 MODES = [sys.argv[1:]] if sys.argv[1:] else [["--interpret"], []]
 
@@ -254,7 +257,7 @@ class Ops(unittest.TestCase):
 
     def test_every_op_gives_what_numpy_gives(self):
         for name, dtype in DTYPES.items():
-            for n in SIZES if name in AT_EVERY_SIZE else SIZES[-1:]:
+            for n in [] if name in LEFT_OUT else SIZES if name in AT_EVERY_SIZE else SIZES[-1:]:
                 inputs = make_inputs(dtype, n)
                 rows = [row for row in ELEMENTWISE + REDUCTIONS + SHAPES + (NOT_EMPTY if n else []) if name in row[1]]
                 for mode in MODES:

@@ -29,6 +29,7 @@ static const struct {
      "j + 1]) % 7) } }"},
     {"masks", DEVICE_CPU,
      "c = reduce (y = v; k in range(9)) { i = range(n); where(i < 99 * k, y[maximum(99 * k - 1 - i, 0)], y + 1) }"},
+    {"digits", DEVICE_CPU, "j = range(512)\nc = v[j + j // 16 * 16]"},
     {"rows", DEVICE_CPU, "c = map row in x { centred = row - max(row); centred * sum(abs(centred)) }"},
     {"scatter", DEVICE_CPU, "c = add_to(fill([19], 0.0)[i64(x)], x)"},
     {"sums", DEVICE_CPU, "var c = v[:w]\nmap row in x { c += row * max(row) }"},

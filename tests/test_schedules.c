@@ -71,6 +71,11 @@ static const struct {
      "own"},
     {"c = reduce (m = x; k in range(5)) { set((m - m[:, k, None] * (m[k] % 2))[:, k + 1], m[:, k]) }", "saved"},
 
+    /* Stages that are written out */
+    {"j = range(4096)\nc, _ = scan (y = reshape(x[:16, :512], -1), span = 4096; _ in range(13)) {\n"
+     "  even = j + j // span * span; concat(y[even] + y[even + span], y[even] - y[even + span]), span // 2 }",
+     "64 x 64"},
+
     /* Few rows times rows, with vectors along the terms */
     {"c = relu(x[:7] @ transpose(x))", "reducing (vectors of"},
 

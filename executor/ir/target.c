@@ -8,6 +8,7 @@ static const Thresholds REAL = {
     .lane_bytes = {4 << 20, 512 << 20},
 
     .triangle_lanes = 64,
+    .stage_elements = 4096,
 
     .large_work = {100000, 20000},
     .driven_work = {100000, 20000},
@@ -79,6 +80,7 @@ static Thresholds small_thresholds(void) {
 
   small.fewest_carry_elements = small.fewest_carry_trips = 0;
   small.triangle_lanes = 7;
+  small.stage_elements = 2;
   small.fewest_range_trips = 2;
   small.shortest_masked_loop = 3;
   small.fewest_groups = 1;

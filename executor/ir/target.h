@@ -11,6 +11,7 @@ typedef struct {
   double
       lane_bytes[DEVICE_KINDS]; /* that an inlined map stores for all its lanes at once; past it, it runs in blocks */
   int64_t triangle_lanes;       /* in one block */
+  int64_t stage_elements;       /* that a short loop must divide, to be written out */
 
   /* Spreading work over a device */
   double large_work[DEVICE_KINDS];  /* repays waking the pool, or a launch */

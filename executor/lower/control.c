@@ -375,6 +375,8 @@ void lower_control(Lowering *l, const Node *node) {
     lower_inlined_map(l, node);
   else if (is_triangle(l, node))
     lower_blocks(l, node, MIN(l->p->target->thresholds.triangle_lanes, size_bound(node->attributes.length)));
+  else if (has_stages(l, node))
+    lower_stages(l, node);
   else
     lower_counted(l, node);
 }

@@ -214,6 +214,11 @@ void lower_blocks(Lowering *l, const Node *node, int64_t lanes);
  * chains. */
 bool find_accumulators(Lowering *l, const Node *scan);
 
+/* -- Loops that are written out (stages.c) -- */
+
+bool has_stages(Lowering *l, const Node *loop);
+void lower_stages(Lowering *l, const Node *loop);
+
 /* -- Triangles (triangles.c) -- */
 
 bool is_triangle(Lowering *l, const Node *map);

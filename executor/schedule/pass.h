@@ -91,6 +91,7 @@ void group_lanes(Scheduler *s);
 void sweep_diagonals(Scheduler *s);
 void check_ranges_once(Scheduler *s);
 void cut_at_masks(Scheduler *s);
+void split_digits(Scheduler *s);
 void recompute_pairs(Scheduler *s);
 void fuse_rows(Scheduler *s);
 void scatter_as_lanes(Scheduler *s);

@@ -27,6 +27,7 @@ static const Pass PASSES[] = {
     {"diagonals", sweep_diagonals, OPTIONAL, "CPU: runs several rows of a sweep in place together"},
     {"ranges", check_ranges_once, OPTIONAL, "checks a counted loop's subscripts once; CPU: makes nests of its trips"},
     {"masks", cut_at_masks, OPTIONAL, "CPU: cuts a loop where a test of its index changes"},
+    {"digits", split_digits, OPTIONAL, "CPU: makes two loops of one whose index is divided"},
     {"recompute", recompute_pairs, OPTIONAL, "GPU: makes pairs again for each reduction, and does not store them"},
     {"rows", fuse_rows, OPTIONAL, "makes several passes over a few rows at a time"},
     {"scatter", scatter_as_lanes, OPTIONAL, "CPU: makes lanes of the additions of a large scatter"},

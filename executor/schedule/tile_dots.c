@@ -12,8 +12,12 @@
 
 enum {
   TASK_COLUMNS = 48,
-  FOLD_COST = 5 /* of adding up the lanes of one result */
+  PRODUCT_SIZE = 3, /* two loads and one op */
+  FOLD_COST = 5     /* of adding up the lanes of one result */
 };
+
+/* Its operands come from further away than a panel does. */
+#define LEAST_GAIN 0.75
 
 typedef struct {
   TileShape shape;
@@ -31,7 +35,10 @@ static bool lies_along_terms(const Scheduler *s, Expr *reduce) {
 static bool can_be_dots(const Scheduler *s, const Nest *nest, const TileShape *shape) {
   Expr *reduce = shape->reduce;
   if (!shape->down_is_loop || shape->across->limit || reduce->args[0]->limit || x_finds_index(reduce)) return false;
-  if (reduce->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK)) return false;
+
+  /* The registers have no room for a term of several steps. */
+  if (reduce->args[1]->size > PRODUCT_SIZE || reduce->args[1]->has & (HAS_REDUCE | HAS_SLOW_OP | HAS_CHECK))
+    return false;
 
   Exprs outermost = nest_reductions(s, nest);
   return outermost.count == 1 && outermost.at[0] == reduce && lies_along_terms(s, reduce) &&
@@ -53,9 +60,8 @@ static Dots plan_dots(const Scheduler *s, TileShape shape) {
 
 static double dots_work(const Dots *d, const Nest *nest) {
   const Expr *reduce = d->shape.reduce;
-  double operations = MAX(reduce->args[1]->size - 2, 1), loads = 1.0 / d->rows + 1.0 / d->columns;
-  return nest_iterations(nest) *
-         ((double)divide_up(x_extent(reduce->args[0]), d->width) * (operations + loads) + FOLD_COST);
+  double loads = 1.0 / d->rows + 1.0 / d->columns;
+  return nest_iterations(nest) * ((double)divide_up(x_extent(reduce->args[0]), d->width) * (1 + loads) + FOLD_COST);
 }
 
 /* Adds an index over the pieces of this size to `outer`, and returns it. */
@@ -107,7 +113,7 @@ bool tile_as_dots(Scheduler *s, Stmt *stmt, TileShapes shapes, double work_to_be
 
     Dots dots = plan_dots(s, shapes.at[i]);
     double work = dots_work(&dots, &stmt->nest);
-    if (dots.width == 1 || work >= work_to_beat) continue;
+    if (dots.width == 1 || work >= LEAST_GAIN * work_to_beat) continue;
 
     stmt->work = work;
     build_dots(s, stmt, &dots, out);
