@@ -19,6 +19,7 @@
 #define NATIVE_FLAG "-mcpu=native"
 #endif
 
+enum { UNIT_BYTES = 48 << 10, MOST_UNITS = 4 };
 enum { MOST_QUOTED = 2000 }; /* characters of a compiler's messages */
 
 /* No -ffast-math: it breaks the rules for NaN, and can switch the whole process to flush-to-zero.
@@ -88,21 +89,36 @@ Compiler compiler_find(Arena *arena) {
   return compiler;
 }
 
+/* One of the libraries that a source is compiled to. */
+typedef struct {
+  const char *flag; /* that picks its share of the kernels */
+  CacheEntry entry;
+  Process *compiler; /* NULL if it is in the cache */
+  int messages;
+} Unit;
+
 /* The source and the messages are in files with no name, so a process that is killed leaves neither behind. */
-static void compile(Arena *arena, const Compiler *compiler, const char *source, const CacheEntry *entry) {
+static void start_compiling(Arena *arena, const Compiler *compiler, const char *source, Unit *unit) {
   Strings command = {0};
   FOR_EACH(const char, word, compiler->command) PUSH(arena, command, word);
   for (int i = 0; i < LENGTH(FLAGS); i++) PUSH(arena, command, FLAGS[i]);
-  const char *rest[] = {"-x", "c", "-", "-o", entry->draft, "-lm", NULL};
+  const char *rest[] = {unit->flag, "-x", "c", "-", "-o", unit->entry.draft, "-lm", NULL};
   for (int i = 0; i < LENGTH(rest); i++) PUSH(arena, command, rest[i]);
 
-  int input = fileno(memory_file(arena, source)), messages = fileno(memory_file(arena, ""));
-  const char *how =
-      run_program(arena, command.at, (int[]){input, messages, messages}, compiler->seconds, compiler->cancelled);
-  if (!how && !access(entry->draft, F_OK)) return;
+  int input = fileno(memory_file(arena, source));
+  unit->messages = fileno(memory_file(arena, ""));
+  unit->compiler = process_start(arena, command.at, (int[]){input, unit->messages, unit->messages});
+}
+
+static void finish_compiling(Arena *arena, const Compiler *compiler, Unit *unit) {
+  const char *how = process_finish(arena, unit->compiler, compiler->seconds, compiler->cancelled);
+  if (!how && !access(unit->entry.draft, F_OK)) {
+    cache_commit(arena, &unit->entry);
+    return;
+  }
 
   char output[MOST_QUOTED + 1] = "";
-  bool has_output = pread(messages, output, MOST_QUOTED, 0) > 0;
+  bool has_output = pread(unit->messages, output, MOST_QUOTED, 0) > 0;
   fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
        "the C compiler `%s` %s; set BERTH_CC to gcc or clang, or use the option `interpret`%s%s", compiler->name,
        how ? how : "wrote no output", has_output ? "\n" : "", output);
@@ -126,33 +142,53 @@ static const char *cache_extension(Arena *arena, const Compiler *compiler) {
   return arena_format(arena, "%016" PRIx64 ".so", XXH3_64bits(identity, strlen(identity)));
 }
 
-static CacheEntry find_or_compile(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
-  const char *key = cache_key(arena, compiler);
+static CacheEntry find_entry(Arena *arena, const Compiler *compiler, const char *source, const char *flag) {
+  const char *key = arena_format(arena, "%s %s", cache_key(arena, compiler), flag);
   if (!compiler->command.count) return cache_find(arena, key, source, "*.so");
+  return cache_open(arena, key, source, cache_extension(arena, compiler));
+}
 
-  CacheEntry entry = cache_open(arena, key, source, cache_extension(arena, compiler));
-  if (entry.bytes) return entry;
+/* Returns false if one is not in the cache, and there is no compiler. */
+static bool find_or_compile(Arena *arena, const Compiler *compiler, const char *source, Unit *units, int count,
+                            CompileStats *stats) {
+  bool misses = false;
+  for (int i = 0; i < count; i++) {
+    units[i] = (Unit){.flag = arena_format(arena, "-DTAKES(percent)=((percent) * %d / 100 == %d)", count, i)};
+    units[i].entry = find_entry(arena, compiler, source, units[i].flag);
+    misses |= !units[i].entry.bytes;
+  }
+  if (!misses || !compiler->command.count) return !misses;
 
   double start = seconds_now();
-  compile(arena, compiler, source, &entry);
-  cache_commit(arena, &entry);
+  for (int i = 0; i < count; i++)
+    if (!units[i].entry.bytes) start_compiling(arena, compiler, source, &units[i]);
+  for (int i = 0; i < count; i++)
+    if (units[i].compiler) finish_compiling(arena, compiler, &units[i]);
+
   stats->compiles++;
   stats->seconds += seconds_now() - start;
-  return entry;
+  return true;
 }
 
 static void unload(void *library) { dlclose(library); }
 
-void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
+Libraries compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats) {
   Arena *scratch = arena_child(arena);
-  CacheEntry entry = find_or_compile(scratch, compiler, source, stats);
-  bool exists = entry.bytes || entry.draft;
-  void *library = exists ? dlopen(entry.path, RTLD_NOW | RTLD_LOCAL) : NULL;
-  if (exists && !library)
-    fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
-         "cannot load the compiled kernels: %s; set BERTH_CACHE to a folder that allows programs", dlerror());
+  Unit units[MOST_UNITS];
+  size_t bytes = strlen(source);
+  int count = bytes < UNIT_BYTES ? 1 : bytes < (size_t)MOST_UNITS * UNIT_BYTES ? 2 : MOST_UNITS;
+  if (!find_or_compile(scratch, compiler, source, units, count, stats)) count = 0;
 
-  if (library) arena_adopt(arena, library, unload);
+  Libraries libraries = {0};
+  for (int i = 0; i < count; i++) {
+    void *library = dlopen(units[i].entry.path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+      fail(arena->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+           "cannot load the compiled kernels: %s; set BERTH_CACHE to a folder that allows programs", dlerror());
+
+    arena_adopt(arena, library, unload);
+    PUSH(arena, libraries, library);
+  }
   arena_free(scratch);
-  return library;
+  return libraries;
 }

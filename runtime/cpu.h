@@ -25,6 +25,9 @@ enum { COMPILE_SECONDS = 300 };
 
 /* Finds $BERTH_CC, or `cc`. */
 Compiler compiler_find(Arena *arena);
-/* Compiles C source, or takes it from the cache, and loads it until the arena is freed. Returns the dlopen handle;
- * or NULL, if there is no compiler and the cache lacks it. */
-void *compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats);
+
+typedef VEC(void *) Libraries;
+/* Compiles C source, or takes it from the cache, and loads it until the arena is freed. Returns the dlopen handles; or
+ * none, if there is no compiler and the cache lacks it. A long source is compiled as several libraries at once. In
+ * each, the macro TAKES(percent) says whether it is to have what stands so far through the source. */
+Libraries compiler_load(Arena *arena, const Compiler *compiler, const char *source, CompileStats *stats);

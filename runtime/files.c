@@ -136,23 +136,50 @@ static int spawn(const char *const *command, const int streams[3], pid_t *child)
   return problem;
 }
 
-const char *run_program(Arena *arena, const char *const *command, const int streams[3], double seconds,
-                        const atomic_bool *cancelled) {
-  pid_t child;
-  int problem = spawn(command, streams, &child), status = 0;
-  if (problem) return arena_format(arena, "could not be started: %s", strerror(problem));
+struct Process {
+  pid_t id; /* 0 once it has ended */
+  int problem;
+};
+
+static void stop_process(void *process) {
+  Process *p = process;
+  if (!p->id) return;
+
+  kill(-p->id, SIGTERM); /* a compiler then removes its temporary files */
+  poll(NULL, 0, 20);
+  kill(-p->id, SIGKILL);
+  while (waitpid(p->id, NULL, 0) < 0 && errno == EINTR) continue;
+  p->id = 0;
+}
+
+Process *process_start(Arena *arena, const char *const *command, const int streams[3]) {
+  Process *p = arena_adopt(arena, NEW(arena, Process), stop_process);
+  p->problem = spawn(command, streams, &p->id);
+  if (p->problem) p->id = 0;
+  return p;
+}
+
+const char *process_finish(Arena *arena, Process *p, double seconds, const atomic_bool *cancelled) {
+  if (p->problem) return arena_format(arena, "could not be started: %s", strerror(p->problem));
+
   /* A host that ignores SIGCHLD leaves no status to collect; the program's output then tells how it went. */
-  for (double end = seconds_now() + seconds; !waitpid(child, &status, WNOHANG); poll(NULL, 0, 1)) {
+  int status = 0;
+  for (double end = seconds_now() + seconds; !waitpid(p->id, &status, WNOHANG); poll(NULL, 0, 1)) {
     bool cancel = cancelled && atomic_load(cancelled);
     if (!cancel && seconds_now() < end) continue;
-    kill(-child, SIGTERM); /* a compiler then removes its temporary files */
-    poll(NULL, 0, 20);
-    kill(-child, SIGKILL);
-    while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
+
+    stop_process(p);
     if (cancel) fail_with(arena->trap, error_cancelled());
     return arena_format(arena, "was stopped after %.0f s", seconds);
   }
+
+  p->id = 0;
   return WIFSIGNALED(status) ? arena_format(arena, "was killed by signal %d", WTERMSIG(status))
          : status            ? arena_format(arena, "failed with status %d", WEXITSTATUS(status))
                              : NULL;
+}
+
+const char *run_program(Arena *arena, const char *const *command, const int streams[3], double seconds,
+                        const atomic_bool *cancelled) {
+  return process_finish(arena, process_start(arena, command, streams), seconds, cancelled);
 }

@@ -33,7 +33,14 @@ void draft_commit(Arena *arena, Draft *draft);
 
 /* The path of a program on $PATH, or NULL. */
 const char *find_program(Arena *arena, const char *name);
-/* Runs a command, which ends in NULL, on these three descriptors; -1 stands for /dev/null. Returns NULL if it succeeds,
- * and otherwise words such as "failed with status 1". It is killed after `seconds`, or when `cancelled` is set. */
+
+typedef struct Process Process;
+/* Starts a command, which ends in NULL, on these three descriptors; -1 stands for /dev/null. It is killed if it still
+ * runs when the arena is freed. */
+Process *process_start(Arena *arena, const char *const *command, const int streams[3]);
+/* Returns NULL if it succeeds, and otherwise words such as "failed with status 1". It is killed after `seconds`, or
+ * when `cancelled` is set. */
+const char *process_finish(Arena *arena, Process *process, double seconds, const atomic_bool *cancelled);
+/* Both of those. */
 const char *run_program(Arena *arena, const char *const *command, const int streams[3], double seconds,
                         const atomic_bool *cancelled);

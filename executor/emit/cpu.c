@@ -192,12 +192,23 @@ static void emit_kernel(Emitter *e, const Kernel *kernel) {
 
 const char *emit_cpu(Program *p) {
   Emitter e = emitter_new(p, false);
-  FOR_EACH(Kernel, kernel, p->kernels)
+  size_t *ends = NEW_ARRAY(p->arena, size_t, p->kernels.count);
+  FOR_EACH(Kernel, kernel, p->kernels) {
     if (!on_gpu(p, kernel->device)) emit_kernel(&e, kernel);
+    ends[kernel->number] = e.out.length + e.parts.length;
+  }
 
-  text_line(&e.out, "\nvoid (*const berth_kernels[])(Worker *, i64, i64) = {");
-  FOR_EACH(Kernel, kernel, p->kernels)
-    text_line(&e.out, on_gpu(p, kernel->device) ? "0," : "kernel%d,", kernel->number);
+  /* A compiler spends next to nothing on a kernel that the table leaves out. */
+  size_t total = e.out.length + e.parts.length + 1;
+  text_line(&e.out, "\n#ifndef TAKES\n#define TAKES(percent) 1\n#endif");
+  text_line(&e.out, "void (*const berth_kernels[])(Worker *, i64, i64) = {");
+  EACH(i, p->kernels) {
+    size_t percent = 50 * (ends[i] + (i ? ends[i - 1] : 0)) / total;
+    if (on_gpu(p, p->kernels.at[i]->device))
+      text_line(&e.out, "0,");
+    else
+      text_line(&e.out, "TAKES(%zu) ? kernel%d : 0,", percent, i);
+  }
   text_line(&e.out, "};");
   return emitted_source(&e, arena_format(p->arena, "#define VECTOR_BYTES %d\n%s", p->target->vector_bytes, PRELUDE));
 }

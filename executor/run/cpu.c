@@ -118,13 +118,21 @@ bool cpu_load(Runner *r) {
   FOR_EACH(Kernel, kernel, p->kernels) any |= !on_gpu(p, kernel->device);
   if (!any) return true;
 
-  void *library = compiler_load(p->arena, options->compiler, emit_cpu(p), options->compile_stats);
-  if (!library) return false;
+  Libraries libraries = compiler_load(p->arena, options->compiler, emit_cpu(p), options->compile_stats);
+  if (!libraries.count) return false;
 
-  r->cpu_kernels = dlsym(library, "berth_kernels");
-  if (!r->cpu_kernels)
-    fail(p->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "the C compiler `%s` gave a library with no kernels",
-         options->compiler->name);
+  /* Each library has some of the kernels, and NULL for the others. */
+  KernelFn *kernels = NEW_ARRAY(p->arena, KernelFn, p->kernels.count);
+  EACH(i, libraries) {
+    const KernelFn *own = dlsym(libraries.at[i], "berth_kernels");
+    if (!own)
+      fail(p->arena->trap, BERTH_ERROR_SYSTEM, NOWHERE, "the C compiler `%s` gave a library with no kernels",
+           options->compiler->name);
+
+    EACH(number, p->kernels)
+      if (own[number]) kernels[number] = own[number];
+  }
+  r->cpu_kernels = kernels;
   return true;
 }
 
