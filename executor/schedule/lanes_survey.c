@@ -61,11 +61,12 @@ static void survey_statements(LaneSurvey *survey) {
       refuse(survey, "they change elements in place");
 }
 
-static bool is_far_apart(const LaneSurvey *survey, Expr *address) {
+/* How far apart neighbouring lanes' elements are. */
+static int64_t lane_stride(const LaneSurvey *survey, Expr *address) {
   Linear sum = linear_of(address);
   for (int i = 0; i < sum.count; i++)
-    if (sum.terms[i].term->buffer == survey->lanes->counter) return llabs(sum.terms[i].factor) > FAR_STRIDE;
-  return false;
+    if (sum.terms[i].term->buffer == survey->lanes->counter) return llabs(sum.terms[i].factor);
+  return 0;
 }
 
 /* All that the load may read in one lane. It has no elements if those are not sure to be there. */
@@ -106,14 +107,13 @@ static void survey_gathers(Stmt *loop, void *context) {
 
     Exprs parts = x_parts(s->x, store_values(s->p, stmt->nest.stores), true);
     FOR_EACH(Expr, part, parts) {
-      if (part->kind != X_LOAD || !is_far_apart(survey, part->args[0])) continue;
+      if (part->kind != X_LOAD || lane_stride(survey, part->args[0]) < 2) continue;
       if (x_reads(s->x, part->args[0], loop->counted.counter, NULL) || row_of(survey, part)) continue;
 
-      /* Where a lane reads its row in vectors, it is as well off alone. */
-      OwnRow row = part->free ? (OwnRow){0} : row_read_by(survey, part);
-      if (row.count)
+      OwnRow row = row_read_by(survey, part);
+      if (row.count > 1)
         PUSH(s->arena, survey->rows, row);
-      else
+      else if (!row.count && lane_stride(survey, part->args[0]) > FAR_STRIDE)
         refuse(survey, "each trip would gather the same elements from rows that are far apart");
     }
   }
