@@ -53,6 +53,8 @@ static void propose_unlinking(const Proposer *p, int index) {
 void propose_fixes(Arena *arena, const Problem *problem, Conflict *conflict, TryFix try_fix, void *rules) {
   Proposer p = {arena, problem, conflict, try_fix, rules};
   if (conflict->kind == NO_SUCH_DEVICE) propose(&p, FIX_DEVICES, NO_ITEM, NO_LINK);
+  if (conflict->kind == NO_KERNEL || conflict->kind == NO_COMMON_DEVICE)
+    propose(&p, FIX_DTYPE, conflict->culprit, NO_LINK);
 
   propose(&p, FIX_REQUEST, conflict->chain.at[0], NO_LINK);
   if (conflict->kind == CONFLICTING_DEVICES) propose(&p, FIX_REQUEST, conflict->culprit, NO_LINK);

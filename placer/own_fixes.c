@@ -178,7 +178,8 @@ static const char *try_fix(void *failure, const Conflict *conflict, Fix *fix) {
   case FIX_UNCOLOCATE: return try_uncolocating(f->groups, first, fix);
   case FIX_DETACH: return try_detaching(f->groups, first, fix);
   case FIX_SOFT: return try_soft(f->groups, f->failing, conflict);
-  case FIX_DEVICES: break; /* a graph of Berth's own is there to be run, which pretended devices cannot do */
+  case FIX_DEVICES:      /* a graph of Berth's own is there to be run, which pretended devices cannot do */
+  case FIX_DTYPE: break; /* its errors list the dtypes that have kernels, and only a new graph could be placed again */
   }
   return NULL;
 }

@@ -96,7 +96,8 @@ typedef enum {
   FIX_UNCOLOCATE, /* the `colocate` block or the `_class` that made `link` goes */
   FIX_DETACH,     /* `item` asks for `device`, which cuts the `link` to its body's owner */
   FIX_SOFT,
-  FIX_DEVICES /* other devices are pretended */
+  FIX_DEVICES, /* other devices are pretended */
+  FIX_DTYPE    /* the group of `item` has another dtype in place of that one's */
 } FixKind;
 
 typedef struct {

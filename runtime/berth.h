@@ -179,6 +179,8 @@ void berth_graph_parse(berth_graph *g, const char *name, const char *text);
 /* The same, from a file. A TensorFlow graph (.pb, .pbtxt, .meta or a SavedModel's folder) must be all that `g` holds.
  */
 void berth_graph_load(berth_graph *g, const char *path);
+/* The same, for one signature of a SavedModel. NULL, like berth_graph_load, takes `serving_default`. */
+void berth_graph_load_signature(berth_graph *g, const char *path, const char *signature);
 
 /* Sets the source place of the nodes built next, and returns `g`. The macros at the end of this file call it. */
 berth_graph *berth_at(berth_graph *g, const char *file, int line, int column);

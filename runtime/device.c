@@ -66,6 +66,20 @@ Devices devices_pretend(Arena *arena, const char *list) {
   return devices;
 }
 
+Devices devices_with_hosts(Arena *arena, const Devices *devices) {
+  Devices whole = devices_copy(arena, devices);
+  EACH(i, devices->all) {
+    DeviceName host = whole.all.at[i].name;
+    host.type = "CPU";
+    host.id = UNSET;
+    if (devices_matching(&whole, &host) || whole.all.count == MAX_DEVICES) continue;
+
+    host.id = 0;
+    add_device(arena, &whole, host, "pretended");
+  }
+  return whole;
+}
+
 DeviceSet devices_matching(const Devices *devices, const DeviceName *request) {
   DeviceSet set = 0;
   EACH(i, devices->all)

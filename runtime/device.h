@@ -36,6 +36,8 @@ Devices devices_find(Arena *arena, bool with_gpus);
 Devices devices_pretend(Arena *arena, const char *list);
 /* Their names and descriptions, in another arena. */
 Devices devices_copy(Arena *arena, const Devices *devices);
+/* A copy in which every task has a CPU, as it has in a real cluster. */
+Devices devices_with_hosts(Arena *arena, const Devices *devices);
 DeviceSet devices_matching(const Devices *devices, const DeviceName *request);
 /* "CPU:0, GPU:0" */
 const char *devices_string(Arena *arena, const Devices *devices, DeviceSet set);

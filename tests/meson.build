@@ -86,7 +86,7 @@ foreach name : ['ops', 'functions', 'cases', 'command', 'faults', 'hosts', 'nume
 endforeach
 test('files', python, args: [files('test_files.py'), command, zip.found().to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
 if with_tensorflow
-  foreach name : ['tensorflow', 'extremes']
+  foreach name : ['tensorflow', 'tensorflow_models', 'extremes']
     test(name, python, args: [files('test_' + name + '.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
   endforeach
 endif

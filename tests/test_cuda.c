@@ -55,6 +55,7 @@ START_TEST(a_view_that_is_not_aligned_goes_through_the_host) {
   ck_assert_int_eq(strstr(trial_show(&trial, "plan"), "copy in0") != NULL, _i);
 
   trial_close(&trial);
+  berth_graph_free(g);
   berth_tensor_release(view);
   berth_tensor_release(x);
   berth_eager_close(e);

@@ -24,6 +24,7 @@ START_TEST(the_c_api_has_keywords_new_axes_and_two_results) {
   expect_result(&trial, "kept", "[[[25]]]");
   expect_result(&trial, "hashed", "[0xfffffffffffffffd, 0xfffffffffffffff7, 0xfffffffffffffffc, 0xfffffffffffffff7]");
   trial_close(&trial);
+  berth_graph_free(g);
 }
 END_TEST
 
@@ -171,6 +172,7 @@ START_TEST(a_registered_op_wins_but_changes_no_operator) {
   expect_ok(berth_run(trial.session), "run");
   expect_result(&trial, "y", "[7, 7, 7, 7, 7, 7, 7, -2]");
   trial_close(&trial);
+  berth_graph_free(g);
 
   /* Its function was written for the five dtypes that there were. */
   berth_eager *e = eager_open(context, "");

@@ -15,7 +15,7 @@ const char *why_no_tile(const Scheduler *s, const Stmt *nest, const Expr *reduce
   if (device_at(s->p, nest->device)->limits.threads < TILE_THREADS) return "the device's teams are too small";
   if (x_finds_index(reduce)) return "it looks for an index";
   if (MIN(x_extent(down), x_extent(across)) < narrowest) return "one side is too narrow";
-  if ((double)x_extent(down) * (double)x_extent(across) < (double)(narrowest * TILE_THREADS / 2))
+  if ((double)x_extent(down) * (double)x_extent(across) < (double)(narrowest * TILE_THREADS) / 2)
     return "it has too few results for a team";
 
   int loads = 0;

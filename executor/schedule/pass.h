@@ -210,7 +210,7 @@ const char *why_not_one_thread(Scheduler *s, const For *lanes);
 void make_private(Scheduler *s, const For *lanes);
 /* Cuts lanes that have a GPU thread each into chunks, and returns the loop over those. A team of this size runs each.
  */
-Stmt *in_chunks(Scheduler *s, Stmt *lanes, int64_t length, int team);
+Stmt *in_chunks(Scheduler *s, Stmt *stmt, int64_t length, int team);
 /* Makes a loop's trips the tasks of a kernel. Each does trips of `lanes`, which may be the loop itself. */
 void share_out(Scheduler *s, Stmt *loop, const For *lanes);
 

@@ -170,7 +170,7 @@ static void share_among_all(Scheduler *s, Stmt *stmt, Exprs reductions, Block *o
 
   FOR_EACH(Expr, reduce, reductions) {
     int64_t terms = x_extent(reduce->args[0]);
-    bool needs_warps = team > warp && (terms > 2 * warp || reduce->args[1]->has & HAS_REDUCE);
+    bool needs_warps = team > warp && (terms > 2 * (int64_t)warp || reduce->args[1]->has & HAS_REDUCE);
     Expr *total = needs_warps ? across_warps(s, stmt, reduce, out) : within_warp(s, reduce, MIN(team, warp));
 
     /* Any other nest will be dealt out, so not all the threads would reach its shuffles. */

@@ -38,7 +38,8 @@ static berth_error *try_fill(const Session *s, berth_report *report) {
   report->devices = devices_copy(arena, &s->devices);
 
   if (has_own_placer(s->builder))
-    report->findings = explain_as_its_system(arena, s->builder, &s->settings, &report->devices, s->selection);
+    report->findings =
+        explain_as_its_system(arena, s->builder, &s->settings, &report->devices, s->inputs, s->selection);
   else
     explain_own(s, report);
   report->placement = *report->findings.placement;

@@ -55,7 +55,7 @@ berth_error *berth_save_trace(berth_session *s, const char *path) {
 
 static Drawing draw_session(Arena *arena, const Session *s) {
   if (has_own_placer(s->builder) && !s->last) {
-    Findings findings = explain_as_its_system(arena, s->builder, &s->settings, &s->devices, s->selection);
+    Findings findings = explain_as_its_system(arena, s->builder, &s->settings, &s->devices, s->inputs, s->selection);
     return sketch_flows(arena, &findings);
   }
 

@@ -90,8 +90,9 @@ void pipeline_survey(Pipeline *p) {
 }
 
 Findings explain_as_its_system(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
-                               Outputs fetched) {
-  PlacingOptions options = {devices, settings->device, settings->kernels,
-                            settings->soft_device || settings->soft_kernel, settings->as_flags};
+                               Tensor *const *inputs, Outputs fetched) {
+  PlacingOptions options = {
+      devices, settings->device, settings->kernels, settings->soft_device || settings->soft_kernel, settings->as_flags,
+      inputs};
   return g->format->explain(arena, g, &options, fetched);
 }

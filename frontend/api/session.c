@@ -265,6 +265,11 @@ static void prepare(Session *s, bool read_only) {
   arena_free(s->scratch);
   bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
   find_needed(s->scratch, s->graph, &request, needed);
+
+  const GraphFormat *format = s->builder->format;
+  if (format && s->graph->variables.count)
+    format->needed_variables(s->scratch, s->builder, &request, needed + s->graph->inputs.count);
+
   double start = profile_clock(s);
   run_setup(s, needed);
   if (s->bounds.count) measure_dimensions(s->scratch, s->graph, &request, s->dimensions);

@@ -40,9 +40,10 @@ struct berth_graph {
   /* If it was imported. `graph` then only stands for the model's inputs and outputs. */
   const struct GraphFormat *format;
   const void *model;
+  int imported_nodes;    /* how many that took */
   bool model_leaves_cpu; /* some node may ask for another device */
 
-  struct Ast *library; /* the text of the built-in functions, once one has needed it parsed */
+  Table libraries; /* the texts of built-in functions that have been parsed, by their addresses */
 
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */

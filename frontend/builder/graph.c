@@ -390,7 +390,7 @@ static void freeze(berth_graph *g) {
     g->graph->where = LAST(g->blocks).where;
     graph_fail(g->graph, "this `%s` is never ended", LAST(g->blocks).what);
   }
-  if (g->format && g->graph->node_count > 1 + g->graph->inputs.count)
+  if (g->format && g->graph->node_count > g->imported_nodes)
     graph_fail(g->graph, "an imported file must be all that its graph holds");
   g->frozen = true;
   FOR_EACH(const char, name, g->names) {

@@ -27,6 +27,7 @@ static const struct {
     {"inputs", "PATH", ON_GRAPHS, "feed inputs by name from .safetensors, .npz or a folder of .npy"},
     {"out", "DIR", RUN, "write each output to DIR/NAME.npy"},
     {"fetch", "A,B", ON_GRAPHS, "ask for these names in place of the file's outputs"},
+    {"signature", "NAME", ON_GRAPHS, "take this signature of a SavedModel (default: serving_default)"},
     {"steps", "N", RUN, "run N times, keeping variables"},
     {"read-only", NULL, RUN, "discard each run's updates"},
     {"save", "DIR", RUN, "write the variables to DIR after the last step"},
@@ -113,6 +114,8 @@ static void apply_flag(Command *command, const char *name, const char *value) {
     command->restore = value;
   else if (!strcmp(name, "fetch"))
     command->fetch = value;
+  else if (!strcmp(name, "signature"))
+    command->signature = value;
   else if (!strcmp(name, "stage"))
     command->stage = value;
   else if (!strcmp(name, "why"))

@@ -12,7 +12,7 @@ typedef enum { RUN = 1, EXPLAIN = 2, SHOW = 4, OPS = 8, DEVICES = 16 } Verb;
 
 typedef struct {
   Verb verb;
-  const char *file, *out, *fetch, *stage, *why, *save, *restore, *trace, *picture;
+  const char *file, *out, *fetch, *signature, *stage, *why, *save, *restore, *trace, *picture;
   const char **feeds;    /* NAME=VALUE, ending in NULL */
   const char **archives; /* of --inputs, ending in NULL */
   long long steps;

@@ -116,7 +116,7 @@ static void select_results(Command *command) {
 
 static void open_session(Command *command) {
   command->graph = berth_graph_new();
-  berth_graph_load(command->graph, command->file);
+  berth_graph_load_signature(command->graph, command->file, command->signature);
   check(command, berth_session_open(command->graph, command->options, &command->session));
   catch_signals(command->session);
   for (int i = 0; berth_graph_warning(command->graph, i); i++)

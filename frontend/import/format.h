@@ -10,7 +10,8 @@ typedef struct {
   const Devices *devices;
   const char *device, *kernels; /* the default request and the path of a kernel table; or NULL */
   bool soft;
-  bool as_flags; /* messages name an option as the command takes it */
+  bool as_flags;         /* messages name an option as the command takes it */
+  Tensor *const *inputs; /* by input: the tensor that was fed, or NULL. Only the elements of small integers are read. */
 } PlacingOptions;
 
 typedef struct GraphFormat {
@@ -19,12 +20,15 @@ typedef struct GraphFormat {
   /* Whether the file is a table of that system's kernels, and not of Berth's. */
   bool (*has_table)(Arena *arena, const char *path);
 
-  /* Gives an empty graph its model, an input for each of the model's, and an output for each result. */
-  void (*load)(berth_graph *g, const char *path);
+  /* Gives an empty graph its model, an input and a variable for each of the model's, and an output for each result.
+   * `signature` names one of several ways into the model, or is NULL. */
+  void (*load)(berth_graph *g, const char *path, const char *signature);
   /* The output that stands for any value of the model. Its name lasts as long as `arena`. */
   Output (*result)(Arena *arena, const berth_graph *g, const char *name);
+  /* Marks the variables that the request's results need. NULL for a format that has none. */
+  void (*needed_variables)(Arena *arena, const berth_graph *g, const Request *request, bool *needed);
   /* Translates what the request needs, at its shapes, and gives it the new graph's outputs. Marks in `keyed` the inputs
-   * whose values it has used. */
+   * whose values it has used. The outputs of a request FOR_SETUP are the first values of variables. */
   Graph *(*translate)(Arena *arena, const berth_graph *g, Request *request, bool *keyed);
   /* Places the model as that system would. `fetched` may be empty. NULL if it has no placer of its own: the translated
    * graph is then explained. */

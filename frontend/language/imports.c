@@ -116,30 +116,34 @@ void translate_import(Translator *t, const Ast *ast) {
 
 typedef struct {
   berth_graph *g;
+  Ast *library;
   const char *name;
   const berth_value *args;
-  berth_value result;
+  berth_value *results;
+  int count;
 } LibraryCall;
 
 static void call_in_library(Arena *arena, void *argument) {
   LibraryCall *call = argument;
   Translator t = {call->g, arena, .names = NEW(arena, Names), .in_library = true};
-  declare_all(&t, call->g->library);
+  declare_all(&t, call->library);
 
   Handles results = {0};
   translate_at_home(&t, lookup(&t, call->name, true), call->args, NULL, &results);
-  call->result = results.at[0];
+  EACH(i, results) call->results[call->count++] = results.at[i];
 }
 
-berth_value call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args) {
-  BUILDING(g, NO_VALUE);
-  if (!g->library) g->library = parse_program(&g->arena, source_new(&g->arena, "library.berth", text));
+int call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args,
+                            berth_value *results) {
+  BUILDING(g, 0);
+  Ast **library = (Ast **)table_slot(&g->arena, &g->libraries, (const void *)&text, sizeof text);
+  if (!*library) *library = parse_program(&g->arena, source_new(&g->arena, "library.berth", text));
 
-  LibraryCall call = {g, name, .args = args};
+  LibraryCall call = {g, *library, name, args, .results = results};
   berth_error *error = with_arena(call_in_library, &call);
   if (berth_graph_error(g))
     berth_error_free(error);
   else
     g->trap.error = error;
-  return call.result;
+  return call.count;
 }

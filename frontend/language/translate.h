@@ -64,7 +64,8 @@ bool is_built_in_name(const char *name);
 /* Notes the file that is being read, so that an import that leads back to it is a cycle. */
 void begin_file(Translator *t, const char *path);
 void translate_import(Translator *t, const Ast *ast);
-/* Builds a `def` of this text, which gives one value, at the graph's current place. */
-berth_value call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args);
+/* Builds a `def` of this text at the graph's current place. Returns how many values it gives, which go to `results`. */
+int call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args,
+                            berth_value *results);
 /* Adds the program in a .berth file to the graph. */
 void read_program_file(berth_graph *g, const char *path);

@@ -74,10 +74,11 @@ static json_t *conflict_json(Arena *arena, const Problem *problem, const Conflic
 
 static json_t *copy_json(Arena *arena, const Device *devices, const CopyRow *copy) {
   static const char *const WHEN[] = {"once", "step", "trip"};
-  return json_pack("{s:s, s:i, s:s, s:s, s:o, s:b, s:s, s:s}", "node", valid_utf8(arena, copy->name), "line",
+  return json_pack("{s:s, s:i, s:s, s:s, s:o, s:b, s:s, s:o, s:s}", "node", valid_utf8(arena, copy->name), "line",
                    copy->where.line, "from", devices[copy->from].full_name, "to", devices[copy->to].full_name, "bytes",
                    copy->bytes == UNKNOWN_BYTES ? json_null() : json_integer(copy->bytes), "in_loop",
-                   copy->when == PER_TRIP, "per", WHEN[copy->when], "cause", valid_utf8(arena, copy->cause));
+                   copy->when == PER_TRIP, "per", WHEN[copy->when], "trips",
+                   copy->trips ? json_integer(copy->trips) : json_null(), "cause", valid_utf8(arena, copy->cause));
 }
 
 static json_t *fusion_json(Arena *arena, const FusionRow *row) {
@@ -114,6 +115,10 @@ const char *explanation_json(Arena *arena, const Findings *findings) {
   EACH(i, specialised->pruned) {
     const Node *node = specialised->pruned.at[i].node;
     write_entry(&out, i, node_json(arena, node->name, node_op_name(node), node->where));
+  }
+  EACH(i, findings->unneeded) {
+    const Item *item = &placement->problem.items.at[findings->unneeded.at[i]];
+    write_entry(&out, i, node_json(arena, item->name, item->op, item->where));
   }
   begin_list(&out, "copies", false);
   EACH(i, findings->copies)

@@ -16,6 +16,7 @@ typedef struct {
   Frequency when;
   const char *cause;
   const char *maker; /* the node that a picture shows it leaving, or NULL for the named one */
+  int64_t trips;     /* in a step, of the loops round a copy that is made on each; 0 if that is not known */
 } CopyRow;
 
 /* What became of a map or loop. */
@@ -35,6 +36,7 @@ typedef struct {
   VEC(CopyRow) copies;
   VEC(FusionRow) fusions;
   const char *system; /* the other one whose placement this is, in which items have no nodes; NULL for Berth's */
+  Ints unneeded;      /* that system's items that the step does not need */
   Strings notes;
   Strings warnings; /* of kernels that leave most of a GPU idle, and of carries that are copied */
 } Findings;

@@ -25,7 +25,7 @@ static void add_copy(const Surveyor *s, const Node *node, const Buffer *buffer, 
   if (from != to && buffer->count)
     PUSH_MOVING(s->arena, s->findings->copies,
                 (CopyRow){node_name(node), node->where, from, to, buffer_bytes(buffer), when, cause,
-                          innermost_maker(node)->name});
+                          .maker = innermost_maker(node)->name});
 }
 
 static void survey_copy(const Surveyor *s, const Stmt *stmt) {

@@ -1,5 +1,6 @@
 #include "frontend/report/report.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,9 +42,10 @@ const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *cop
   static const char *const WHEN[] = {"once", "on every step", "on every trip"};
   const Device *devices = findings->placement->problem.devices->all.at;
   return arena_format(
-      arena, "`%s`%s goes from %s to %s %s", copy->name,
+      arena, "`%s`%s goes from %s to %s %s%s", copy->name,
       copy->bytes == UNKNOWN_BYTES ? "" : arena_format(arena, " (%s)", format_bytes(arena, (double)copy->bytes)),
-      devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when]);
+      devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when],
+      copy->trips ? arena_format(arena, ", %" PRId64 " time%s a step", copy->trips, plural(copy->trips)) : "");
 }
 
 const char *fusion_text(Arena *arena, const FusionRow *row) {
@@ -242,8 +244,8 @@ static void write_summary(Text *text, const Findings *findings) {
     text_add(text, ", %d with no device (%d error%s)", on[0], placement->solution.conflicts.count,
              plural(placement->solution.conflicts.count));
   if (findings->system)
-    text_add(text, "; %d request%s overridden\n", placement->solution.overrides.count,
-             plural(placement->solution.overrides.count));
+    text_add(text, "; %d pruned; %d request%s overridden\n", findings->unneeded.count,
+             placement->solution.overrides.count, plural(placement->solution.overrides.count));
   else
     text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count,
              placement->solution.overrides.count);
@@ -264,22 +266,26 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
   Strings warnings = override_warnings(arena, findings);
   EACH(i, findings->warnings) PUSH(arena, warnings, findings->warnings.at[i]);
 
-  /* A foreign graph is large and not its user's own words, so its errors and its copies in loops come first. */
-  bool brief = findings->system && rows.count > MOST_WITHOUT_SUMMARY;
-  for (int i = 0; i < rows.count && !(brief && findings->placement->solution.conflicts.count); i++) {
+  /* A foreign graph is large and not its user's own words, so its nodes would only hide its errors. */
+  bool only_errors =
+      findings->system && rows.count > MOST_WITHOUT_SUMMARY && findings->placement->solution.conflicts.count;
+  for (int i = 0; i < rows.count && !only_errors; i++) {
     write_row(&text, &rows.at[i]);
     text_add(&text, "\n");
   }
-  for (int i = 0, shown = 0; i < findings->copies.count; i++)
-    if (!brief || findings->copies.at[i].when == PER_TRIP)
-      text_line(&text, "%s  %s: %s", shown++ ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]),
-                findings->copies.at[i].cause);
+  EACH(i, findings->copies)
+    text_line(&text, "%s  %s: %s", i ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]),
+              findings->copies.at[i].cause);
   EACH(i, findings->fusions)
     text_line(&text, "%s  %s", i ? "" : "\nmaps and loops:\n", fusion_text(arena, &findings->fusions.at[i]));
   if (specialised->pruned.count) text_line(&text, "\npruned, because no output or effect uses them:");
   EACH(i, specialised->pruned) {
     const Node *node = specialised->pruned.at[i].node;
     text_line(&text, "  %s (%s), line %d", node->name, node_op_name(node), node->where.line);
+  }
+  for (int i = 0; i < findings->unneeded.count && !only_errors; i++) {
+    const Row *row = &rows.at[findings->unneeded.at[i]];
+    text_line(&text, "%s  %s (%s)", i ? "" : "\npruned, because the step does not need them:\n", row->name, row->op);
   }
   EACH(i, warnings) text_line(&text, "%s%s", i ? "" : "\n", warnings.at[i]);
   EACH(i, findings->notes)

@@ -82,6 +82,8 @@ static const char *foreign_story(Arena *arena, const Findings *findings, const c
   text_line(&text, "`%s` (%s), in %s", item->name, item->op, place_text(arena, item->where));
   if (item->requested) text_line(&text, "  request:   %s", item->requested);
   write_placed(&text, findings, found);
+  EACH(i, findings->unneeded)
+    if (findings->unneeded.at[i] == found) text_line(&text, "  pruned:    it is placed, but the step does not need it");
   make_printable(text.chars);
   return text.chars;
 }

@@ -1,7 +1,8 @@
 /* Stands in for this folder in a build with no protobuf-c. */
 #include "frontend/tensorflow/tensorflow.h"
 
-static void refuse(berth_graph *g, const char *path) {
+static void refuse(berth_graph *g, const char *path, const char *signature) {
+  (void)signature;
   fail(&g->trap, BERTH_ERROR_SYSTEM, NOWHERE,
        "cannot read %s: this build was made without protobuf-c, which TensorFlow's graphs need", path);
 }

@@ -4,8 +4,6 @@
 #include "placer/fixes.h"
 #include "placer/groups.h"
 
-#include <string.h>
-
 /* Each fix places the whole graph, so only the first conflicts get them. */
 enum { MOST_WITH_FIXES = 6, LONGEST_OFFER = 70 };
 
@@ -43,10 +41,14 @@ static const char *try_other_device(const Teller *t, int item) {
   if (item != t->folded->conflict.chain.at[0]) return NULL;
 
   bool *moved = NEW_ARRAY(t->arena, bool, t->flat->nodes.count);
-  int others = -1;
+  int others = -1, named = NO_ITEM;
   EACH(n, t->flat->nodes) {
-    moved[n] = t->folded->groups[t->group_of[n]] && item_of(t, n)->requested;
-    others += moved[n];
+    const Flat *node = &t->flat->nodes.at[n];
+    moved[n] = t->folded->groups[t->group_of[n]] && (node->request.type || node->request.id != UNSET);
+    if (!moved[n] || node->origin == HELPER) continue;
+
+    others++;
+    if (named == NO_ITEM || n == item) named = n;
   }
   if (others < 0) return NULL;
 
@@ -56,9 +58,9 @@ static const char *try_other_device(const Teller *t, int item) {
   Variant variant = *t->variant;
   variant.moved = moved;
   for (int kind = DEVICE_KINDS - 1; kind >= 0; kind--) {
-    variant.kind = kind;
+    variant.moved_to = (DeviceName){NULL, kind_name(kind), UNSET, UNSET, 0};
     if (fixes_it(t, variant, &(int){0}))
-      return arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")", item_of(t, item)->name, rest,
+      return arena_format(t->arena, "build `%s`%s under tf.device(\"/%s:0\")", item_of(t, named)->name, rest,
                           kind == DEVICE_CPU ? "cpu" : "gpu");
   }
   return NULL;
@@ -81,7 +83,8 @@ static const char *try_devices(const Teller *t) {
   }
 
   Variant variant = *t->variant;
-  Devices devices = devices_pretend(t->arena, text_string(&list));
+  Devices listed = devices_pretend(t->arena, text_string(&list));
+  Devices devices = devices_with_hosts(t->arena, &listed);
   variant.devices = &devices;
   Arena *arena = arena_child(t->arena);
   Placement placement = place_as_tensorflow(arena, t->flat, &variant, NEW_ARRAY(arena, int, t->flat->nodes.count));
@@ -97,11 +100,37 @@ static const char *try_devices(const Teller *t) {
 }
 
 static const char *try_unclassing(const Teller *t, int item) {
+  /* The user cannot take away a tie that lowering makes. */
+  if (t->flat->nodes.at[item].origin == HELPER) return NULL;
+
   Variant variant = *t->variant;
   variant.unclassed = item;
   if (!fixes_it(t, variant, &(int){0})) return NULL;
   return arena_format(t->arena, "remove the `_class` of `%s`, which colocate_with or a gradient gave it",
                       item_of(t, item)->name);
+}
+
+/* The node whose dtype the others of a group are likely to have from it: its variable, or else the culprit. */
+static int source_of_dtype(const Teller *t, int culprit) {
+  EACH(n, t->flat->nodes)
+    if (t->group_of[n] == t->group_of[culprit] && tf_is(t->flat->nodes.at[n].node, TF_VARIABLE)) return n;
+  return culprit;
+}
+
+static const char *try_dtype(const Teller *t, int culprit) {
+  bool *retyped = NEW_ARRAY(t->arena, bool, t->flat->nodes.count);
+  EACH(n, t->flat->nodes) retyped[n] = t->folded->groups[t->group_of[n]];
+
+  Variant variant = *t->variant;
+  variant.retyped = retyped;
+  variant.dtypes[0] = item_of(t, culprit)->dtype;
+  for (const char *const *other = dtypes_like(variant.dtypes[0]); *other; other++) {
+    variant.dtypes[1] = *other;
+    if (fixes_it(t, variant, &(int){0}))
+      return arena_format(t->arena, "use %s in place of %s for `%s`%s", *other, variant.dtypes[0],
+                          item_of(t, source_of_dtype(t, culprit))->name, t->folded->more ? " and its like" : "");
+  }
+  return NULL;
 }
 
 static const char *try_soft(const Teller *t) {
@@ -118,6 +147,7 @@ static const char *try_fix(void *teller, const Conflict *conflict, Fix *fix) {
   (void)conflict;
   switch (fix->kind) {
   case FIX_DEVICES: return try_devices(teller);
+  case FIX_DTYPE: return try_dtype(teller, fix->item);
   case FIX_REQUEST: return try_other_device(teller, fix->item);
   case FIX_UNCOLOCATE: return try_unclassing(teller, fix->item);
   case FIX_SOFT: return try_soft(teller);
@@ -135,7 +165,8 @@ static void remark(const Teller *t, Conflict *conflict, int node, const char *no
 
 static const char *lack_of(const Teller *t, const Item *item) {
   DeviceKind kind = item->runs_on >> HOST & 1 ? DEVICE_GPU : DEVICE_CPU;
-  const char *offered = item->offered[kind];
+  const char *offered = item->offered[kind], *host_only = t->flat->nodes.at[item - t->problem->items.at].host_only;
+  if (host_only) return arena_format(t->arena, "reads %s, which only a CPU can hold", host_only);
   if (!offered) return arena_format(t->arena, "has no %s kernel", kind_name(kind));
   const char *attribute = strstr(offered, " for ");
   int length = (int)(attribute - offered);
@@ -145,9 +176,11 @@ static const char *lack_of(const Teller *t, const Item *item) {
 }
 
 static const char *tie_of(const Teller *t, const Link *link) {
+  bool is_helper = t->flat->nodes.at[link->member].origin == HELPER;
   return arena_format(t->arena,
-                      link->kind == LINK_CLASS ? "has a `_class` that ties it to `%s`"
-                                               : "takes a ref or a resource from `%s`",
+                      link->kind != LINK_CLASS ? "takes a ref or a resource from `%s`"
+                      : is_helper              ? "is added by TensorFlow, which ties it to `%s`"
+                                               : "has a `_class` that ties it to `%s`",
                       item_of(t, link->anchor)->name);
 }
 
@@ -219,10 +252,11 @@ static void add_bad_names(const Teller *t, Solution *solution) {
   }
 }
 
-void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of,
-                      const bool *live) {
-  Teller t = {flat->arena, flat, variant, &placement->problem, group_of, NULL};
-  Solution *solution = &placement->solution;
+void retell_conflicts(const Step *step) {
+  const FlatGraph *flat = step->flat;
+  const int *group_of = step->group_of;
+  Teller t = {flat->arena, flat, step->variant, &step->placement->problem, group_of, NULL};
+  Solution *solution = &step->placement->solution;
   Table by_cause = {0};
   VEC(Folded *) all = {0};
   EACH(i, solution->conflicts) {
@@ -249,7 +283,7 @@ void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *
   }
   solution->conflicts.count = 0;
   EACH(i, all) {
-    tell(&t, all.at[i], live, i < MOST_WITH_FIXES);
+    tell(&t, all.at[i], step->is_asked ? step->live : NULL, i < MOST_WITH_FIXES);
     t.folded = all.at[i];
     if (i < MOST_WITH_FIXES) propose_fixes(t.arena, t.problem, &all.at[i]->conflict, try_fix, &t);
     PUSH(t.arena, solution->conflicts, all.at[i]->conflict);

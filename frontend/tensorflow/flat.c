@@ -1,3 +1,4 @@
+/* Building the flat graph, and finding its order and its loops once lowering is done. */
 #include "frontend/tensorflow/flat.h"
 
 enum { MOST_FLAT_NODES = 1000000 };
@@ -6,87 +7,235 @@ TfPort flat_port(const Flat *node, bool output, int position) {
   return position < node->ports[output].count ? node->ports[output].at[position] : (TfPort){"", "", false};
 }
 
-static Flat flat_node(const FlatGraph *f, const TfNode *node, const Flat *caller, const char *fallback) {
-  const TfOp *op = name_get(&f->table->ops, node->op);
-  Flat flat = {node,
-               caller ? arena_format(f->arena, "%s%s", caller->prefix, node->name) : node->name,
-               caller ? caller->prefix : "",
-               node->def->device && *node->def->device ? node->def->device : fallback,
-               .registered = op,
-               .caller = caller ? caller->caller : NO_ITEM,
-               .predicate = {NO_ITEM, 0}};
-  flat.problem = device_name_parse(f->arena, flat.device, &flat.request);
-  if (flat.problem) flat.request = ANY_DEVICE;
-  for (int outputs = 0; outputs < 2; outputs++) flat.ports[outputs] = tf_ports(f->arena, op, node->def, outputs);
-  for (int kind = 0; op && kind < DEVICE_KINDS; kind++)
-    flat.kernels[kind] = tf_find_kernel(f->arena, op, node->def, kind_name(kind));
-  return flat;
+bool is_loop_merge(const FlatGraph *f, const Flat *node) {
+  return tf_is(node->node, TF_MERGE) && node->inputs.count == 2 && tf_is(flat_source(f, node, 1)->node, TF_NEXT);
 }
 
-static TfEnd flat_end(TfEnd end, const int *places, const TfEnd *arguments) {
-  return end.node == TF_ARGUMENT ? arguments[end.output] : (TfEnd){places[end.node], end.output};
-}
+/* -- Building -- */
 
-/* A v1 loop is what lies between an Enter and an Exit. */
-static int loops_after(const Flat *source) {
-  return source->loops + tf_is(source->node, " Enter RefEnter ") - tf_is(source->node, " Exit RefExit ");
-}
-
-static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments,
-                     const char *fallback);
-
-static void add_calls(FlatGraph *f, int at) {
-  const Flat caller = f->nodes.at[at];
-  const TfNode *node = caller.node;
-  bool loops = tf_is(node, TF_WHILE),
-       branches = !loops && !tf_is(node, TF_CALL) && node->inputs.count > node->calls.at[0]->argument_count;
-  EACH(i, node->calls) {
-    const TfBody *callee = node->calls.at[i];
-    const char *part = loops                ? (i ? "body/" : "cond/")
-                       : !branches          ? ""
-                       : tf_is(node, TF_IF) ? (i ? "else/" : "then/")
-                                            : arena_format(f->arena, "branch%d/", i);
-    Flat context = {
-        .prefix = arena_format(f->arena, "%s/%s", caller.name, part), .loops = caller.loops + loops, .caller = at};
-    const TfEnd *arguments = caller.inputs.count ? caller.inputs.at + branches : NULL;
-    const int *places = add_body(f, callee, &context, arguments, caller.device);
-    if (loops && !i && callee->results.count)
-      f->nodes.at[at].predicate = flat_end(callee->results.at[0], places, arguments);
-  }
-}
-
-/* An input that comes later in the order is the way back of a v1 loop. */
-static int *add_body(FlatGraph *f, const TfBody *body, const Flat *context, const TfEnd *arguments,
-                     const char *fallback) {
-  int *places = NEW_ARRAY(f->arena, int, body->nodes.count), first = f->nodes.count;
-  if (first + body->nodes.count > MOST_FLAT_NODES)
+int flat_add(FlatGraph *f, Flat node) {
+  if (f->nodes.count == MOST_FLAT_NODES)
     fail(f->arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "with its functions inlined, %s has more than %d nodes",
          f->model->source->name, MOST_FLAT_NODES);
-  EACH(i, body->order) places[body->order.at[i]] = first + i;
-  EACH(i, body->order) {
-    const TfNode *node = &body->nodes.at[body->order.at[i]];
-    Flat flat = flat_node(f, node, context, fallback);
-    flat.loops = context ? context->loops : 0;
-    EACH(j, node->inputs) PUSH(f->arena, flat.inputs, flat_end(node->inputs.at[j], places, arguments));
-    EACH(j, node->controls) PUSH(f->arena, flat.controls, places[node->controls.at[j]]);
-    for (int j = 0; j < flat.inputs.count + flat.controls.count; j++) {
-      int source = j < flat.inputs.count ? flat.inputs.at[j].node : flat.controls.at[j - flat.inputs.count];
-      if (source < f->nodes.count) flat.loops = MAX(flat.loops, loops_after(&f->nodes.at[source]));
-    }
-    PUSH(f->arena, f->nodes, flat);
+
+  if (!node.op) node.op = node.node->op;
+  node.problem = device_name_parse(f->arena, node.device, &node.request);
+  if (node.problem) node.request = ANY_DEVICE;
+
+  const TfOp *op = name_get(&f->table->ops, node.node->op);
+  node.registered = op;
+  for (int outputs = 0; outputs < 2; outputs++) node.ports[outputs] = tf_ports(f->arena, op, node.node->def, outputs);
+  for (int kind = 0; op && kind < DEVICE_KINDS; kind++)
+    node.kernels[kind] = tf_find_kernel(f->arena, op, node.node->def, kind_name(kind));
+
+  PUSH(f->arena, f->nodes, node);
+  return f->nodes.count - 1;
+}
+
+void flat_connect(FlatGraph *f, TfEnd source, int reader, int position) {
+  TfEnds *inputs = &f->nodes.at[reader].inputs;
+  while (inputs->count <= position) PUSH(f->arena, *inputs, source);
+  inputs->at[position] = source;
+
+  PUSH(f->arena, f->nodes.at[source.node].readers, reader);
+  PUSH(f->arena, f->edges, (FlatEdge){source, reader, position});
+}
+
+void flat_wait_for(FlatGraph *f, int source, int reader) {
+  PUSH(f->arena, f->nodes.at[reader].controls, source);
+  PUSH(f->arena, f->nodes.at[source].readers, reader);
+}
+
+/* A body's node takes what its request lacks from the caller's. The default request is only for those with none. */
+static const char *request_in(const FlatGraph *f, const TfNode *node, const Inlining *inlining) {
+  const char *own = node->def->device;
+  if (!own || !*own || inlining->is_single_device) return inlining->device;
+
+  DeviceName inner, outer;
+  if (inlining->caller == NO_ITEM || device_name_parse(f->arena, own, &inner) ||
+      device_name_parse(f->arena, inlining->device, &outer))
+    return own;
+
+  DeviceName merged = device_name_merge(&outer, &inner);
+  return device_name_equal(&merged, &inner) ? own : device_name_string(f->arena, &merged);
+}
+
+/* In a function, a `_class` names an argument, a node of the function, or else one of the graph itself. */
+static Strings classes_of(const FlatGraph *f, const TfBody *body, const TfNode *node, const Inlining *inlining) {
+  static const char MARK[] = "loc:@";
+  const Tf__Value *classes = tf_attribute(node->def, "_class");
+  Strings keys = {0};
+  for (size_t i = 0; classes && classes->list && i < classes->list->n_s; i++) {
+    const ProtobufCBinaryData *entry = &classes->list->s[i];
+    if (entry->len <= strlen(MARK) || memcmp(entry->data, MARK, strlen(MARK)) != 0) continue;
+
+    const char *key = arena_format(f->arena, "%.*s", (int)entry->len, (const char *)entry->data) + strlen(MARK);
+    const int *argument = name_get(&body->arguments, key);
+    if (argument)
+      key = f->nodes.at[inlining->arguments[*argument]].key;
+    else if (inlining->caller != NO_ITEM && name_get(&body->by_name, key))
+      key = arena_format(f->arena, "%s/%s", f->nodes.at[inlining->caller].key, key);
+    PUSH(f->arena, keys, key);
   }
-  EACH(i, body->order)
-    if (f->nodes.at[first + i].node->calls.count) add_calls(f, first + i);
+  return keys;
+}
+
+static int add_written(FlatGraph *f, const TfBody *body, const TfNode *node, const Inlining *inlining) {
+  Flat flat = {node,
+               WRITTEN,
+               .name = node->name,
+               .key = node->name,
+               .classes = classes_of(f, body, node, inlining),
+               .device = request_in(f, node, inlining),
+               .caller = inlining->caller};
+  if (tf_is(node, TF_ENTER)) flat.loop_name = tf_text(f->arena, node->def, "frame_name", "");
+  if (inlining->caller == NO_ITEM) return flat_add(f, flat);
+
+  const Flat *caller = &f->nodes.at[inlining->caller];
+  flat.name = arena_format(f->arena, "%s/%s", caller->name, node->name);
+  flat.key = arena_format(f->arena, "%s/%s", caller->key, node->name);
+  if (flat.loop_name) flat.loop_name = arena_format(f->arena, "%s/%s", caller->name, flat.loop_name);
+  return flat_add(f, flat);
+}
+
+typedef enum { FORWARD_EDGE, BACK_EDGE, ARGUMENT_EDGE, EDGE_KINDS } EdgeKind;
+
+static void connect_inputs(FlatGraph *f, const TfNode *node, int reader, const int *places, const Inlining *inlining,
+                           EdgeKind wanted) {
+  EACH(i, node->inputs) {
+    TfEnd end = node->inputs.at[i];
+    bool is_argument = end.node == TF_ARGUMENT;
+    TfEnd source = is_argument ? (TfEnd){inlining->arguments[end.output], 0} : (TfEnd){places[end.node], end.output};
+
+    EdgeKind kind = is_argument ? ARGUMENT_EDGE : source.node > reader ? BACK_EDGE : FORWARD_EDGE;
+    if (kind == wanted) flat_connect(f, source, reader, i);
+  }
+}
+
+int *flat_add_body(FlatGraph *f, const TfBody *body, const Inlining *inlining) {
+  int *places = NEW_ARRAY(f->arena, int, body->nodes.count);
+  EACH(i, body->order) places[body->order.at[i]] = add_written(f, body, &body->nodes.at[body->order.at[i]], inlining);
+
+  for (EdgeKind kind = 0; kind < EDGE_KINDS; kind++)
+    EACH(i, body->order) {
+      int n = body->order.at[i];
+      connect_inputs(f, &body->nodes.at[n], places[n], places, inlining, kind);
+    }
+
+  EACH(n, body->nodes)
+    EACH(i, body->nodes.at[n].controls) flat_wait_for(f, places[body->nodes.at[n].controls.at[i]], places[n]);
   return places;
 }
 
-FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device) {
-  FlatGraph f = {arena, model, table, .top = NULL};
-  f.top = add_body(&f, &model->top, NULL, NULL, default_device ? default_device : "");
-  EACH(n, f.nodes) {
-    const Flat *node = &f.nodes.at[n];
-    EACH(i, node->inputs) PUSH(arena, f.nodes.at[node->inputs.at[i].node].readers, n);
-    EACH(i, node->controls) PUSH(arena, f.nodes.at[node->controls.at[i]].readers, n);
+/* -- Finishing -- */
+
+static bool still_stands(const FlatGraph *f, const FlatEdge *edge) {
+  const Flat *reader = &f->nodes.at[edge->reader];
+  TfEnd source = reader->inputs.at[edge->position];
+  return reader->origin != LOWERED && source.node == edge->source.node && source.output == edge->source.output;
+}
+
+static void drop_lowered(FlatGraph *f) {
+  int *places = NEW_ARRAY(f->arena, int, f->nodes.count), count = 0;
+  EACH(n, f->nodes)
+    if (f->nodes.at[n].origin != LOWERED) places[n] = count++;
+  EACH(n, f->nodes)
+    if (f->nodes.at[n].origin == LOWERED) places[n] = places[f->nodes.at[n].stand_in];
+
+  int edges = 0;
+  EACH(i, f->edges) {
+    FlatEdge edge = f->edges.at[i];
+    if (still_stands(f, &edge))
+      f->edges.at[edges++] =
+          (FlatEdge){{places[edge.source.node], edge.source.output}, places[edge.reader], edge.position};
   }
+  f->edges.count = edges;
+
+  EACH(n, f->nodes) {
+    Flat node = f->nodes.at[n];
+    if (node.origin == LOWERED) continue;
+
+    EACH(i, node.inputs) node.inputs.at[i].node = places[node.inputs.at[i].node];
+    EACH(i, node.controls) node.controls.at[i] = places[node.controls.at[i]];
+    if (node.caller != NO_ITEM) node.caller = places[node.caller];
+    node.readers.count = 0;
+    f->nodes.at[places[n]] = node;
+  }
+  f->nodes.count = count;
+  EACH(n, f->model->top.nodes) f->top[n] = places[f->top[n]];
+}
+
+static void find_readers(FlatGraph *f) {
+  EACH(n, f->nodes) {
+    const Flat *node = &f->nodes.at[n];
+    EACH(i, node->inputs) PUSH(f->arena, f->nodes.at[node->inputs.at[i].node].readers, n);
+    EACH(i, node->controls) PUSH(f->arena, f->nodes.at[node->controls.at[i]].readers, n);
+  }
+}
+
+static bool leads_back(const Flat *source, const Flat *reader) {
+  return tf_is(source->node, TF_NEXT) && tf_is(reader->node, TF_MERGE);
+}
+
+static void find_order(FlatGraph *f) {
+  int *waiting = NEW_ARRAY(f->arena, int, f->nodes.count);
+  EACH(n, f->nodes) {
+    const Flat *node = &f->nodes.at[n];
+    EACH(i, node->readers) waiting[node->readers.at[i]] += !leads_back(node, &f->nodes.at[node->readers.at[i]]);
+  }
+
+  EACH(n, f->nodes)
+    if (!waiting[n]) PUSH(f->arena, f->order, n);
+
+  EACH(done, f->order) {
+    const Flat *node = &f->nodes.at[f->order.at[done]];
+    EACH(i, node->readers) {
+      int reader = node->readers.at[i];
+      if (!leads_back(node, &f->nodes.at[reader]) && !--waiting[reader]) PUSH(f->arena, f->order, reader);
+    }
+  }
+}
+
+static int frame_named(FlatGraph *f, Table *known, const char *name, int parent) {
+  int **frame = (int **)name_slot(f->arena, known, name);
+  if (*frame) return **frame;
+
+  *frame = arena_copy(f->arena, &f->frames.count, sizeof(int));
+  PUSH(f->arena, f->frames, (Frame){name, parent, f->frames.at[parent].depth + 1, NO_ITEM});
+  return **frame;
+}
+
+static int deeper_frame(const FlatGraph *f, int a, int b) {
+  return f->frames.at[b].depth > f->frames.at[a].depth ? b : a;
+}
+
+/* A loop is what lies between its Enters and its Exits. */
+static void find_frames(FlatGraph *f) {
+  Table known = {0};
+  PUSH(f->arena, f->frames, (Frame){"", .condition = NO_ITEM});
+  EACH(at, f->order) {
+    Flat *node = &f->nodes.at[f->order.at[at]];
+    EACH(i, node->inputs) node->frame = deeper_frame(f, node->frame, flat_source(f, node, i)->frame);
+    EACH(i, node->controls) node->frame = deeper_frame(f, node->frame, f->nodes.at[node->controls.at[i]].frame);
+
+    if (node->loop_name) node->frame = frame_named(f, &known, node->loop_name, node->frame);
+    if (tf_is(node->node, TF_EXIT)) node->frame = f->frames.at[node->frame].parent;
+    if (tf_is(node->node, " LoopCond ")) f->frames.at[node->frame].condition = f->order.at[at];
+  }
+}
+
+FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device) {
+  FlatGraph f = {.arena = arena, .model = model, .table = table};
+  f.top = flat_add_body(&f, &model->top, &(Inlining){NO_ITEM, .device = default_device ? default_device : ""});
+
+  /* What lowering adds goes at the end, and so is lowered in its turn. */
+  EACH(n, f.nodes)
+    if (f.nodes.at[n].node->calls.count) lower_functional(&f, n);
+
+  drop_lowered(&f);
+  find_readers(&f);
+  find_order(&f);
+  find_frames(&f);
+  find_host_only(&f);
   return f;
 }

@@ -1,52 +1,153 @@
-/* Explaining a placement by TensorFlow's rules. The graph is flattened (flat.c), posed to Berth's placer with
- * TensorFlow's groups (rules.c), and the result is told in TensorFlow's terms (conflicts.c, explain.c). */
+/* Explaining a placement by TensorFlow's rules.
+ *
+ *   flat.c, lowering.c      the graph as TensorFlow's placer sees it, with no calls, Whiles or Ifs
+ *   rules.c                 posing that to Berth's placer, with TensorFlow's groups
+ *   conflicts.c, xla.c      what goes wrong, in TensorFlow's terms
+ *   copies.c, estimates.c   what one step copies, and how much
+ *   visible.c               leaving out the nodes that only lowering made
+ *   explain.c               all of those in turn */
 #pragma once
 
 #include "frontend/tensorflow/model.h"
 #include "frontend/tensorflow/tensorflow.h"
 
+#include <string.h>
+
+typedef enum {
+  WRITTEN,  /* it is in the file */
+  HELPER,   /* lowering made it */
+  STAND_IN, /* it gives the results of a lowered node, under that one's name */
+  ENCLOSED, /* it is in the body of a node that is not lowered, and so is placed whole */
+  LOWERED   /* it has gone */
+} Origin;
+
 typedef struct {
   const TfNode *node;
-  const char *name, *prefix; /* the second is that of the call that it stands in */
-  const char *device;        /* its request, or that of the call; may be "" */
-  const char *problem;       /* with that, or NULL */
+  Origin origin;
+  const char *name, *op; /* as the user knows it */
+  const char *key;       /* by which a `_class` names it */
+  Strings classes;       /* the keys in its own */
+  const char *device;    /* its request; may be "" */
+  const char *problem;   /* with that, or NULL */
   DeviceName request;
+
   TfEnds inputs;
   Ints controls, readers;
   TfPorts ports[2]; /* inputs, and outputs */
   bool registered;
   TfMatch kernels[DEVICE_KINDS];
-  int loops;       /* round it */
-  int caller;      /* the call, While or If that it stands in, or NO_ITEM */
-  TfEnd predicate; /* of a While */
+  const char *host_only; /* what it reads, if that keeps it off GPUs; or NULL */
+
+  int caller;            /* the call, While or If that it comes from, or NO_ITEM */
+  int stand_in;          /* of a lowered node */
+  const char *loop_name; /* of an Enter */
+  int frame;             /* that its outputs are in */
 } Flat;
 
-/* Nodes are in TensorFlow's order, with the bodies of functions after their callers. */
+/* A loop. The first is the graph itself. */
+typedef struct {
+  const char *name;
+  int parent, depth;
+  int condition; /* its LoopCond, or NO_ITEM */
+} Frame;
+
+typedef struct {
+  TfEnd source;
+  int reader, position;
+} FlatEdge;
+
+/* Nodes and edges are in the order in which TensorFlow makes them, on which its choices depend. */
 typedef struct {
   Arena *arena;
   const TfModel *model;
   const TfTable *table;
   VEC(Flat) nodes;
-  int *top; /* by node of the graph itself */
+  VEC(FlatEdge) edges;
+  int *top;   /* by node of the graph itself */
+  Ints order; /* each node after its inputs, but for the way back of a loop */
+  VEC(Frame) frames;
+  const char *approximated; /* a call that is inlined here, though TensorFlow would place it later; or NULL */
 } FlatGraph;
 
 FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device);
 /* The port of an input or output, or one with no name and dtype. */
 TfPort flat_port(const Flat *node, bool output, int position);
+static inline const Flat *flat_source(const FlatGraph *f, const Flat *node, int position) {
+  return &f->nodes.at[node->inputs.at[position].node];
+}
+static inline bool is_handle(TfPort port) { return port.is_ref || !strcmp(port.dtype, "resource"); }
+/* Whether it is the Merge of a loop, whose second input is the way back. */
+bool is_loop_merge(const FlatGraph *f, const Flat *node);
+
+/* -- For lowering -- */
+
+/* Works out the rest from the fields `node`, `origin`, `name`, `key`, `device` and `caller`. */
+int flat_add(FlatGraph *f, Flat node);
+/* Adds an input, or replaces one. */
+void flat_connect(FlatGraph *f, TfEnd source, int reader, int position);
+void flat_wait_for(FlatGraph *f, int source, int reader);
+
+/* Where a body goes. */
+typedef struct {
+  int caller;            /* or NO_ITEM */
+  const char *device;    /* the caller's request */
+  bool is_single_device; /* that overrides the body's own */
+  const int *arguments;  /* the nodes that give them */
+} Inlining;
+/* Returns where each node went. */
+int *flat_add_body(FlatGraph *f, const TfBody *body, const Inlining *inlining);
+/* Replaces a call, While, If or Case, as TensorFlow does, or encloses its bodies. */
+void lower_functional(FlatGraph *f, int at);
+/* Whether XLA compiles the call. */
+bool is_compiled(const Flat *node);
+
+/* -- Placing -- */
 
 /* What a fix would change. */
 typedef struct {
   const Devices *devices;
   bool soft;
-  const bool *moved; /* by node: it asks for `kind` in place of its own type and number; may be NULL */
-  DeviceKind kind;
   bool as_flags;
+  const bool *moved; /* by node: it asks for `moved_to` in place of its own type and number; may be NULL */
+  DeviceName moved_to;
+  const bool *retyped; /* by node: it has the second of `dtypes` in place of the first; may be NULL */
+  const char *dtypes[2];
   int unclassed; /* the node that loses its `_class`, or NO_ITEM */
 } Variant;
 
 /* Its items are the flat nodes. `group_of` gets a number for each that is the same within a group. */
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of);
-/* Folds the conflicts that have one cause, tells each in TensorFlow's terms, and finds its fixes. `live` is by node, or
- * NULL. */
-void retell_conflicts(const FlatGraph *flat, const Variant *variant, Placement *placement, const int *group_of,
-                      const bool *live);
+/* Sets `host_only`. */
+void find_host_only(FlatGraph *flat);
+/* The dtypes that could serve in place of one, the closest first. It ends with NULL. */
+const char *const *dtypes_like(const char *dtype);
+
+/* A placed graph, and one step of it. */
+typedef struct {
+  const FlatGraph *flat;
+  const Variant *variant;
+  Placement *placement;
+  const int *group_of;
+  TfEnds results;
+  const bool *live; /* by node: the results need it */
+  bool is_asked;    /* the user chose the results, by fetching them or by a signature */
+  Tensor *const *inputs;
+} Step;
+
+/* Folds the conflicts that have one cause, tells each in TensorFlow's terms, and finds its fixes. */
+void retell_conflicts(const Step *step);
+/* Adds a conflict for each compiled call that has a variable on another device, and notes of what is not checked. */
+void check_compiled_calls(const Step *step, Findings *findings);
+void note_host_work(const Step *step, Findings *findings);
+void find_copies(const Step *step, Findings *findings);
+/* The input of the graph that the node stands for, or NULL. */
+const TfFeed *feed_of(const Step *step, const Flat *node);
+
+typedef struct {
+  int64_t *bytes; /* of each value that was asked about, or UNKNOWN_BYTES */
+  int64_t *trips; /* by frame, for each time that it is entered; or BERTH_ANY */
+} Estimates;
+Estimates estimate(const Step *step, TfEnds values);
+
+/* Leaves the nodes that the user knows, and those that a conflict's story needs. Lists those that are pruned. */
+void hide_helpers(const Step *step, Findings *findings);

@@ -33,20 +33,16 @@ void shape_unknown(const Importer *im, const char *problem) {
   shape_unknown_for(im, arena_adopt_error(im->arena, refusal(im, problem)));
 }
 
-bool tf_shape(const Tf__Shape *shape, Type *type) {
-  if (shape->unknown_rank || shape->n_dim > MAX_RANK) return false;
-  Type sized = {type->dtype, (int)shape->n_dim, {0}};
-  for (int i = 0; i < sized.rank; i++) sized.dims[i] = MAX(shape->dim[i]->size, BERTH_ANY);
-  if (type_too_large(&sized)) return false;
-  *type = sized;
-  return true;
+Term settled_term(const Importer *im, Term term) {
+  return term.variable ? (Term){.tensor = ADD(im->g, OP_READ, state_of_variable(im, term.variable))} : term;
 }
 
 Value *tensor_arg(const Importer *im, int position) {
   if (position < 0 || position >= im->args.count) import_fail(im, "it has only %d inputs", im->args.count);
-  if (im->args.at[position].is_list || !im->args.at[position].tensor)
-    import_fail(im, "its input %d is not a tensor", position);
-  return im->args.at[position].tensor;
+
+  Term settled = settled_term(im, im->args.at[position]);
+  if (settled.is_list || !settled.tensor) import_fail(im, "its input %d is not a tensor", position);
+  return settled.tensor;
 }
 
 void give_tensor(Importer *im, Value *tensor) { PUSH(im->arena, im->results, (Term){.tensor = tensor}); }
@@ -56,6 +52,27 @@ Dtype dtype_attribute(const Importer *im, const char *name, Dtype fallback) {
   if (value && !tf_dtype((int)value->type, &fallback))
     import_fail(im, "Berth has no %s", tf_dtype_name(im->arena, (int)value->type));
   return fallback;
+}
+
+double float_attribute(const Importer *im, const char *name, double fallback) {
+  const Tf__Value *value = tf_attribute(im->node->def, name);
+  return value ? value->f : fallback;
+}
+
+Numbers numbers_attribute(const Importer *im, const char *name) {
+  const Tf__Value *value = tf_attribute(im->node->def, name);
+  size_t count = value && value->list ? value->list->n_i : 0;
+  Numbers numbers = {0};
+  if (count > LENGTH(numbers.at)) import_fail(im, "its `%s` has too many numbers", name);
+
+  for (size_t i = 0; i < count; i++)
+    numbers.at[numbers.count++] = clamp(value->list->i[i], -MAX_ELEMENTS, MAX_ELEMENTS);
+  return numbers;
+}
+
+Value *list_of_numbers(Importer *im, const int64_t *numbers, int64_t count) {
+  Type type = vector_type(BERTH_I64, count);
+  return add_constant(im->g, &type, arena_copy(im->arena, numbers, type_bytes(&type)));
 }
 
 static const void *find_known(Importer *im, const Value *value, bool by_inputs, int depth) {
@@ -106,120 +123,78 @@ Numbers numbers_arg(Importer *im, int position) {
   return numbers;
 }
 
+Type type_arg(Importer *im, int position, Dtype dtype) {
+  Numbers sizes = numbers_arg(im, position);
+  Type type = {0};
+  fail_if(im->arena->trap, type_from(dtype, sizes.count, sizes.at, false, im->node->where, &type));
+  return type;
+}
+
+Value *zeros_shaped_by(Importer *im, int position, Dtype dtype) {
+  Type type = type_arg(im, position, dtype);
+  return add_filled(im->g, &type, 0);
+}
+
 int checked_axis(const Importer *im, int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) import_fail(im, "there is no axis %" PRId64 " among %d", axis, rank);
   return (int)(axis < 0 ? axis + rank : axis);
 }
 
-static void (*translation_of(const TfNode *node))(Importer *) {
-  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS, LIST_OPS, CONTROL_OPS};
-  if (node->calls.count == 1 && !tf_is(node, " Case StatelessCase ")) return CONTROL_OPS[0].translate;
+void (*translation_of(const TfNode *node))(Importer *im) {
+  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS, SCATTER_OPS, IMAGE_OPS,    BLOCK_OPS,
+                                       LIST_OPS,   LOOP_OPS,  BRANCH_OPS,  VARIABLE_OPS, RANDOM_OPS};
+  if (node->calls.count == 1 && !tf_is(node, TF_CASE)) return translate_call_node;
   if (tf_formula(node)) return translate_formula;
+
   for (int i = 0; i < LENGTH(TABLES); i++)
     for (const Translation *entry = TABLES[i]; entry->ops; entry++)
       if (tf_is(node, entry->ops)) return entry->translate;
-  return NULL;
+  return is_defined_op(node) ? translate_defined : NULL;
 }
 
-/* The inputs that a node's translation reads. The rest of an Assert's are only for its message. */
-static int inputs_read(const Importer *im, const TfBody *body, const TfNode *node) {
-  int slot = body->def || !tf_is(node, TF_PLACEHOLDER) ? -1 : find_slot(im->stub, node->name, OP_INPUT);
-  return slot >= 0 && im->request->inputs[slot] ? 0
-         : tf_is(node, " Assert ")              ? MIN(1, node->inputs.count)
-                                                : node->inputs.count;
+int fed_slot(const Importer *im, const TfNode *node) {
+  const TfFeed *feed = table_get(&im->model->feeds, (const void *)&node->def, sizeof(Tf__Node *));
+  if (!feed) return -1;
+
+  EACH(i, feed->slots)
+    if (im->request->inputs[feed->slots.at[i]]) return feed->slots.at[i];
+  return tf_is(node, " PlaceholderWithDefault ") ? -1 : feed->slots.at[0];
+}
+
+/* The rest of an Assert's are only for its message. */
+int inputs_read(const Importer *im, const TfNode *node) {
+  if (fed_slot(im, node) >= 0) return 0;
+  return tf_is(node, " Assert ") ? MIN(1, node->inputs.count) : node->inputs.count;
 }
 
 /* A loop in v1 form is a cycle, so this cannot go by the order of the nodes. */
-static bool *needed_nodes(const Importer *im, const TfBody *body, TfEnds wanted, bool effects) {
+bool *needed_nodes(const Importer *im, const TfBody *body, TfEnds wanted, bool effects) {
   bool *needed = NEW_ARRAY(im->arena, bool, body->nodes.count);
   Ints pending = {0};
   EACH(i, wanted) PUSH(im->arena, pending, wanted.at[i].node);
   for (int i = 0; effects && i < body->kept.count; i++) PUSH(im->arena, pending, body->kept.at[i]);
+
   while (pending.count) {
     int n = pending.at[--pending.count];
     if (n == TF_ARGUMENT || needed[n]) continue;
+
     const TfNode *node = &body->nodes.at[n];
     needed[n] = true;
-    for (int i = 0; i < inputs_read(im, body, node); i++) PUSH(im->arena, pending, node->inputs.at[i].node);
+    for (int i = inputs_read(im, node) - 1; i >= 0; i--) PUSH(im->arena, pending, node->inputs.at[i].node);
     EACH(i, node->controls) PUSH(im->arena, pending, node->controls.at[i]);
   }
   return needed;
 }
 
-typedef struct {
-  const char *what, *first;
-  int count;
-} Obstacle;
-
-typedef struct {
-  Table by_what, visited;
-  VEC(Obstacle *) all;
-} Obstacles;
-
-static void note_obstacle(const Importer *im, Obstacles *o, const char *what, const TfNode *node) {
-  Obstacle **known = (Obstacle **)name_slot(im->arena, &o->by_what, what);
-  if (!*known)
-    PUSH(im->arena, o->all, *known = arena_copy(im->arena, &(Obstacle){what, node->name, 0}, sizeof(Obstacle)));
-  (*known)->count++;
-}
-
-static const char *obstacle_in(const Importer *im, const TfNode *node) {
-  if (tf_is(node,
-            " Enter Exit Merge Switch NextIteration LoopCond RefEnter RefExit RefMerge RefSwitch RefNextIteration ") ||
-      !strncmp(node->op, "TensorArray", strlen("TensorArray")))
-    return "v1 control flow, which tf.function does not use";
-  if (strstr(node->op, "Variable") || !strncmp(node->op, "Resource", strlen("Resource")) ||
-      tf_is(node, " VarHandleOp Assign AssignAdd AssignSub "))
-    return "variables, which convert_variables_to_constants_v2 removes";
-  if (tf_is(node, " EmptyTensorList TensorListPushBack TensorListPopBack TensorListElementShape OptionalNone "
-                  "OptionalFromValue OptionalGetValue "))
-    return "the stacks of a gradient through a loop or a cond";
-  if (!translation_of(node)) return arena_format(im->arena, "the op %s", node->op);
-  for (size_t i = 0; i < node->def->n_attr && !tf_is(node, " Assert "); i++) {
-    const Tf__Value *value = node->def->attr[i]->value;
-    if (value && value->has_type && value->type != TF__DATA_TYPE__DT_VARIANT &&
-        !tf_dtype((int)value->type, &(Dtype){0}))
-      return value->type == TF__DATA_TYPE__DT_RESOURCE
-                 ? "variables, which convert_variables_to_constants_v2 removes"
-                 : arena_format(im->arena, "the dtype %s", tf_dtype_name(im->arena, (int)value->type));
-  }
-  return NULL;
-}
-
-static void find_obstacles(const Importer *im, Obstacles *o, const TfBody *body, TfEnds wanted) {
-  const bool *needed = needed_nodes(im, body, wanted, true);
-  EACH(i, body->order) {
-    const TfNode *node = &body->nodes.at[body->order.at[i]];
-    const char *what = needed[body->order.at[i]] ? obstacle_in(im, node) : NULL;
-    if (what) note_obstacle(im, o, what, node);
-    FOR_EACH(TfBody, callee, node->calls) {
-      if (!needed[body->order.at[i]] || name_get(&o->visited, callee->name)) continue;
-      *name_slot(im->arena, &o->visited, callee->name) = callee;
-      find_obstacles(im, o, callee, callee->results);
-    }
-  }
-}
-
-static void refuse_obstacles(const Importer *im, TfEnds wanted) {
-  Obstacles obstacles = {0};
-  Text list = {.arena = im->arena};
-  find_obstacles(im, &obstacles, &im->model->top, wanted);
-  FOR_EACH(Obstacle, obstacle, obstacles.all)
-    text_add(&list, "\n  - %s: `%s`%s", obstacle->what, obstacle->first,
-             obstacle->count > 1 ? arena_format(im->arena, " and %d more", obstacle->count - 1) : "");
-  if (obstacles.all.count)
-    fail(im->arena->trap, BERTH_ERROR_GRAPH, (Location){im->model->source, 0, 0},
-         "Berth can explain this graph, but cannot run these parts of it:%s", list.chars);
-}
-
-static const Scope *scope_of(Importer *im, const TfNode *node, const Scope *outer) {
+const Scope *scope_of(Importer *im, const TfNode *node, const Scope *outer) {
   const char *text = node->def->device;
-  if (!text || !*text) return outer;
+  if (!text || !*text || !im->request) return outer;
   Scope **scope = (Scope **)name_slot(im->arena, &im->scopes, text);
   if (*scope) return *scope;
   *scope = arena_copy(im->arena, &(Scope){.where = node->where, .request_text = text, .request_where = node->where},
                       sizeof(Scope));
   const char *problem = device_name_parse(im->arena, text, &(*scope)->request);
+  im->node = node;
   if (problem) import_fail(im, "\"%s\" is not a device name: %s", text, problem);
   return *scope;
 }
@@ -227,6 +202,10 @@ static const Scope *scope_of(Importer *im, const TfNode *node, const Scope *oute
 static Term term_at(const Importer *im, const TfBody *body, const Terms *made, Terms arguments, TfEnd end) {
   const Terms *from = end.node == TF_ARGUMENT ? &arguments : &made[end.node];
   if (end.output < from->count) return from->at[end.output];
+
+  /* An op that gives nothing, such as a training step, can still be fetched. */
+  if (!from->count && !end.output && tf_is_update(&body->nodes.at[end.node]))
+    return (Term){.tensor = add_number(im->g, BERTH_BOOL, true)};
   fail(im->arena->trap, BERTH_ERROR_GRAPH, body->nodes.at[end.node].where, "`%s` has no output %d",
        body->nodes.at[end.node].name, end.output);
 }
@@ -241,6 +220,30 @@ static void name_nodes(const Importer *im, const TfNode *node, int first) {
           i == nodes.count - 1 ? node->name : arena_format(im->arena, "%s/%s", node->name, node_op_name(nodes.at[i])));
 }
 
+static void take_input(Importer *im, int slot) {
+  const Input *input = &im->stub->graph->inputs.at[slot];
+  if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
+    fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value%s", input->name,
+         input_type_string(im->arena, input, (Bounds){0}), results_hint(im));
+  give_tensor(im, im->g->inputs.at[slot].node->results.at[0]);
+}
+
+Terms translate_node(Importer *im, const TfNode *node, Terms args) {
+  im->node = node;
+  im->args = args;
+  im->results = (Terms){0};
+  im->g->where = node->where;
+  im->g->subject = node->name;
+
+  int slot = im->request ? fed_slot(im, node) : -1;
+  void (*translate)(Importer *) = translation_of(node);
+  if (slot >= 0)
+    take_input(im, slot);
+  else if (translate)
+    translate(im);
+  return im->results;
+}
+
 Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects) {
   const Importer outer = *im;
   const Scope *scope = im->g->scope;
@@ -250,19 +253,19 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
     int n = body->order.at[i], first = im->g->current->nodes.count;
     const TfNode *node = &body->nodes.at[n];
     if (!needed[n]) continue;
+
     im->node = node;
-    im->args = im->results = (Terms){0};
     if (++im->steps > MOST_STEPS)
       import_fail(im, "with its functions inlined, the graph has more than %d nodes", MOST_STEPS);
-    for (int j = 0; j < inputs_read(im, body, node); j++)
-      PUSH(im->arena, im->args, term_at(im, body, made, arguments, node->inputs.at[j]));
-    im->g->where = node->where;
+
+    Terms args = {0};
+    for (int j = 0, count = inputs_read(im, node); j < count; j++)
+      PUSH(im->arena, args, term_at(im, body, made, arguments, node->inputs.at[j]));
     im->g->scope = scope_of(im, node, scope);
-    im->g->subject = node->name;
-    translation_of(node)(im);
-    made[n] = im->results;
+    made[n] = translate_node(im, node, args);
     name_nodes(im, node, first);
   }
+
   EACH(i, wanted) PUSH(im->arena, results, term_at(im, body, made, arguments, wanted.at[i]));
   im->node = outer.node;
   im->args = outer.args;
@@ -271,59 +274,4 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
   im->g->subject = outer.node ? outer.node->name : NULL;
   if (outer.node) im->g->where = outer.node->where;
   return results;
-}
-
-/* An input with no value keeps its declared sizes, which specialising then asks for or assumes. */
-static void declare_inputs(Importer *im) {
-  Graph *g = im->g;
-  EACH(i, im->stub->graph->inputs) {
-    Input input = im->stub->graph->inputs.at[i];
-    const Tensor *fed = im->request->inputs[i];
-    g->where = input.node->where;
-    input.node = node_new(g, OP_INPUT);
-    input.node->attributes.slot = i;
-    input.node->label = input.name;
-    if (fed) input.declared = fed->type;
-    input.any_rank = false;
-    for (int axis = 0; axis < input.declared.rank; axis++)
-      if (input.declared.dims[axis] == BERTH_ANY) input.declared.dims[axis] = ASSUMED_SIZE;
-    result_new(g, input.node, input.declared)->name = input.name;
-    graph_add(g, input.node);
-    PUSH(g->arena, g->inputs, input);
-  }
-}
-
-static Graph *translate_graph(Importer im, Request *request) {
-  Arena *arena = im.arena;
-  im.g = graph_new(arena);
-  TfEnds wanted = {0};
-  EACH(i, request->outputs) PUSH(arena, wanted, tf_find(arena, im.model, request->outputs.at[i].name));
-  refuse_obstacles(&im, wanted);
-  declare_inputs(&im);
-  Terms results = translate_body(&im, &im.model->top, (Terms){0}, wanted, true);
-  EACH(i, results) {
-    const char *name = request->outputs.at[i].name;
-    if (results.at[i].is_list)
-      fail(arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "`%s` is a list: fetch the node that stacks it", name);
-    PUSH(arena, im.g->outputs, (Output){name, results.at[i].tensor});
-  }
-  graph_freeze(im.g);
-  request->outputs = im.g->outputs;
-  return im.g;
-}
-
-Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed) {
-  jmp_buf restart;
-  const Importer im = {arena,
-                       NULL,
-                       g->model,
-                       request,
-                       g,
-                       keyed,
-                       .unrolled = NEW(arena, Table),
-                       .growing = NEW(arena, Table),
-                       .fixes_sizes = NEW(arena, bool),
-                       .restart = &restart};
-  setjmp(restart);
-  return translate_graph(im, request);
 }

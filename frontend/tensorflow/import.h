@@ -1,7 +1,16 @@
 /* Translating a TensorFlow graph into Berth's, at known shapes. What TensorFlow computes about shapes is then constant,
- * and is worked out here when an op needs it, unless a slice, a range or a list has a size that only the run knows
- * (import_sizes.c). import.c walks the bodies, import_ops.c and import_shapes.c have the ops
- * on tensors, import_lists.c those on lists, and import_control.c the loops and branches. */
+ * and is worked out here when an op needs it, unless a slice, a range or a list has a size that only the run knows.
+ *
+ *   import.c             walks the bodies; import_step.c sets that up, and obstacles.c refuses what cannot run
+ *   structure.c          turns v1 loops, conds and TensorArrays into Whiles, Ifs and lists beforehand
+ *   import_loops.c       loops; import_branches.c has branches and calls
+ *   import_lists.c       lists
+ *   import_variables.c   variables and their updates
+ *   import_ops.c         ops that compute; import_library.c has those that ops.berth defines
+ *   import_shapes.c      ops that slice and rearrange; import_scatters.c and import_blocks.c have more
+ *   import_images.c      convolutions, pooling and resizing
+ *   import_random.c      the random numbers of initialisers
+ *   import_sizes.c       sizes that only the run knows */
 #pragma once
 
 #include "frontend/tensorflow/model.h"
@@ -9,14 +18,13 @@
 #include "ops/build.h"
 #include "ops/shape.h"
 
-#define TF_PLACEHOLDER " Placeholder PlaceholderV2 PlaceholderWithDefault "
-
-/* A tensor, or a list of them, which is the tensor of its elements stacked. */
+/* A tensor; a list of them, which is the tensor of its elements stacked; or a variable. */
 typedef struct {
   Value *tensor; /* NULL for a list whose elements have no shape yet */
   bool is_list;
-  int64_t length; /* or BERTH_ANY */
-  Value *count;   /* if not NULL, its length as an i64. Its tensor, if it has one, then has room to grow. */
+  int64_t length;             /* or BERTH_ANY */
+  Value *count;               /* if not NULL, its length as an i64. Its tensor, if it has one, then has room to grow. */
+  const TfVariable *variable; /* it is read when an op takes it as a tensor */
 } Term;
 typedef VEC(Term) Terms;
 
@@ -32,6 +40,8 @@ typedef struct {
   const TfModel *model;
   const Request *request;
   const berth_graph *stub;
+  berth_graph *builder; /* adds Berth's own functions to `g` */
+  bool starts;          /* it is translating the first values of variables */
   bool *keyed;
   Table known;  /* the elements of values, by id */
   Table scopes; /* by request */
@@ -40,6 +50,8 @@ typedef struct {
   VEC(const TfNode *) loops; /* that are open */
   Table *unrolled;           /* by While: the error to give if it cannot be unrolled */
   Table *growing;            /* by While: it lengthens a list */
+  Table *updated;            /* by While: the Ints of the variables that it updates */
+  Table *structured;         /* by body: the same with no v1 control flow */
   bool *fixes_sizes;         /* an op could not take a run-time size, so slices keep their lengths or are unrolled */
   bool measures;             /* the loop being built only finds how long its lists grow */
   jmp_buf *restart;
@@ -54,14 +66,36 @@ typedef struct {
   void (*translate)(Importer *im);
 } Translation;
 /* Each ends with a NULL entry. */
-extern const Translation TENSOR_OPS[], SHAPE_OPS[], LIST_OPS[], CONTROL_OPS[];
+extern const Translation TENSOR_OPS[], SHAPE_OPS[], SCATTER_OPS[], IMAGE_OPS[], LIST_OPS[], LOOP_OPS[];
+extern const Translation BRANCH_OPS[], BLOCK_OPS[], VARIABLE_OPS[], RANDOM_OPS[];
 /* The postfix form of an elementwise op, and then one for integers or NULL. NULL for any other op. */
 const char *const *tf_formula(const TfNode *node);
 void translate_formula(Importer *im);
+void translate_call_node(Importer *im);
 
-void tf_declare(berth_graph *g, TfModel *model);
-/* Returns false for a shape whose rank is unknown or too large. */
-bool tf_shape(const Tf__Shape *shape, Type *type);
+/* NULL for an op that has none. */
+void (*translation_of(const TfNode *node))(Importer *im);
+
+/* One with an empty graph that has the model's variables, and in which no size may wait for the run. */
+Importer importer_for_estimates(Arena *arena, const TfModel *model);
+Terms translate_node(Importer *im, const TfNode *node, Terms args);
+/* The node's request as an `on` block, or `outer` if it has none. */
+const Scope *scope_of(Importer *im, const TfNode *node, const Scope *outer);
+/* The input that a node takes its value from, or -1. */
+int fed_slot(const Importer *im, const TfNode *node);
+/* How many of a node's inputs its translation reads. */
+int inputs_read(const Importer *im, const TfNode *node);
+/* By node: whether these ends need it, or with `effects` the nodes that the body keeps do. */
+bool *needed_nodes(const Importer *im, const TfBody *body, TfEnds wanted, bool effects);
+/* Fails with a list of everything that the ends need and Berth cannot run, if there is any. */
+void refuse_obstacles(const Importer *im, const TfBody *body, TfEnds wanted);
+/* What to add to an error if the results were only guessed: a line that names them, or "". */
+const char *results_hint(const Importer *im);
+
+/* What these ends of the body need, with no v1 control flow. The ends are changed to match. */
+const TfBody *without_v1(Importer *im, const TfBody *body, TfEnds wanted);
+/* The node with these inputs, and as an op on a list if it is one on a TensorArray. */
+TfNode tf_as_list_op(Arena *arena, const TfNode *node, TfEnds inputs, bool grows);
 
 _Noreturn void import_fail(const Importer *im, const char *format, ...) PRINTF(2, 3);
 /* For a shape that is not known. The trips of an open loop may decide it, so the translation starts again with one more
@@ -72,6 +106,15 @@ _Noreturn void shape_unknown_for(const Importer *im, const berth_error *error);
 Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds wanted, bool effects);
 
 Value *tensor_arg(const Importer *im, int position);
+/* A variable's value, as a tensor. Any other term stays as it is. */
+Term settled_term(const Importer *im, Term term);
+/* What a body hands on is a value, so a ref is read. A resource, which has none, is refused. */
+Term handed_on(const Importer *im, Term term);
+/* TensorFlow takes any scalar as a condition, and any other tensor as true unless it is empty. */
+Value *truth_of(Importer *im, Term term);
+/* In postfix, on the operands a, b and c. */
+Value *formula(Importer *im, const char *text, int count, Value *const *operands);
+double float_attribute(const Importer *im, const char *name, double fallback);
 Term list_of(Value *tensor);
 Value *list_length(Importer *im, Term list);
 /* The list with zeros added, up to at least this length. */
@@ -95,13 +138,53 @@ typedef struct {
 } Numbers;
 /* An operand that must be a short list of integers, known with the shapes. */
 Numbers numbers_arg(Importer *im, int position);
+/* The type that such an operand gives the shape of, and zeros of that type. */
+Type type_arg(Importer *im, int position, Dtype dtype);
+Value *zeros_shaped_by(Importer *im, int position, Dtype dtype);
+double largest_finite(Dtype dtype);
+/* The integers of an attribute. It has none if the attribute is missing. */
+Numbers numbers_attribute(const Importer *im, const char *name);
+/* A constant list of i64. */
+Value *list_of_numbers(Importer *im, const int64_t *numbers, int64_t count);
 /* Counts from the front, and checks that it is below `rank`. */
 int checked_axis(const Importer *im, int64_t axis, int rank);
 /* x[:, ..., index], where a negative index is out of range unless it `wraps`. */
 Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps);
 Value *unwrapped(Importer *im, Value *index, Value *size);
+/* The last axis of the indices picks on the first axes of x. Those become one axis, which is given back in `x`. */
+Value *flat_index(Importer *im, Value **x, Value *indices);
+/* The part of x that the node's attributes and its inputs 1 to 3 give, as for a StridedSlice. */
+Value *strided_part(Importer *im, Value *x);
+/* `whole` with that part of it replaced. It may be a variable's state. */
+Value *with_strided_part(Importer *im, Value *whole, Value *part);
+Value *with_trailing_axes(Importer *im, Value *x, int rank);
+/* Whether the node's data_format is NCHW or its like. */
+bool has_channels_first(const Importer *im);
 /* The element of an open loop that is x[index], if the index counts its trips; or NULL. */
 Value *loop_element(Importer *im, Value *x, const Value *index);
+
+/* -- Variables (import_variables.c) -- */
+
+const TfVariable *variable_arg(const Importer *im, int position);
+Value *state_of_variable(const Importer *im, const TfVariable *variable);
+/* A set or an add_to, of the whole variable if `rows` is NULL. */
+void update_variable(Importer *im, const TfVariable *variable, OpCode op, Value *rows, Value *value);
+/* The states of all the variables, by slot, and going back to them. */
+Values variable_states(const Importer *im);
+void restore_states(const Importer *im, Values states);
+
+/* -- Berth's own functions (import_library.c) -- */
+
+/* A built-in function. Operands that are NULL keep their defaults. */
+Value *call_function(Importer *im, const char *name, Values operands);
+/* A `def` of ops.berth. */
+Values call_definition(Importer *im, const char *name, Values operands);
+/* A list of integers as a program would write it, with a pair in each row if `in_pairs`. */
+Value *literal_list(Importer *im, const int64_t *numbers, int count, bool in_pairs);
+bool is_defined_op(const TfNode *node);
+void translate_defined(Importer *im);
+/* The cotangent of x, if that of y is `seed`. Nothing but y may have used x. */
+Value *transposed_use(Importer *im, Value *y, Value *seed, Value *x);
 
 /* -- Sizes that only the run knows (import_sizes.c) -- */
 

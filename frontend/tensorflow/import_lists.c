@@ -1,5 +1,5 @@
-/* TensorList ops. A list is the tensor of its elements, stacked. In a loop that lengthens it, that tensor has room for
- * all that it will hold, and a count says how much of it is in use. */
+/* TensorLists, and the TensorArrays of v1. A list is the tensor of its elements, stacked. In a loop that lengthens it,
+ * that tensor has room for all that it will hold, and a count says how much of it is in use. */
 #include "frontend/tensorflow/import.h"
 
 Term list_of(Value *tensor) { return (Term){tensor, true, .length = tensor->type.dims[0]}; }
@@ -33,8 +33,16 @@ static Value *elements_of(Importer *im, Term list, int shape_position) {
                     VALUES(list.tensor, list.count));
   if (list.tensor) return list.tensor;
 
+  /* The ops on a TensorArray say what they know in attributes. */
+  const Tf__Value *declared = tf_attribute(im->node->def, "element_shape");
+  Type element = {dtype_attribute(im, "dtype", BERTH_F32), 0, {0}};
+  if (shape_position >= im->args.count) {
+    if (!declared || !declared->shape || !tf_shape(declared->shape, &element))
+      import_fail(im, "its array is empty, and has no shape");
+    return list_tensor(im, list, &element);
+  }
+
   Numbers sizes = numbers_arg(im, shape_position);
-  Type element = {0};
   if (!tensor_arg(im, shape_position)->type.rank || sizes.count > MAX_RANK)
     import_fail(im, "its list is empty, and has no shape");
   fail_if(im->arena->trap, type_from(dtype_attribute(im, "element_dtype", BERTH_F32), sizes.count, sizes.at, false,
@@ -42,16 +50,31 @@ static Value *elements_of(Importer *im, Term list, int shape_position) {
   return list_tensor(im, list, &element);
 }
 
-static void reserve(Importer *im) {
-  Value *given = tensor_arg(im, 1);
+static void reserve_at(Importer *im, int position) {
+  Value *given = tensor_arg(im, position);
   if (is_integer(given->type.dtype) && !given->type.rank && !*im->fixes_sizes && !known_data(im, given, true)) {
-    PUSH(im->arena, im->results, (Term){NULL, true, BERTH_ANY, item_of(im, given, 0)});
+    PUSH(im->arena, im->results, (Term){NULL, true, .length = BERTH_ANY, .count = item_of(im, given, 0)});
     return;
   }
 
-  int64_t length = numbers_arg(im, 1).at[0];
+  int64_t length = numbers_arg(im, position).at[0];
   if (length < 0) import_fail(im, "its length is negative");
   PUSH(im->arena, im->results, (Term){NULL, true, .length = length});
+}
+
+static void reserve(Importer *im) { reserve_at(im, 1); }
+
+/* A TensorArray gives a handle and a flow. The flow stands for the list here, and nothing looks at the handle. */
+static void new_array(Importer *im) {
+  give_tensor(im, add_number(im->g, BERTH_BOOL, false));
+  reserve_at(im, 0);
+}
+
+/* Whether the indices are 0, 1, 2 and so on, one for each element of a list of this length. */
+static bool covers_list(const Value *indices, int64_t length) {
+  if (indices->node && indices->node->op == OP_CAST) indices = indices->node->args.at[0];
+  const Node *node = indices->node;
+  return node && node->op == OP_RANGE && node->args.count == 1 && is_known(length) && indices->type.dims[0] == length;
 }
 
 static void from_tensor(Importer *im) {
@@ -61,17 +84,18 @@ static void from_tensor(Importer *im) {
 
 static void stack(Importer *im) { give_tensor(im, elements_of(im, list_arg(im, 0), 1)); }
 static void get_items(Importer *im) {
-  give_tensor(im, pick_along(im, elements_of(im, list_arg(im, 0), 2), 0, tensor_arg(im, 1), false));
+  Value *items = elements_of(im, list_arg(im, 0), 2), *index = tensor_arg(im, 1);
+  give_tensor(im, covers_list(index, items->type.dims[0]) ? items : pick_along(im, items, 0, index, false));
 }
 static void length(Importer *im) { give_tensor(im, add_cast(im->g, list_length(im, list_arg(im, 0)), BERTH_I32)); }
 
 Term lengthened(Importer *im, Term list, Value *length) {
   Graph *g = im->g;
   length = ADD(g, OP_MAXIMUM, list_length(im, list), length);
-  if (!list.tensor) return (Term){NULL, true, BERTH_ANY, length};
+  if (!list.tensor) return (Term){NULL, true, .length = BERTH_ANY, .count = length};
 
   Type element = type_row(&list.tensor->type);
-  Term more = {NULL, true, BERTH_ANY, ADD(g, OP_SUB, length, list_length(im, list))};
+  Term more = {NULL, true, .length = BERTH_ANY, .count = ADD(g, OP_SUB, length, list_length(im, list))};
   return list_of(
       add_with(g, OP_CONCAT, (Attributes){.axis_count = 1}, VALUES(list.tensor, list_tensor(im, more, &element))));
 }
@@ -120,14 +144,20 @@ static Term grown(Importer *im, Term list, Value *index) {
 static void set_items(Importer *im) {
   bool several = tf_is(im->node, " TensorListScatterIntoExistingList ");
   Term list = list_arg(im, 0);
-  if (!several && tf_flag(im->node->def, "resize_if_index_out_of_bounds")) list = grown(im, list, tensor_arg(im, 1));
+  if (several && covers_list(tensor_arg(im, 2), list.length) && tensor_arg(im, 1)->type.dims[0] == list.length) {
+    PUSH(im->arena, im->results, list_of(tensor_arg(im, 1)));
+    return;
+  }
+
+  if (tf_flag(im->node->def, "resize_if_index_out_of_bounds"))
+    list = grown(im, list, several ? add_total(im->g, OP_MAX, tensor_arg(im, 2), ~0U) : tensor_arg(im, 1));
   Value *items = tensor_arg(im, several ? 1 : 2),
         *index = unwrapped(im, tensor_arg(im, several ? 2 : 1), list_length(im, list));
   if (several) checked_axis(im, 0, items->type.rank);
   Type element = several ? type_row(&items->type) : items->type;
 
   Term changed = list_of(add_at_row(im->g, OP_SET, list_tensor(im, list, &element), index, items));
-  if (list.tensor && list.count) changed = (Term){changed.tensor, true, BERTH_ANY, list.count};
+  if (list.tensor && list.count) changed = (Term){changed.tensor, true, .length = BERTH_ANY, .count = list.count};
   PUSH(im->arena, im->results, changed);
 }
 
@@ -143,6 +173,7 @@ static void concat_items(Importer *im) {
 }
 
 const Translation LIST_OPS[] = {{" TensorListReserve ", reserve},
+                                {" TensorArrayV3 ", new_array},
                                 {" TensorListFromTensor ", from_tensor},
                                 {" TensorListStack ", stack},
                                 {" TensorListGetItem TensorListGather ", get_items},
@@ -150,3 +181,29 @@ const Translation LIST_OPS[] = {{" TensorListReserve ", reserve},
                                 {" TensorListLength ", length},
                                 {" TensorListConcatV2 ", concat_items},
                                 {NULL, NULL}};
+
+TfNode tf_as_list_op(Arena *arena, const TfNode *node, TfEnds inputs, bool grows) {
+  /* The last input of each is the flow, which stands for the list. The digits say which inputs the list's op takes. */
+  static const struct {
+    const char *array_op, *list_op, *inputs;
+  } SAME[] = {{" TensorArrayWriteV3 ", "TensorListSetItem", "312"},
+              {" TensorArrayScatterV3 ", "TensorListScatterIntoExistingList", "321"},
+              {" TensorArrayReadV3 ", "TensorListGetItem", "21"},
+              {" TensorArrayGatherV3 ", "TensorListGather", "21"},
+              {" TensorArrayConcatV3 ", "TensorListConcatV2", "1"},
+              {" TensorArraySizeV3 ", "TensorListLength", "1"}};
+
+  TfNode copy = *node;
+  copy.inputs = inputs;
+  for (int i = 0; i < LENGTH(SAME); i++) {
+    if (!tf_is(node, SAME[i].array_op) || inputs.count != *SAME[i].inputs - '0' + 1) continue;
+
+    Tf__Node *def = arena_copy(arena, node->def, sizeof *def);
+    tf_set_attribute(arena, def, "resize_if_index_out_of_bounds", (Tf__Value){.b = grows});
+    copy.def = def;
+    copy.op = SAME[i].list_op;
+    copy.inputs = (TfEnds){0};
+    for (const char *digit = SAME[i].inputs; *digit; digit++) PUSH(arena, copy.inputs, inputs.at[*digit - '0']);
+  }
+  return copy;
+}

@@ -6,13 +6,12 @@
 #include <math.h>
 #include <string.h>
 
-/* This corrects for the rounding of 1 + a. */
-#define LOG1P "a 1 add 1 eq a inf eq or a a 1 add log a a 1 add 1 sub div mul where"
 /* Whether a division of integers rounds down where C's would round up. Negating an operand could overflow. */
 #define ROUNDS_AWAY "a b mod 0 ne a 0 lt b 0 lt ne and"
 #define TRUNCATED_QUOTIENT "a b floordiv " ROUNDS_AWAY " 1 0 where add"
 
-/* In postfix, on the inputs a, b and c. For one input, b is the attribute `alpha`. A second formula is for integers. */
+/* In postfix, on the inputs a, b and c. A leaky op has the attribute `alpha` after its inputs. A second formula is for
+ * integers. */
 static const char *const FORMULAS[][3] = {
     {" Add AddV2 ", "a b add"},
     {" Sub ", "a b sub"},
@@ -30,6 +29,7 @@ static const char *const FORMULAS[][3] = {
     {" DivNoNan ", "b 0 eq 0 a b div where"},
     {" MulNoNan ", "b 0 eq 0 a b mul where"},
     {" Xlogy ", "a 0 eq 0 a b log mul where"},
+    {" Xlog1py ", "a 0 eq 0 a b log1p mul where"},
     {" Xdivy ", "a 0 eq 0 a b div where"},
     {" Less ", "a b lt"},
     {" LessEqual ", "a b le"},
@@ -40,6 +40,10 @@ static const char *const FORMULAS[][3] = {
     {" LogicalAnd ", "a b and"},
     {" LogicalOr ", "a b or"},
     {" LogicalNot ", "a not"},
+    {" BitwiseAnd ", "a b bitwise_and"},
+    {" BitwiseOr ", "a b bitwise_or"},
+    {" BitwiseXor ", "a b bitwise_xor"},
+    {" Invert ", "a invert"},
     {" SelectV2 ", "a b c where"},
     {" ClipByValue ", "a c gt c a where b lt b a c gt c a where where"},
     {" Neg ", "a neg"},
@@ -51,15 +55,26 @@ static const char *const FORMULAS[][3] = {
     {" Reciprocal Inv ", "1 a div"},
     {" Exp ", "a exp"},
     {" Log ", "a log"},
-    {" Log1p ", LOG1P},
-    /* This corrects for the rounding of exp(a). */
-    {" Expm1 ", "a exp 1 eq a a abs 1 gt a exp 1 sub a exp 1 sub a a exp log div mul where where"},
+    {" Log1p ", "a log1p"},
+    {" Expm1 ", "a expm1"},
+    {" Softplus ", "a softplus"},
+    {" Erf ", "a erf"},
+    {" Erfc ", "a erfc"},
+    {" Lgamma ", "a lgamma"},
+    {" Digamma ", "a digamma"},
     {" Sin ", "a sin"},
     {" Cos ", "a cos"},
-    {" Tan ", "a sin a cos div"},
+    {" Tan ", "a tan"},
+    {" Asin ", "a asin"},
+    {" Acos ", "a acos"},
+    {" Atan ", "a atan"},
+    {" Atan2 ", "a b atan2"},
+    {" Sinh ", "a sinh"},
+    {" Cosh ", "a cosh"},
     {" Tanh ", "a tanh"},
     {" Floor ", "a floor"},
-    {" Ceil ", "a neg floor neg"},
+    {" Ceil ", "a ceil"},
+    {" Round Rint ", "a round", "a"},
     {" IsNan ", "a isnan"},
     {" IsInf ", "a abs inf eq"},
     {" IsFinite ", "a abs inf lt"},
@@ -73,6 +88,14 @@ static const char *const FORMULAS[][3] = {
     {" TanhGrad ", "b 1 a square sub mul"},
     {" SigmoidGrad ", "b a 1 a sub mul mul"},
     {" ReluGrad ", "a b 0 gt 1 0 where mul"},
+    {" Relu6Grad ", "a b 0 gt b 6 lt and 1 0 where mul"},
+    {" LeakyReluGrad ", "b 0 gt a a c mul where"},
+    {" EluGrad ", "b 0 lt b 1 add a mul a where"},
+    {" SeluGrad ", "b 0 lt b 1.7580993408473768 add 1.0507009873554805 where a mul"},
+    {" SoftplusGrad ", "a b sigmoid mul"},
+    {" SoftsignGrad ", "a b abs 1 add square div"},
+    {" RsqrtGrad ", "b 0 eq 0 -0.5 b mul a mul a square mul where"},
+    {" ReciprocalGrad InvGrad ", "b 0 eq 0 b a square mul neg where"},
     {" SqrtGrad ", "b 0 eq 0 b 0.5 mul a div where"}};
 
 const char *const *tf_formula(const TfNode *node) {
@@ -81,7 +104,7 @@ const char *const *tf_formula(const TfNode *node) {
   return NULL;
 }
 
-static Value *formula(Importer *im, const char *text, int count, Value *const *operands) {
+Value *formula(Importer *im, const char *text, int count, Value *const *operands) {
   Postfix postfix = {"abc", .dtype = operands[count - 1]->type.dtype};
   for (int i = 0; i < 3; i++) postfix.values[i] = operands[MIN(i, count - 1)];
   return add_postfix(im->g, text, &postfix);
@@ -90,35 +113,18 @@ static Value *formula(Importer *im, const char *text, int count, Value *const *o
 void translate_formula(Importer *im) {
   const char *const *forms = tf_formula(im->node);
   const char *text = forms[1] && !is_float(tensor_arg(im, 0)->type.dtype) ? forms[1] : forms[0];
-  const Tf__Value *alpha = tf_attribute(im->node->def, "alpha");
   Value *operands[3] = {tensor_arg(im, 0)};
   int count = strstr(text, " c ") ? 3 : strstr(text, " b ") || *text == 'b' ? 2 : 1;
   for (int i = 1; i < count; i++)
-    operands[i] = tf_is(im->node, " LeakyRelu ") ? add_number(im->g, operands[0]->type.dtype, alpha ? alpha->f : 0.2F)
-                                                 : tensor_arg(im, i);
+    operands[i] = i == count - 1 && tf_is(im->node, " LeakyRelu LeakyReluGrad ")
+                      ? add_number(im->g, operands[0]->type.dtype, float_attribute(im, "alpha", 0.2F))
+                      : tensor_arg(im, i);
   give_tensor(im, formula(im, text, count, operands));
 }
 
-static void softplus(Importer *im) {
-  Value *x = tensor_arg(im, 0), *small = formula(im, "a abs neg exp", 1, &x);
-  give_tensor(im, ADD(im->g, OP_ADD, ADD(im->g, OP_RELU, x), formula(im, LOG1P, 1, &small)));
-}
+Value *with_trailing_axes(Importer *im, Value *x, int rank) {
+  if (rank > MAX_RANK) import_fail(im, "its result has more than %d axes", MAX_RANK);
 
-/* Halves go to the even neighbour, and a zero keeps the operand's sign. */
-static void round_to_even(Importer *im) {
-  Value *x = tensor_arg(im, 0);
-  if (!is_float(x->type.dtype)) {
-    give_tensor(im, x);
-    return;
-  }
-
-  Value *size = ADD(im->g, OP_ABS, x), *below = ADD(im->g, OP_FLOOR, size);
-  Value *rounded =
-      formula(im, "a b sub 0.5 gt a b sub 0.5 eq b 2 mod 1 eq and or b 1 add b where", 2, (Value *[]){size, below});
-  give_tensor(im, formula(im, "a 0 eq a a sign b mul where", 2, (Value *[]){x, rounded}));
-}
-
-static Value *with_trailing_axes(Importer *im, Value *x, int rank) {
   Type type = x->type;
   while (type.rank < rank) type.dims[type.rank++] = 1;
   return reshaped(im, x, &type);
@@ -131,10 +137,9 @@ static void select_rows(Importer *im) {
 }
 
 static void bias_add(Importer *im) {
-  const Tf__Value *format = tf_attribute(im->node->def, "data_format");
   Value *x = tensor_arg(im, 0), *bias = tensor_arg(im, 1);
-  bool channels_first = format && format->s.len > 1 && format->s.data[1] == 'C';
-  give_tensor(im, ADD(im->g, OP_ADD, x, channels_first ? with_trailing_axes(im, bias, x->type.rank - 1) : bias));
+  give_tensor(im,
+              ADD(im->g, OP_ADD, x, has_channels_first(im) ? with_trailing_axes(im, bias, x->type.rank - 1) : bias));
 }
 
 static void add_all(Importer *im) {
@@ -199,18 +204,10 @@ static void constant(Importer *im) {
   give_tensor(im, stored.rank == type.rank ? made : ADD(im->g, OP_FILL, add_shape(im->g, &type), made));
 }
 
+/* One that is an input of the graph never comes here. */
 static void placeholder(Importer *im) {
-  int slot = find_slot(im->stub, im->node->name, OP_INPUT);
-  if (im->args.count) {
-    give_tensor(im, tensor_arg(im, 0));
-    return;
-  }
-  if (slot < 0) import_fail(im, "it is not an input of the graph");
-  const Input *input = &im->stub->graph->inputs.at[slot];
-  if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
-    fail(im->arena->trap, BERTH_ERROR_DATA, im->node->where, "the input `%s` (%s) has no value", input->name,
-         input_type_string(im->arena, input, (Bounds){0}));
-  give_tensor(im, im->g->inputs.at[slot].node->results.at[0]);
+  if (!im->args.count) import_fail(im, "it is not an input of the graph");
+  give_tensor(im, tensor_arg(im, 0));
 }
 
 static void pass_on(Importer *im) { im->results = im->args; }
@@ -226,6 +223,12 @@ void add_assertion(Importer *im, Value *condition, const char *complaint) {
 
 static void assertion(Importer *im) {
   add_assertion(im, add_reduction(im->g, OP_ALL, tensor_arg(im, 0), ~0U), "the condition is false");
+}
+
+static void check_numerics(Importer *im) {
+  Value *x = tensor_arg(im, 0);
+  add_assertion(im, add_total(im->g, OP_ALL, formula(im, "a abs inf lt", 1, &x), ~0U), "a value is NaN or infinite");
+  give_tensor(im, x);
 }
 
 /* TensorFlow adds up int32 in 64 bits, so a mean fits even where the sum does not. */
@@ -262,6 +265,12 @@ static void reduction(Importer *im) {
   give_tensor(im, tf_flag(im->node->def, "keep_dims") ? with_axes_kept(im, result, x, axes) : result);
 }
 
+double largest_finite(Dtype dtype) {
+  static const double LARGEST[DTYPE_COUNT] = {
+      [BERTH_F16] = 65504, [BERTH_BF16] = 0x1.fep127, [BERTH_F32] = FLT_MAX, [BERTH_F64] = DBL_MAX};
+  return LARGEST[dtype];
+}
+
 static void find_extreme(Importer *im) {
   Value *x = tensor_arg(im, 0);
   unsigned axis = 1U << checked_axis(im, numbers_arg(im, 1).at[0], x->type.rank);
@@ -269,7 +278,7 @@ static void find_extreme(Importer *im) {
 
   /* TensorFlow starts from the worst finite number, which neither NaN nor an infinity on that side beats. */
   if (is_float(x->type.dtype)) {
-    double limit = x->type.dtype == BERTH_F32 ? FLT_MAX : DBL_MAX;
+    double limit = largest_finite(x->type.dtype);
     Value *operands[] = {x, add_number(im->g, x->type.dtype, largest ? -limit : limit)};
     x = formula(im, largest ? "a b gt a b where" : "a b lt a b where", 2, operands);
   }
@@ -293,6 +302,13 @@ static void matmul(Importer *im) {
       factors[i] = swapped(im, factors[i], rank - 2, rank - 1);
   }
   give_tensor(im, add_op(im->g, OP_MATMUL, 2, factors));
+}
+
+static void solve(Importer *im) {
+  Value *a = tensor_arg(im, 0);
+  int rows = checked_axis(im, -2, a->type.rank);
+  if (tf_flag(im->node->def, "adjoint")) a = swapped(im, a, rows, rows + 1);
+  give_tensor(im, call_function(im, "solve", VALUES(a, tensor_arg(im, 1))));
 }
 
 /* An operand of Einsum with an axis for each of `all` letters, in their order, of size 1 where it has none. */
@@ -381,17 +397,18 @@ static void cumulate(Importer *im) {
 const Translation TENSOR_OPS[] = {
     {" Const ", constant},
     {TF_PLACEHOLDER, placeholder},
-    {" Identity IdentityN StopGradient PreventGradient Snapshot EnsureShape NoOp ", pass_on},
+    {TF_IDENTITY "IdentityN EnsureShape NoOp DisableCopyOnRead TensorArrayCloseV3 StopGradient PreventGradient ",
+     pass_on},
     {" Assert ", assertion},
     {" Cast ", cast},
-    {" Softplus ", softplus},
-    {" Round Rint ", round_to_even},
+    {" CheckNumerics ", check_numerics},
     {" Select ", select_rows},
-    {" BiasAdd ", bias_add},
-    {" AddN ", add_all},
+    {" BiasAdd BiasAddV1 ", bias_add},
+    {" AddN AccumulateNV2 ", add_all},
     {" Sum Mean Prod Max Min Any All ", reduction},
     {" ArgMax ArgMin ", find_extreme},
     {" MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 ", matmul},
+    {" MatrixSolve ", solve},
     {" Einsum ", einsum},
     {" Softmax LogSoftmax ", softmax},
     {" Cumsum Cumprod ", cumulate},

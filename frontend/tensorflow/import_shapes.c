@@ -22,8 +22,8 @@ static void measure(Importer *im) {
     }
 
     int64_t number = tf_is(im->node, " Rank ") ? type->rank : type_count(type);
-    give_tensor(im, tf_is(im->node, " Shape ShapeN ") ? integers(im, type->dims, type->rank, false, dtype)
-                                                      : integers(im, &number, 1, true, dtype));
+    give_tensor(im, tf_is(im->node, " Shape ShapeN VariableShape ") ? integers(im, type->dims, type->rank, false, dtype)
+                                                                    : integers(im, &number, 1, true, dtype));
   }
 }
 
@@ -178,8 +178,8 @@ static void split(Importer *im) {
 
 static void gather(Importer *im) {
   Value *x = tensor_arg(im, 0), *index = tensor_arg(im, 1);
-  int axis = checked_axis(im, im->args.count > 2 ? numbers_arg(im, 2).at[0] : 0, x->type.rank);
   int64_t given = tf_integer(im->node->def, "batch_dims", 0), batch = given < 0 ? given + index->type.rank : given;
+  int axis = checked_axis(im, im->args.count > 2 ? numbers_arg(im, 2).at[0] : batch, x->type.rank);
   if (batch < 0 || batch > axis) import_fail(im, "its batch_dims do not fit its axis");
   for (int i = 0; i < batch; i++) {
     Value *const *params = scan_begin(im->g, (Values){0}, VALUES(x, index))->bodies[0]->params.at;
@@ -189,39 +189,6 @@ static void gather(Importer *im) {
   Value *result = pick_along(im, x, axis - (int)batch, index, false);
   for (int i = 0; i < batch; i++) result = loop_end(im->g, VALUES(result)).at[0];
   give_tensor(im, result);
-}
-
-/* The last axis of the indices picks on the first axes of x. Those become one axis, which is given back in `x`. */
-static Value *flat_index(Importer *im, Value **x, Value *indices) {
-  Graph *g = im->g;
-  int last = checked_axis(im, -1, indices->type.rank),
-      depth = (int)MIN(known_size(im, indices->type.dims[last]), MAX_RANK + 1);
-  if (depth < 1 || depth > (*x)->type.rank)
-    import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
-  known_size(im, type_count(&(*x)->type));
-
-  Type rows = (*x)->type;
-  Value *flat = NULL;
-  for (int i = 0; i < depth; i++) {
-    Value *size = add_integer(g, (*x)->type.dims[i]), *index = pick_along(im, indices, last, add_integer(g, i), true);
-    index = pick_along(im, ADD(g, OP_RANGE, size), 0, index, false);
-    flat = flat ? ADD(g, OP_ADD, ADD(g, OP_MUL, flat, size), index) : index;
-    int64_t before = rows.dims[0];
-    if (i) rows = type_row(&rows), rows.dims[0] *= before;
-  }
-  *x = add_reshaped(g, *x, &rows);
-  return flat;
-}
-
-static void gather_or_scatter(Importer *im) {
-  Value *whole = tensor_arg(im, 0), *x = whole, *index = flat_index(im, &x, tensor_arg(im, 1));
-  if (tf_is(im->node, " GatherNd "))
-    give_tensor(im, add_at_row(im->g, OP_INDEX, x, index, NULL));
-  else
-    give_tensor(im, add_reshaped(im->g,
-                                 add_at_row(im->g, tf_is(im->node, " TensorScatterAdd ") ? OP_ADD_TO : OP_SET, x, index,
-                                            tensor_arg(im, 2)),
-                                 &whole->type));
 }
 
 /* One of the integers in an operand. It is `value + offset`, and constant if there is no value. */
@@ -304,9 +271,8 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
   return add_with(im->g, OP_INDEX, subscripts_up_to(axis, step == 1 ? form & ~(unsigned)HAS_STEP : form), args);
 }
 
-static void strided_slice(Importer *im) {
+Value *strided_part(Importer *im, Value *x) {
   const Tf__Node *def = im->node->def;
-  Value *x = tensor_arg(im, 0);
   Numbers steps = numbers_arg(im, 3);
   int64_t fresh = tf_integer(def, "new_axis_mask", 0), ellipsis = tf_integer(def, "ellipsis_mask", 0);
   for (int i = 0, axis = 0; i < steps.count; i++) {
@@ -327,8 +293,10 @@ static void strided_slice(Importer *im) {
                   steps.at[i]);
     }
   }
-  give_tensor(im, x);
+  return x;
 }
+
+static void strided_slice(Importer *im) { give_tensor(im, strided_part(im, tensor_arg(im, 0))); }
 
 /* Unlike a strided slice, this one fails if it passes the end. A size of -1 takes the rest. */
 static Value *slice_at_run_time(Importer *im, Value *x, int axis) {
@@ -384,35 +352,6 @@ static void reverse(Importer *im) {
   Numbers axes = numbers_arg(im, 1);
   for (int i = 0; i < axes.count; i++)
     x = strided(im, x, checked_axis(im, axes.at[i], x->type.rank), (const Limit *[2]){0}, -1);
-  give_tensor(im, x);
-}
-
-static void tile(Importer *im) {
-  Graph *g = im->g;
-  Value *x = tensor_arg(im, 0);
-  Numbers times = numbers_arg(im, 1);
-  for (int axis = 0; axis < times.count; axis++) {
-    int64_t size = known_size(im, x->type.dims[checked_axis(im, axis, x->type.rank)]);
-    Value *positions =
-        ADD(g, OP_RANGE,
-            add_integer(g, (int64_t)MIN((double)size * (double)MAX(times.at[axis], 0), 2.0 * (double)MAX_ELEMENTS)));
-    if (times.at[axis] != 1) x = pick_along(im, x, axis, ADD(g, OP_MOD, positions, add_integer(g, MAX(size, 1))), true);
-  }
-  give_tensor(im, x);
-}
-
-static void pad(Importer *im) {
-  Value *x = tensor_arg(im, 0), *value = im->args.count > 2 ? tensor_arg(im, 2) : add_number(im->g, x->type.dtype, 0);
-  Numbers widths = numbers_arg(im, 1);
-  for (int i = 0; i < widths.count; i++) {
-    Type edge = x->type;
-    if (widths.at[i] < 0) import_fail(im, "a width is negative");
-    edge.dims[checked_axis(im, i / 2, edge.rank)] = widths.at[i];
-    for (int axis = 0; axis < edge.rank; axis++) known_size(im, edge.dims[axis]);
-
-    Value *border = ADD(im->g, OP_FILL, add_shape(im->g, &edge), value);
-    if (widths.at[i]) x = joined(im, i % 2 ? VALUES(x, border) : VALUES(border, x), i / 2);
-  }
   give_tensor(im, x);
 }
 
@@ -477,7 +416,7 @@ static void one_hot(Importer *im) {
   give_tensor(im, ADD(g, OP_WHERE, ADD(g, OP_EQ, indices, classes), tensor_arg(im, 2), tensor_arg(im, 3)));
 }
 
-const Translation SHAPE_OPS[] = {{" Shape ShapeN Size Rank ", measure},
+const Translation SHAPE_OPS[] = {{" Shape ShapeN VariableShape Size Rank ", measure},
                                  {" Reshape ", reshape},
                                  {" BroadcastTo ", broadcast},
                                  {" BroadcastArgs BroadcastGradientArgs ", compare_shapes},
@@ -490,13 +429,10 @@ const Translation SHAPE_OPS[] = {{" Shape ShapeN Size Rank ", measure},
                                  {" Pack ", pack},
                                  {" Unpack ", unpack},
                                  {" Split SplitV ", split},
-                                 {" Gather GatherV2 ", gather},
-                                 {" GatherNd TensorScatterUpdate TensorScatterAdd ", gather_or_scatter},
+                                 {" Gather GatherV2 ResourceGather ", gather},
                                  {" StridedSlice ", strided_slice},
                                  {" Slice ", slice},
                                  {" ReverseV2 ", reverse},
-                                 {" Tile ", tile},
-                                 {" Pad PadV2 ", pad},
                                  {" Range ", range},
                                  {" LinSpace ", linspace},
                                  {" OneHot ", one_hot},

@@ -21,20 +21,45 @@ drivers += declare_dependency(
   compile_args: '-DBERTH_TENSORFLOW_TABLE="@0@"'.format(table_path),
 )
 libraries += protobuf
+
+# Reading the file makes Meson configure again when it changes.
+ops_text = fs.read('ops.berth').replace('"', '\\"').replace('\n', '\\n')
+configure_file(output: 'ops_text.h', configuration: {'OPS_TEXT': '"' + ops_text + '"'})
+
 sources += [schema[0]] + files(
+  'attributes.c',
+  'checkpoint.c',
   'conflicts.c',
+  'copies.c',
+  'estimates.c',
   'explain.c',
   'flat.c',
   'import.c',
-  'import_control.c',
+  'import_blocks.c',
+  'import_branches.c',
+  'import_images.c',
+  'import_library.c',
   'import_lists.c',
+  'import_loops.c',
   'import_ops.c',
+  'import_random.c',
+  'import_scatters.c',
   'import_shapes.c',
-    'import_sizes.c',
-  'load.c',
+  'import_sizes.c',
+  'import_step.c',
+  'import_variables.c',
+  'interface.c',
+  'lowering.c',
   'model.c',
+  'obstacles.c',
   'read.c',
+  'results.c',
   'rules.c',
+  'structure.c',
   'table.c',
   'text_format.c',
+  'variables.c',
+  'variants.c',
+  'visible.c',
+  'xla.c',
 )

@@ -103,8 +103,7 @@ static int take_least(Ints *heap) {
 /* The node that the i-th input or control edge comes from, unless it is an argument or the way back of a v1 loop. */
 static int source_of(const TfBody *body, const TfNode *node, int i) {
   int source = i < node->inputs.count ? node->inputs.at[i].node : node->controls.at[i - node->inputs.count];
-  bool back = source >= 0 && tf_is(&body->nodes.at[source], " NextIteration RefNextIteration ") &&
-              tf_is(node, " Merge RefMerge ");
+  bool back = source >= 0 && tf_is(&body->nodes.at[source], TF_NEXT) && tf_is(node, TF_MERGE);
   return back ? -1 : source;
 }
 
@@ -148,6 +147,8 @@ static void put_in_order(const Checker *c, TfBody *body) {
   if (body->order.count < body->nodes.count) refuse_cycle(c, body, waiting);
 }
 
+void tf_put_in_order(Arena *arena, TfBody *body) { put_in_order(&(Checker){arena, NULL}, body); }
+
 static void check_body(const Checker *c, TfBody *body, int depth);
 
 static void add_call(const Checker *c, TfBody *body, TfNode *node, const Tf__Name *function, int depth) {
@@ -162,7 +163,7 @@ static void add_call(const Checker *c, TfBody *body, TfNode *node, const Tf__Nam
   if (!callee->height && depth < TF_DEEPEST_CALL) check_body(c, callee, depth + 1);
   if (!callee->height || depth + callee->height > TF_DEEPEST_CALL)
     REFUSE(c, node->where, "functions nest more than %d deep", TF_DEEPEST_CALL);
-  int given = node->inputs.count - tf_is(node, TF_IF " Case StatelessCase ");
+  int given = node->inputs.count - tf_is(node, TF_IF TF_CASE);
   if (given != callee->argument_count)
     REFUSE(c, node->where, "`%s` gives %d arguments to `%s`, which takes %d", node->name, given, name,
            callee->argument_count);
@@ -177,7 +178,7 @@ static void link_calls(const Checker *c, TfBody *body, TfNode *node, int depth) 
       const Tf__Value *value = tf_attribute(node->def, ATTRIBUTES[i][j]);
       add_call(c, body, node, value ? value->func : NULL, depth);
     }
-  const Tf__Value *branches = tf_is(node, " Case StatelessCase ") ? tf_attribute(node->def, "branches") : NULL;
+  const Tf__Value *branches = tf_is(node, TF_CASE) ? tf_attribute(node->def, "branches") : NULL;
   for (size_t i = 0; branches && branches->list && i < branches->list->n_func; i++)
     add_call(c, body, node, branches->list->func[i], depth);
   if (!node->calls.count && name_get(&c->model->functions, node->op))
@@ -213,9 +214,18 @@ static void check_body(const Checker *c, TfBody *body, int depth) {
     *name_slot(c->arena, &body->arguments, name ? name : "") = arena_copy(c->arena, &body->argument_count, sizeof(int));
   }
   EACH(i, body->nodes) {
-    link_inputs(c, body, &body->nodes.at[i]);
-    link_calls(c, body, &body->nodes.at[i], depth);
-    FOR_EACH(TfBody, callee, body->nodes.at[i].calls) height = MAX(height, callee->height);
+    TfNode *node = &body->nodes.at[i];
+    link_inputs(c, body, node);
+    link_calls(c, body, node, depth);
+
+    body->saves |= tf_is(node, TF_SAVER);
+    body->has_v1 |=
+        tf_is(node, TF_ENTER TF_MERGE TF_SWITCH) || !strncmp(node->op, "TensorArray", strlen("TensorArray"));
+    FOR_EACH(TfBody, callee, node->calls) {
+      height = MAX(height, callee->height);
+      body->saves |= callee->saves;
+      body->has_v1 |= callee->has_v1;
+    }
   }
   if (def) link_results(c, body);
   put_in_order(c, body);
@@ -238,8 +248,18 @@ TfModel *tf_model(Arena *arena, const char *name, const Tf__Graph *graph, const 
 }
 
 TfEnd tf_find(Arena *arena, const TfModel *model, const char *name) {
+  const TfEnd *keyed = name_get(&model->signature_ends, name);
+  if (keyed) return *keyed;
+
   TfEnd end;
   if (resolve(arena, model, &model->top, name, &end)) return end;
   fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s has no node `%s`%s", model->source->name, name,
        nearest_name(arena, &model->top, name));
+}
+
+TfEnd tf_skip_identities(const TfBody *body, TfEnd end) {
+  while (end.node != TF_ARGUMENT && tf_is(&body->nodes.at[end.node], TF_IDENTITY) &&
+         body->nodes.at[end.node].inputs.count == 1)
+    end = body->nodes.at[end.node].inputs.at[0];
+  return end;
 }

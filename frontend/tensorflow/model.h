@@ -3,6 +3,8 @@
  *   read.c, text_format.c    a file to protobuf messages
  *   table.c                  TensorFlow's ops and kernels
  *   model.c                  messages to checked bodies, whose inputs are resolved and whose nodes are in order
+ *   interface.c, results.c   what a step takes and gives
+ *   variables.c              the variables, and where their first values are; checkpoint.c reads those
  *   flat.h                   explaining a placement by TensorFlow's rules
  *   import.h                 translating to Berth's graph */
 #pragma once
@@ -12,9 +14,15 @@
 
 /* -- Files -- */
 
-const Tf__Graph *tf_read_file(Arena *arena, const char *path);
-/* The same from bytes, which end in a zero. */
-const Tf__Graph *tf_read_bytes(Arena *arena, const char *name, const char *bytes, size_t size);
+typedef struct {
+  const Tf__Graph *graph;
+  VEC(const Tf__KeyedSignature *) signatures;
+  const char *checkpoint; /* the path of its files, less their endings; NULL if it should have none */
+} TfFile;
+
+TfFile tf_read_file(Arena *arena, const char *path);
+/* Messages that are unpacked with this last as long as the arena. */
+ProtobufCAllocator tf_allocator(Arena *arena);
 /* Reads protobuf's text form, and skips the fields that the descriptor lacks. */
 void *read_text_format(Arena *arena, const Source *source, const char *text,
                        const ProtobufCMessageDescriptor *descriptor);
@@ -45,7 +53,8 @@ typedef struct {
 } TfOp;
 
 typedef struct {
-  const char *build; /* such as "2.14.0 cuda" */
+  const char *build;      /* such as "2.14.0 with CUDA" */
+  bool identities_follow; /* in that version, an Identity with no request may go with its input */
   Table ops;
   int gpu_ops;
 } TfTable;
@@ -57,9 +66,17 @@ const TfTable *tf_table_from(Arena *arena, const Source *source);
 const Tf__Value *tf_attribute(const Tf__Node *node, const char *name);
 int64_t tf_integer(const Tf__Node *node, const char *name, int64_t fallback);
 bool tf_flag(const Tf__Node *node, const char *name);
+const char *tf_text(Arena *arena, const Tf__Node *node, const char *name, const char *fallback);
+/* A node with no attributes yet, and one more attribute for such a node. */
+Tf__Node *tf_node_new(Arena *arena, const char *name, const char *op);
+void tf_set_attribute(Arena *arena, Tf__Node *node, const char *name, Tf__Value value);
 /* "float", "int32", "resource" */
 const char *tf_dtype_name(Arena *arena, int dtype);
+/* DT_INVALID for a name that is none of those. */
+Tf__DataType tf_dtype_number(Arena *arena, const char *name);
 bool tf_dtype(int dtype, Dtype *ours);
+/* Returns false for a shape whose rank is unknown or too large. */
+bool tf_shape(const Tf__Shape *shape, Type *type);
 bool tf_dtype_named(Arena *arena, const char *name, Dtype *ours);
 
 /* One input or output of a node. */
@@ -108,21 +125,81 @@ typedef struct TfBody {
   TfEnds results;
   Ints kept; /* nodes that run for their effects */
   const Tf__Function *def;
-  int height; /* of the calls below it, plus one; 0 until it is checked, and -1 while it is */
+  int height;         /* of the calls below it, plus one; 0 until it is checked, and -1 while it is */
+  bool saves, has_v1; /* it, or something that it calls, has a saver's op; or v1 control flow */
 } TfBody;
+
+typedef struct {
+  const char *name;
+  const TfNode *node;
+  int slot; /* among the variables of Berth's graph */
+  Type type;
+  bool is_ref;
+  const TfNode *initialiser; /* the assignment of its first value, or NULL */
+  const char *key;           /* its name in a checkpoint, or NULL */
+} TfVariable;
+
+/* A node that takes its value from outside, by either of two inputs: a signature's, or the one with its own name. */
+typedef struct {
+  Ints slots;
+} TfFeed;
 
 typedef struct TfModel {
   const Source *source;
   const TfTable *table;
   TfBody top;
   Table functions;
+
+  const char *signature;  /* the one in use, or NULL */
+  Table signature_ends;   /* its results, by their keys */
+  Table feeds;            /* by the address of a node's `def` */
+  const char *no_results; /* if a step has none unless some are fetched, the error that says so */
+
+  VEC(TfVariable *) variables;
+  Table variables_by_name; /* by the name that their handles share */
+  const char *checkpoint;
 } TfModel;
 
 TfModel *tf_model(Arena *arena, const char *name, const Tf__Graph *graph, const TfTable *table);
-/* Fails, with a guess, unless the graph has this output of a node. */
+/* Fails, with a guess, unless the name is that of a node's output, or a key of the signature's results. */
 TfEnd tf_find(Arena *arena, const TfModel *model, const char *name);
+/* Fills in the order of a body that has none yet. */
+void tf_put_in_order(Arena *arena, TfBody *body);
+/* What an end is, behind any Identities. */
+TfEnd tf_skip_identities(const TfBody *body, TfEnd end);
 /* Whether the op is one of the names, which have spaces round them. */
 bool tf_is(const TfNode *node, const char *ops);
 #define TF_WHILE " While StatelessWhile "
 #define TF_IF " If StatelessIf "
+#define TF_CASE " Case StatelessCase "
 #define TF_CALL " PartitionedCall StatefulPartitionedCall "
+#define TF_PLACEHOLDER " Placeholder PlaceholderV2 PlaceholderWithDefault "
+#define TF_VARIABLE " VarHandleOp VariableV2 Variable "
+#define TF_ASSIGN " Assign AssignVariableOp "
+#define TF_SAVER " Save SaveSlices SaveV2 Restore RestoreSlice RestoreV2 MergeV2Checkpoints "
+#define TF_IDENTITY " Identity RefIdentity "
+#define TF_ENTER " Enter RefEnter "
+#define TF_MERGE " Merge RefMerge "
+#define TF_SWITCH " Switch RefSwitch _SwitchN "
+#define TF_NEXT " NextIteration RefNextIteration "
+#define TF_EXIT " Exit RefExit "
+
+/* -- Variables -- */
+
+void tf_find_variables(Arena *arena, TfModel *model);
+/* NULL unless the node is the handle of a variable whose type Berth has. */
+const TfVariable *tf_variable_of(Arena *arena, const TfModel *model, const TfNode *node);
+
+typedef struct Checkpoint Checkpoint;
+Checkpoint *checkpoint_open(Arena *arena, const char *prefix);
+/* The variable's bytes, checked, and their type. */
+const void *checkpoint_read(Checkpoint *checkpoint, const TfVariable *variable, Type *type);
+
+/* -- Steps -- */
+
+/* By node of the graph itself: whether it only serves a saver or an initialiser. */
+bool *tf_find_upkeep(Arena *arena, const TfModel *model);
+/* The nodes that a step gives if nothing is fetched and there is no signature. They may be too many to be run. */
+Ints tf_likely_results(Arena *arena, const TfModel *model);
+/* Whether it assigns to a variable, or only waits for other nodes. */
+bool tf_is_update(const TfNode *node);

@@ -4,11 +4,19 @@
 #include <string.h>
 #include <sys/stat.h>
 
-bool is_tensorflow_path(const char *path) {
-  static const char *const ENDINGS[] = {".pb", ".pbtxt", ".pbtext", ".textproto", ".meta"};
+static bool has_ending(const char *path, const char *const *endings) {
   const char *ending = strrchr(path, '.');
-  for (int i = 0; ending && i < LENGTH(ENDINGS); i++)
-    if (!strcasecmp(ending, ENDINGS[i])) return true;
+  for (int i = 0; ending && endings[i]; i++)
+    if (!strcasecmp(ending, endings[i])) return true;
+  return false;
+}
+
+bool is_keras_path(const char *path) { return has_ending(path, (const char *const[]){".keras", ".h5", ".hdf5", NULL}); }
+
+bool is_tensorflow_path(const char *path) {
+  static const char *const ENDINGS[] = {".pb", ".pbtxt", ".pbtext", ".textproto", ".meta", NULL};
+  if (has_ending(path, ENDINGS) || is_keras_path(path)) return true;
+
   struct stat status;
   return !stat(path, &status) && S_ISDIR(status.st_mode);
 }

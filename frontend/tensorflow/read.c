@@ -1,5 +1,6 @@
 /* A GraphDef in either form, alone or inside a MetaGraphDef or a SavedModel. None of them has a magic number. */
 #include "frontend/tensorflow/model.h"
+#include "frontend/tensorflow/tensorflow.h"
 #include "runtime/files.h"
 
 #include <string.h>
@@ -18,23 +19,59 @@ static bool has_nodes(const Tf__Graph *graph) {
   return graph && graph->n_node;
 }
 
-static const Tf__Graph *from_binary(Arena *arena, const uint8_t *bytes, size_t size) {
-  ProtobufCAllocator allocator = {allocate, keep, arena};
-  const Tf__Graph *graph = tf__graph__unpack(&allocator, size, bytes);
-  if (has_nodes(graph)) return graph;
-  const Tf__MetaGraph *meta = tf__meta_graph__unpack(&allocator, size, bytes);
-  if (meta && has_nodes(meta->graph_def)) return meta->graph_def;
-  const Tf__SavedModel *saved = tf__saved_model__unpack(&allocator, size, bytes);
-  return saved && saved->n_meta_graphs && has_nodes(saved->meta_graphs[0]->graph_def) ? saved->meta_graphs[0]->graph_def
-                                                                                      : NULL;
+ProtobufCAllocator tf_allocator(Arena *arena) { return (ProtobufCAllocator){allocate, keep, arena}; }
+
+static TfFile from_meta_graph(Arena *arena, const Tf__MetaGraph *meta) {
+  TfFile file = {.graph = meta->graph_def};
+  for (size_t i = 0; i < meta->n_signature_def; i++) {
+    const Tf__KeyedSignature *signature = meta->signature_def[i];
+
+    /* Those whose keys begin so are TensorFlow's notes to itself. */
+    if (signature->key && signature->value && strncmp(signature->key, "__", 2) != 0)
+      PUSH(arena, file.signatures, signature);
+  }
+  return file;
 }
 
-static const Tf__Graph *from_text(Arena *arena, const char *name, const char *text) {
-  const Tf__Text *file = read_text_format(arena, source_new(arena, name, text), text, &tf__text__descriptor);
-  if (file->n_meta_graphs) return file->meta_graphs[0]->graph_def;
-  if (file->graph_def) return file->graph_def;
-  return arena_copy(arena, &(Tf__Graph){.n_node = file->n_node, .node = file->node, .library = file->library},
-                    sizeof(Tf__Graph));
+static TfFile from_saved_model(Arena *arena, const char *path, const Tf__MetaGraph *meta) {
+  TfFile file = from_meta_graph(arena, meta);
+  const char *slash = strrchr(path, '/');
+  file.checkpoint = arena_format(arena, "%.*svariables/variables", slash ? (int)(slash - path) + 1 : 0, path);
+  return file;
+}
+
+/* A Saver writes model.meta beside model.index, but export_meta_graph writes the first alone. */
+static TfFile from_meta_file(Arena *arena, const char *path, const Tf__MetaGraph *meta) {
+  TfFile file = from_meta_graph(arena, meta);
+  const char *dot = strrchr(path, '.');
+  const char *stem = arena_format(arena, "%.*s", dot ? (int)(dot - path) : 0, path);
+  if (!access(arena_format(arena, "%s.index", stem), F_OK)) file.checkpoint = stem;
+  return file;
+}
+
+static TfFile from_binary(Arena *arena, const char *path, const uint8_t *bytes, size_t size) {
+  ProtobufCAllocator allocator = tf_allocator(arena);
+  const Tf__Graph *graph = tf__graph__unpack(&allocator, size, bytes);
+  if (has_nodes(graph)) return (TfFile){.graph = graph};
+
+  const Tf__MetaGraph *meta = tf__meta_graph__unpack(&allocator, size, bytes);
+  if (meta && has_nodes(meta->graph_def)) return from_meta_file(arena, path, meta);
+
+  const Tf__SavedModel *saved = tf__saved_model__unpack(&allocator, size, bytes);
+  bool is_saved = saved && saved->n_meta_graphs && has_nodes(saved->meta_graphs[0]->graph_def);
+  return is_saved ? from_saved_model(arena, path, saved->meta_graphs[0]) : (TfFile){0};
+}
+
+static TfFile from_text(Arena *arena, const char *path, const char *text) {
+  const Tf__Text *file = read_text_format(arena, source_new(arena, path, text), text, &tf__text__descriptor);
+  if (file->n_meta_graphs) return from_saved_model(arena, path, file->meta_graphs[0]);
+
+  Tf__MetaGraph meta = {
+      .graph_def = file->graph_def, .n_signature_def = file->n_signature_def, .signature_def = file->signature_def};
+  if (file->graph_def) return from_meta_file(arena, path, &meta);
+
+  Tf__Graph graph = {.n_node = file->n_node, .node = file->node, .library = file->library};
+  return (TfFile){.graph = arena_copy(arena, &graph, sizeof graph)};
 }
 
 static bool looks_like_text(const char *bytes, size_t size) {
@@ -60,17 +97,30 @@ static const char *other_kind(const char *bytes, size_t size) {
   return NULL;
 }
 
-const Tf__Graph *tf_read_bytes(Arena *arena, const char *name, const char *bytes, size_t size) {
+/* Keras's files hold a list of layers, which only Keras can turn into a graph. */
+static _Noreturn void refuse_keras(Arena *arena, const char *path) {
+  Text quoted = {.arena = arena};
+  for (const char *c = path; *c; c++) text_add(&quoted, strchr("\"\\", *c) ? "\\%c" : "%c", *c);
+
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE,
+       "cannot read %s: Keras's own files hold layers, and no graph. This line of Python exports one to the folder "
+       "`exported`, which Berth reads:\n  import keras; keras.models.load_model(\"%s\", "
+       "compile=False).export(\"exported\")",
+       path, quoted.chars);
+}
+
+static TfFile from_bytes(Arena *arena, const char *path, const char *bytes, size_t size) {
   const char *kind = size ? other_kind(bytes, size) : "empty";
-  if (kind) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s as a TensorFlow graph: it is %s", name, kind);
+  if (kind) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s as a TensorFlow graph: it is %s", path, kind);
+
   bool text = looks_like_text(bytes, size);
-  const Tf__Graph *graph = text ? from_text(arena, name, bytes) : from_binary(arena, (const uint8_t *)bytes, size);
-  if (graph && graph->n_node) return graph;
-  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s as a TensorFlow graph: %s", name,
+  TfFile file = text ? from_text(arena, path, bytes) : from_binary(arena, path, (const uint8_t *)bytes, size);
+  if (file.graph && file.graph->n_node) return file;
+  fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s as a TensorFlow graph: %s", path,
        text ? "it has no `node`" : "it is cut off or damaged, or is not a GraphDef, a MetaGraphDef or a SavedModel");
 }
 
-const Tf__Graph *tf_read_file(Arena *arena, const char *path) {
+TfFile tf_read_file(Arena *arena, const char *path) {
   struct stat status;
   if (!stat(path, &status) && S_ISDIR(status.st_mode)) {
     const char *binary = arena_format(arena, "%s/saved_model.pb", path), *text = arena_format(arena, "%stxt", binary);
@@ -80,5 +130,6 @@ const Tf__Graph *tf_read_file(Arena *arena, const char *path) {
   }
   size_t size;
   const char *bytes = read_file(arena, path, &size);
-  return tf_read_bytes(arena, path, bytes, size);
+  if (is_keras_path(path)) refuse_keras(arena, path);
+  return from_bytes(arena, path, bytes, size);
 }

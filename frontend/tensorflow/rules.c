@@ -2,8 +2,6 @@
  * requests still stand. Berth's placer then gets those requests and links. */
 #include "frontend/tensorflow/flat.h"
 
-#include <string.h>
-
 /* A group, while it is being formed. */
 typedef struct {
   int parent, size;
@@ -27,8 +25,6 @@ static int root_of(Replay *r, int node) {
   while (r->members[node].parent != node) node = r->members[node].parent = r->members[r->members[node].parent].parent;
   return node;
 }
-
-static bool is_handle(TfPort port) { return port.is_ref || !strcmp(port.dtype, "resource"); }
 
 static bool makes_handle(const Flat *node) {
   return !node->inputs.count && node->ports[1].count == 1 && is_handle(node->ports[1].at[0]);
@@ -56,32 +52,87 @@ static const Wish *wish_for(Replay *r, const DeviceName *name, const char *text)
   return *wish;
 }
 
-static void add_item(Replay *r, int n) {
+const char *const *dtypes_like(const char *dtype) {
+  static const char *const INTEGERS[] = {"int64", "int32", "float", NULL}, *const FLOATING[] = {"float", NULL};
+  static const char *const COMPLEX[] = {"complex64", NULL}, *const NONE[] = {NULL};
+  if (strstr(dtype, "int") || !strcmp(dtype, "bool")) return INTEGERS;
+  if (strstr(dtype, "complex")) return COMPLEX;
+  return strstr(dtype, "float") || !strcmp(dtype, "half") || !strcmp(dtype, "double") ? FLOATING : NONE;
+}
+
+static const Tf__Node *with_other_dtype(Arena *arena, const Tf__Node *def, const char *const dtypes[2]) {
+  Tf__Node *changed = tf_node_new(arena, def->name, def->op);
+  for (size_t i = 0; i < def->n_attr; i++) {
+    if (!def->attr[i]->value) continue;
+
+    Tf__Value value = *def->attr[i]->value;
+    if (value.has_type && value.type == tf_dtype_number(arena, dtypes[0]))
+      value.type = tf_dtype_number(arena, dtypes[1]);
+    tf_set_attribute(arena, changed, def->attr[i]->key, value);
+  }
+  return changed;
+}
+
+static TfMatch match_for(const Replay *r, int n, DeviceKind kind) {
   const Flat *node = &r->flat->nodes.at[n];
-  DeviceName request = node->request;
-  bool moved = r->variant->moved && r->variant->moved[n] && (request.type || request.id != UNSET);
-  if (moved) request = device_name_merge(&request, &(DeviceName){NULL, kind_name(r->variant->kind), UNSET, UNSET, 0});
-  Item item = {node->name,        node->node->op,
-               node->node->where, wish_for(r, &request, moved ? NULL : node->device),
-               .dtype = "",       .requested = *node->device ? node->device : NULL,
-               .leader = NO_ITEM, .short_name = node->node->name};
+  if (kind == DEVICE_GPU && node->host_only) return (TfMatch){.refused = node->host_only};
+  if (!r->variant->retyped || !r->variant->retyped[n] || !node->registered) return node->kernels[kind];
+
+  const Tf__Node *def = with_other_dtype(r->arena, node->node->def, r->variant->dtypes);
+  return tf_find_kernel(r->arena, name_get(&r->flat->table->ops, def->op), def, kind_name(kind));
+}
+
+static DeviceSet devices_of_kinds(const Devices *devices, unsigned kinds) {
+  DeviceSet set = 0;
+  EACH(d, devices->all) set |= kinds >> devices->all.at[d].kind & 1 ? only_device(d) : 0;
+  return set;
+}
+
+/* Returns the kinds of device that it can run on. */
+static unsigned describe_kernels(const Replay *r, int n, Item *item) {
+  const Flat *node = &r->flat->nodes.at[n];
   unsigned kinds = 0;
   for (int kind = 0; kind < DEVICE_KINDS; kind++) {
-    const TfMatch *match = &node->kernels[kind];
-    kinds |= (unsigned)(!node->registered || match->kernel) << kind;
-    item.offered[kind] = match->offered;
-    item.priorities[kind] = match->kernel ? match->kernel->priority : 0;
-    if (!match->kernel && match->refused) item.dtype = match->refused;
+    TfMatch match = match_for(r, n, kind);
+    kinds |= (unsigned)(!node->registered || node->origin == ENCLOSED || match.kernel) << kind;
+    item->offered[kind] = match.offered;
+    item->priorities[kind] = match.kernel ? match.kernel->priority : 0;
+    if (!match.kernel && match.refused) item->dtype = match.refused;
   }
-  if (!*item.dtype) item.dtype = flat_port(node, node->ports[1].count, 0).dtype;
-  EACH(d, r->problem->devices->all)
-    if (kinds >> r->problem->devices->all.at[d].kind & 1) item.runs_on |= only_device(d);
-  bool passes =
-      tf_is(node->node, " Identity RefIdentity ") && !*node->device && node->inputs.count == 1 &&
-      !node->controls.count && node->readers.count == 1 &&
-      !strcmp(r->flat->nodes.at[node->inputs.at[0].node].device, r->flat->nodes.at[node->readers.at[0]].device);
-  if (passes || (node->inputs.count && tf_is(node->node, " Shape Size Rank "))) item.leader = node->inputs.at[0].node;
-  item.follows = !node->inputs.count && node->ports[1].count == 1 && !node->ports[1].at[0].is_ref;
+
+  if (!*item->dtype) item->dtype = flat_port(node, node->ports[1].count, 0).dtype;
+  item->runs_on = devices_of_kinds(r->problem->devices, kinds);
+  return kinds;
+}
+
+/* The node whose device this one takes if it can, or NO_ITEM. */
+static int leader_of(const FlatGraph *flat, const Flat *node) {
+  if (node->origin == ENCLOSED) return node->caller;
+  if (!node->inputs.count) return NO_ITEM;
+
+  bool passes = flat->table->identities_follow && tf_is(node->node, TF_IDENTITY) && !*node->device &&
+                node->inputs.count == 1 && !node->controls.count && node->readers.count == 1 &&
+                !strcmp(flat_source(flat, node, 0)->device, flat->nodes.at[node->readers.at[0]].device);
+  return passes || tf_is(node->node, " Shape Size Rank ") ? node->inputs.at[0].node : NO_ITEM;
+}
+
+static void add_item(Replay *r, int n) {
+  const Flat *node = &r->flat->nodes.at[n];
+  bool moved = r->variant->moved && r->variant->moved[n];
+  DeviceName request = moved ? device_name_merge(&node->request, &r->variant->moved_to) : node->request;
+
+  Item item = {node->name,
+               node->op,
+               node->node->where,
+               wish_for(r, &request, moved ? NULL : node->device),
+               .dtype = "",
+               .requested = *node->device ? node->device : NULL,
+               .leader = leader_of(r->flat, node),
+               .short_name = node->node->name};
+  unsigned kinds = describe_kernels(r, n, &item);
+  item.follows =
+      node->origin != ENCLOSED && !node->inputs.count && node->ports[1].count == 1 && !node->ports[1].at[0].is_ref;
+
   PUSH(r->arena, r->problem->items, item);
   PUSH(r->arena, r->problem->flows, (Flow){n, .readers = node->readers});
   r->members[n] = (Member){n, 1, request, makes_handle(node) ? request : ANY_DEVICE, kinds, item.wish ? n : NO_ITEM, n};
@@ -152,42 +203,33 @@ static void join_by_key(Replay *r, Table *keys, const char *key, int node) {
   Member **first = (Member **)name_slot(r->arena, keys, key);
   if (!*first) *first = &r->members[node];
   int other = (int)(*first - r->members);
-  bool names_it = !strcmp(key, r->flat->nodes.at[node].name);
+  bool names_it = !strcmp(key, r->flat->nodes.at[node].key);
   join_by_class(r, names_it ? node : other, names_it ? other : node);
 }
 
-/* Calls pass handles on to their bodies, and datasets to their functions. */
+/* These only pass handles on: calls to their bodies, and datasets to their functions. */
 static bool is_exempt(const TfNode *node) {
   bool has_function = false;
   for (size_t i = 0; i < node->def->n_attr; i++)
     has_function |= node->def->attr[i]->value && node->def->attr[i]->value->func;
-  return tf_is(node, TF_CALL) || (has_function && strstr(node->op, "Dataset"));
+  return tf_is(node, TF_CALL "IdentityN ") || (has_function && strstr(node->op, "Dataset"));
 }
 
 static void form_groups(Replay *r) {
+  EACH(i, r->flat->edges) {
+    const FlatEdge *edge = &r->flat->edges.at[i];
+    const Flat *reader = &r->flat->nodes.at[edge->reader];
+    if (is_handle(flat_port(reader, false, edge->position)) && !is_exempt(reader->node))
+      join_by_handle(r, edge->source.node, edge->reader);
+  }
+
   Table keys = {0};
   EACH(n, r->flat->nodes) {
     const Flat *node = &r->flat->nodes.at[n];
-    for (int i = 0; i < node->inputs.count && !is_exempt(node->node); i++)
-      if (is_handle(flat_port(node, false, i))) join_by_handle(r, node->inputs.at[i].node, n);
+    for (int i = 0; i < node->classes.count && n != r->variant->unclassed; i++)
+      join_by_key(r, &keys, node->classes.at[i], n);
+    join_by_key(r, &keys, node->key, n);
   }
-  EACH(n, r->flat->nodes) {
-    const Flat *node = &r->flat->nodes.at[n];
-    const Tf__Value *classes = n == r->variant->unclassed ? NULL : tf_attribute(node->node->def, "_class");
-    for (size_t i = 0; classes && classes->list && i < classes->list->n_s; i++) {
-      const ProtobufCBinaryData *entry = &classes->list->s[i];
-      if (entry->len > 5 && !memcmp(entry->data, "loc:@", 5))
-        join_by_key(r, &keys,
-                    arena_format(r->arena, "%s%.*s", node->prefix, (int)entry->len - 5, (char *)entry->data + 5), n);
-    }
-    join_by_key(r, &keys, node->name, n);
-  }
-}
-
-static DeviceSet devices_of_kinds(const Devices *devices, unsigned kinds) {
-  DeviceSet set = 0;
-  EACH(d, devices->all) set |= kinds >> devices->all.at[d].kind & 1 ? only_device(d) : 0;
-  return set;
 }
 
 /* Soft placement acts only on a group with no candidate, and drops its type and number. */
@@ -206,6 +248,13 @@ static void settle_requests(Replay *r) {
     item->preferred = item->wish;
     item->wish = loosened ? wish_for(r, &loose, NULL) : r->variant->soft ? wish_for(r, &group->requested, NULL) : NULL;
   }
+}
+
+static void enclose(Arena *arena, const FlatGraph *flat, Solution *solution, int n) {
+  int caller = flat->nodes.at[n].caller;
+  solution->devices[n] = solution->devices[caller];
+  solution->toward[n] = caller;
+  solution->reasons[n] = arena_format(arena, "inside `%s`, which is placed as one node", flat->nodes.at[caller].name);
 }
 
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
@@ -227,6 +276,7 @@ Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant
     const Wish *wish = placement.problem.items.at[n].preferred;
     int device = solution->devices[n];
     group_of[n] = root_of(&r, n);
+    if (flat->nodes.at[n].origin == ENCLOSED) enclose(arena, flat, solution, n);
     if (flat->nodes.at[n].problem) solution->devices[n] = NO_DEVICE;
     if (flat->nodes.at[n].problem) solution->reasons[n] = "its request is not a device name";
     if (!wish || device == NO_DEVICE || wish->matches >> device & 1) continue;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PORTS = 1 << 16, REF_OFFSET = 100 };
+enum { MOST_PORTS = 1 << 16 };
 
 __asm__(".pushsection .rodata\n"
         "built_in_table: .incbin \"" BERTH_TENSORFLOW_TABLE "\"\n"
@@ -61,6 +61,14 @@ static bool read_line(Arena *arena, TfTable *table, TfOp **op, char *line) {
   return fits;
 }
 
+/* A table whose name gives no version is taken to be new. */
+static bool is_version_from(const char *build, long major, long minor) {
+  char *end = NULL;
+  long first = build ? strtol(build, &end, 10) : 0;
+  if (!first || *end != '.') return true;
+  return first > major || (first == major && strtol(end + 1, NULL, 10) >= minor);
+}
+
 const TfTable *tf_table_from(Arena *arena, const Source *source) {
   TfTable *table = NEW(arena, TfTable);
   TfOp *op = NULL;
@@ -68,6 +76,7 @@ const TfTable *tf_table_from(Arena *arena, const Source *source) {
     if (!read_line(arena, table, &op, arena_string(arena, source->lines[i])))
       fail(arena->trap, BERTH_ERROR_DATA, (Location){source, i + 1, 1},
            "this is not a line of a table of TensorFlow's kernels; scripts/tensorflow_table.py writes one");
+  table->identities_follow = is_version_from(table->build, 2, 16);
   if (!op) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists none of TensorFlow's ops", source->name);
   return table;
 }
@@ -75,51 +84,6 @@ const TfTable *tf_table_from(Arena *arena, const Source *source) {
 const TfTable *tf_table(Arena *arena, const char *path) {
   return tf_table_from(arena, source_new(arena, path ? path : "the built-in table",
                                          path ? read_text_file(arena, path) : built_in_table));
-}
-
-const Tf__Value *tf_attribute(const Tf__Node *node, const char *name) {
-  for (size_t i = 0; i < node->n_attr; i++)
-    if (node->attr[i]->key && !strcmp(node->attr[i]->key, name)) return node->attr[i]->value;
-  return NULL;
-}
-
-int64_t tf_integer(const Tf__Node *node, const char *name, int64_t fallback) {
-  return tf_attribute(node, name) ? tf_attribute(node, name)->i : fallback;
-}
-
-bool tf_flag(const Tf__Node *node, const char *name) { return tf_attribute(node, name) && tf_attribute(node, name)->b; }
-
-const char *tf_dtype_name(Arena *arena, int dtype) {
-  const ProtobufCEnumValue *value =
-      protobuf_c_enum_descriptor_get_value(&tf__data_type__descriptor, dtype % REF_OFFSET);
-  char *name = value ? arena_string(arena, value->name + strlen("DT_")) : arena_format(arena, "dtype%d", dtype);
-  for (char *c = name; *c; c++)
-    if (*c >= 'A' && *c <= 'Z') *c |= 32;
-  return name;
-}
-
-static const int THEIR_DTYPES[DTYPE_COUNT] = {
-    [BERTH_F32] = TF__DATA_TYPE__DT_FLOAT,    [BERTH_F64] = TF__DATA_TYPE__DT_DOUBLE,
-    [BERTH_I32] = TF__DATA_TYPE__DT_INT32,    [BERTH_I64] = TF__DATA_TYPE__DT_INT64,
-    [BERTH_BOOL] = TF__DATA_TYPE__DT_BOOL,    [BERTH_U8] = TF__DATA_TYPE__DT_UINT8,
-    [BERTH_I8] = TF__DATA_TYPE__DT_INT8,      [BERTH_U16] = TF__DATA_TYPE__DT_UINT16,
-    [BERTH_I16] = TF__DATA_TYPE__DT_INT16,    [BERTH_U32] = TF__DATA_TYPE__DT_UINT32,
-    [BERTH_U64] = TF__DATA_TYPE__DT_UINT64,   [BERTH_F16] = TF__DATA_TYPE__DT_HALF,
-    [BERTH_BF16] = TF__DATA_TYPE__DT_BFLOAT16};
-
-bool tf_dtype(int dtype, Dtype *ours) {
-  for (int i = 0; i < DTYPE_COUNT; i++) {
-    if (THEIR_DTYPES[i] != dtype) continue;
-    *ours = i;
-    return true;
-  }
-  return false;
-}
-
-bool tf_dtype_named(Arena *arena, const char *name, Dtype *ours) {
-  for (int i = 0; i < DTYPE_COUNT; i++)
-    if (!strcmp(name, tf_dtype_name(arena, THEIR_DTYPES[i]))) return tf_dtype(THEIR_DTYPES[i], ours);
-  return false;
 }
 
 /* An attribute as the table writes it: a word for each of its values. */

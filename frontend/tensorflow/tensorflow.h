@@ -7,11 +7,12 @@ extern const GraphFormat TENSORFLOW_FORMAT;
 
 /* By its ending, or by being a folder. */
 bool is_tensorflow_path(const char *path);
+bool is_keras_path(const char *path);
 bool is_tensorflow_table(Arena *arena, const char *path);
 
-/* A placeholder is an input, and a node that nothing reads is an output. */
-void tf_load(berth_graph *g, const char *path);
-/* The name is that of a node, such as "result" or "split:1". */
+void tf_load(berth_graph *g, const char *path, const char *signature);
+/* The name is that of a node, such as "result" or "split:1", or a key of the signature. */
 Output tf_result(Arena *arena, const berth_graph *g, const char *name);
+void tf_needed_variables(Arena *arena, const berth_graph *g, const Request *request, bool *needed);
 Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *keyed);
 Findings tf_explain(Arena *arena, const berth_graph *g, const PlacingOptions *options, Outputs fetched);

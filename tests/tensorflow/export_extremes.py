@@ -17,11 +17,12 @@ FLOATS, INTEGERS = ["float32", "float64"], ["int32", "int64"]
 
 UNARY = "Neg Abs Sign Square Round"
 FLOAT_UNARY = "Sqrt Rsqrt Reciprocal Inv Exp Log Log1p Expm1 Sin Cos Tan Tanh Floor Ceil Rint Sigmoid"
+FLOAT_UNARY += " Erf Erfc Asin Acos Atan Sinh Cosh"
 TESTS = "IsNan IsInf IsFinite"
 ACTIVATIONS = "Elu Selu Softplus Softsign"
 BINARY = "Add AddV2 Sub Mul Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual"
 DIVISIONS = "Div TruncateDiv FloorDiv FloorMod Mod TruncateMod"
-FLOAT_BINARY = "RealDiv Pow DivNoNan MulNoNan Xlogy Xdivy"
+FLOAT_BINARY = "RealDiv Pow DivNoNan MulNoNan Xlogy Xdivy Xlog1py"
 
 
 def awkward_values(dtype):
@@ -49,6 +50,8 @@ def elementwise(a, b, dtype):
         # A zero divisor is an error. The lowest integer over -1 stops some processors.
         divisor = tf.where(tf.equal(b, 0) | (tf.equal(b, -1) & tf.equal(a, a.dtype.min)), tf.ones_like(b), b)
         results |= {name: getattr(OPS, name)(x=a, y=divisor) for name in DIVISIONS.split()}
+        results |= {name: getattr(OPS, name)(x=a, y=b) for name in ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]}
+        results["Invert"] = OPS.Invert(x=a)
         results |= {"Pow": OPS.Pow(x=a, y=b % 5), **{f"Cast_{to}": tf.cast(a, to) for to in INTEGERS if to != dtype}}
         return results
 
@@ -58,7 +61,9 @@ def elementwise(a, b, dtype):
     results |= {name: getattr(OPS, name)(features=a) for name in f"{ACTIVATIONS} LeakyRelu".split()}
     results |= {name: getattr(OPS, name)(x=a, y=b) for name in f"{DIVISIONS} {FLOAT_BINARY}".split()}
     results |= {name: getattr(OPS, name)(y=a, dy=b) for name in ["TanhGrad", "SigmoidGrad", "SqrtGrad"]}
-    results["ReluGrad"] = OPS.ReluGrad(gradients=a, features=b)
+    results |= {name: getattr(OPS, name)(gradients=a, features=b) for name in ["ReluGrad", "Relu6Grad", "LeakyReluGrad"]}
+    results["EluGrad"] = OPS.EluGrad(gradients=a, outputs=b)
+    results["Atan2"] = OPS.Atan2(y=a, x=b)
     return results
 
 

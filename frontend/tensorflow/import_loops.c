@@ -1,87 +1,14 @@
-/* Calls, branches and loops.
+/* Loops.
  *
  * A While passes everything through its carries. Those that the body gives back unchanged become captures. If it has
  * lists and its trips are known, it becomes a scan: a list that it reads at its counter is an element, and one that it
  * only writes there is a stacked result. With no carry left, that is a map. Any other While stays a `while`, and its
  * lists are tensors that change in place. One that lengthens a list runs twice: first for nothing but the length, so
- * that the list has its room from the start. A loop in which any other carry changes its shape is unrolled. */
+ * that the list has its room from the start. A loop in which any other carry changes its shape is unrolled.
+ *
+ * The variables that a body updates are passed through its node, as states after the other values. */
 #include "frontend/tensorflow/import.h"
 #include "ops/live.h"
-
-static void call(Importer *im) {
-  const TfBody *callee = im->node->calls.at[0];
-  Terms results = translate_body(im, callee, im->args, callee->results, true);
-  im->results = results;
-}
-
-static bool is_growing(Term term) { return term.tensor && term.count; }
-
-/* -- Branches -- */
-
-enum { MOST_BRANCHES = 64 };
-
-/* TensorFlow takes any scalar as a condition, and any other tensor as true unless it is empty. */
-static Value *truth_of(Importer *im, Term term) {
-  if (term.is_list || !term.tensor) import_fail(im, "its condition is not a tensor");
-  const Type *type = &term.tensor->type;
-  return type->rank ? add_number(im->g, BERTH_BOOL, known_size(im, type_count(type)) > 0)
-                    : add_cast(im->g, term.tensor, BERTH_BOOL);
-}
-
-/* The branches from this one on, as a chain of `if`. A Case takes its last for an index that is out of range. */
-static Terms branch_from(Importer *im, const TfNode *tf, Terms args, int first) {
-  Graph *g = im->g;
-  const TfBody *taken = tf->calls.at[first];
-  Terms arguments = {args.at + 1, args.count - 1, 0}, arms[2], results = {0};
-  if (first == tf->calls.count - 1) return translate_body(im, taken, arguments, taken->results, true);
-  Value *condition =
-      tf_is(tf, TF_IF) ? truth_of(im, args.at[0]) : ADD(g, OP_EQ, args.at[0].tensor, add_number(g, BERTH_I32, first));
-  const uint8_t *known = known_data(im, condition, false);
-  if (known)
-    return *known ? translate_body(im, taken, arguments, taken->results, true) : branch_from(im, tf, args, first + 1);
-  Node *node = node_new(g, OP_IF);
-  PUSH(im->arena, node->args, condition);
-  for (int arm = 0; arm < 2; arm++) {
-    region_open(g, node, arm);
-    arms[arm] = arm ? branch_from(im, tf, args, first + 1) : translate_body(im, taken, arguments, taken->results, true);
-    region_close(g);
-  }
-  if (arms[0].count != arms[1].count) import_fail(im, "its branches give different numbers of results");
-  EACH(i, arms[0])
-    for (int arm = 0; arm < 2 && (arms[0].at[i].tensor || arms[1].at[i].tensor); arm++) {
-      const Term *own = &arms[arm].at[i], *other = &arms[!arm].at[i];
-      if (own->is_list != other->is_list) import_fail(im, "only one of its branches gives a list");
-      Type element = own->tensor ? own->tensor->type : type_row(&other->tensor->type);
-      g->current = node->bodies[arm];
-      Value *tensor = list_tensor(im, *own, &element);
-      PUSH(im->arena, g->current->yields, tensor);
-      if (is_growing(*own) != is_growing(*other)) size_unknown(im);
-      if (is_growing(*own)) PUSH(im->arena, g->current->yields, own->count);
-      if (own->is_list && im->loops.count && sizes_differ(own->length, other->length)) lists_grow(im);
-      g->current = g->current->parent;
-    }
-  Value *const *made = graph_add(g, node)->results.at;
-  EACH(i, arms[0]) {
-    Term term = arms[0].at[i];
-    bool grows = is_growing(term);
-    if (term.tensor || arms[1].at[i].tensor) term = (Term){*made++, term.is_list, .length = BERTH_ANY};
-    if (grows) term.count = *made++;
-    if (term.is_list && term.tensor && !grows) term = list_of(term.tensor);
-    PUSH(im->arena, results, term);
-  }
-  return results;
-}
-
-static void branch(Importer *im) {
-  const Value *choice = tensor_arg(im, 0);
-  if (!tf_is(im->node, TF_IF) && choice->type.rank) import_fail(im, "its index is not a scalar");
-  if (!im->node->calls.count || im->node->calls.count > MOST_BRANCHES)
-    import_fail(im, "it must have 1 to %d branches", MOST_BRANCHES);
-  Terms results = branch_from(im, im->node, im->args, 0);
-  im->results = results;
-}
-
-/* -- Loops -- */
 
 enum { MOST_UNROLLED_TRIPS = 500 };
 
@@ -95,24 +22,18 @@ typedef struct {
   int64_t *starts; /* of the counters */
   TfEnd *items;    /* what a filled list gets */
   int64_t trips;   /* or BERTH_ANY */
+  Ints *updated;   /* the variables that it is known to update */
 } TfLoop;
-
-static TfEnd skip_identities(const TfBody *body, TfEnd end) {
-  while (end.node != TF_ARGUMENT && tf_is(&body->nodes.at[end.node], " Identity ") &&
-         body->nodes.at[end.node].inputs.count == 1)
-    end = body->nodes.at[end.node].inputs.at[0];
-  return end;
-}
 
 /* The node that gives this end, if it is one of the ops and has that many inputs. */
 static const TfNode *made_by(const TfBody *body, TfEnd end, const char *ops, int inputs) {
-  end = skip_identities(body, end);
+  end = tf_skip_identities(body, end);
   const TfNode *node = end.node == TF_ARGUMENT ? NULL : &body->nodes.at[end.node];
   return node && tf_is(node, ops) && node->inputs.count == inputs ? node : NULL;
 }
 
 static int argument_at(const TfBody *body, TfEnd end) {
-  end = skip_identities(body, end);
+  end = tf_skip_identities(body, end);
   return end.node == TF_ARGUMENT ? end.output : -1;
 }
 
@@ -122,7 +43,9 @@ static bool known_in(const TfLoop *l, const TfBody *body, TfEnd end, int64_t *nu
   bool *seen = NEW_ARRAY(l->im->arena, bool, body->nodes.count);
   for (TfEnds ends = {&end, 1, 1};; ends = body->nodes.at[pending.at[--pending.count]].inputs) {
     EACH(i, ends) {
-      if (ends.at[i].node == TF_ARGUMENT && l->roles[ends.at[i].output] != INVARIANT) return false;
+      bool is_argument = ends.at[i].node == TF_ARGUMENT;
+      if (is_argument && (l->roles[ends.at[i].output] != INVARIANT || l->firsts.at[ends.at[i].output].variable))
+        return false;
       if (ends.at[i].node == TF_ARGUMENT || seen[ends.at[i].node]) continue;
       if (body->nodes.at[ends.at[i].node].calls.count || body->nodes.at[ends.at[i].node].controls.count) return false;
       seen[ends.at[i].node] = true;
@@ -168,7 +91,7 @@ static int64_t trips_allowed(const TfLoop *l, TfEnd end, int depth) {
 static bool has_other_reader(const TfBody *body, int argument, const TfNode *writer) {
   EACH(n, body->nodes) {
     const TfNode *node = &body->nodes.at[n];
-    for (int i = node == writer; i < node->inputs.count && !tf_is(node, " Identity "); i++)
+    for (int i = node == writer; i < node->inputs.count && !tf_is(node, TF_IDENTITY); i++)
       if (argument_at(body, node->inputs.at[i]) == argument ||
           (writer && made_by(body, node->inputs.at[i], " TensorListSetItem ", 3) == writer))
         return true;
@@ -198,6 +121,7 @@ static void find_roles(TfLoop *l) {
   bool has_lists = false;
   EACH(i, l->firsts) {
     if (argument_at(l->body, l->body->results.at[i]) == i) l->roles[i] = INVARIANT;
+    if (l->roles[i] != INVARIANT) l->firsts.at[i] = handed_on(l->im, l->firsts.at[i]);
     has_lists |= l->firsts.at[i].is_list;
   }
   if (!has_lists || l->test->kept.count) return;
@@ -223,7 +147,7 @@ Value *loop_element(Importer *im, Value *x, const Value *index) {
   return NULL;
 }
 
-/* The arguments of the body, given the parameters for what is carried. */
+/* The arguments of the body, given the parameters for what is carried. The updated variables take on theirs. */
 static Terms arguments_from(const TfLoop *l, Value *const *params) {
   Terms arguments = {arena_copy(l->im->arena, l->firsts.at, (size_t)l->firsts.count * sizeof(Term)), l->firsts.count,
                      0};
@@ -233,7 +157,23 @@ static Terms arguments_from(const TfLoop *l, Value *const *params) {
     arguments.at[i].tensor = *params++;
     if (arguments.at[i].count) arguments.at[i].count = *params++;
   }
+
+  EACH(i, *l->updated) {
+    params[i]->variable = l->updated->at[i];
+    l->im->g->variables.at[l->updated->at[i]].state = params[i];
+  }
   return arguments;
+}
+
+/* Which variables a body updates shows only when it is translated. If some are news, the translation starts again. */
+static void note_updates(const TfLoop *l, Values before) {
+  int known = l->updated->count;
+  EACH(slot, before) {
+    bool is_news = l->im->g->variables.at[slot].state != before.at[slot];
+    for (int i = 0; i < known && is_news; i++) is_news = l->updated->at[i] != slot;
+    if (is_news) PUSH(l->im->arena, *l->updated, slot);
+  }
+  if (l->updated->count > known) longjmp(*l->im->restart, 1);
 }
 
 /* The next carries, and then the items of the lists being filled. */
@@ -243,7 +183,12 @@ static Terms translate_trip(const TfLoop *l, Terms arguments) {
     EACH(i, l->firsts)
       if (l->roles[i] == (filled ? FILLED : CARRIED))
         PUSH(l->im->arena, wanted, filled ? l->items[i] : l->body->results.at[i]);
-  return translate_body(l->im, l->body, arguments, wanted, true);
+
+  Values before = variable_states(l->im);
+  Terms nexts = translate_body(l->im, l->body, arguments, wanted, true);
+  EACH(i, nexts) nexts.at[i] = handed_on(l->im, nexts.at[i]);
+  note_updates(l, before);
+  return nexts;
 }
 
 /* A carried list with no shape gets that of what the body writes to it, which a trip built on the side shows. */
@@ -260,9 +205,11 @@ static void shape_lists(TfLoop *l) {
 
     if (term->tensor) term->tensor = param_new(im->g, side, term->tensor->type);
     if (term->is_list && is_known_to_grow(im))
-      *term = (Term){term->tensor, true, BERTH_ANY, param_new(im->g, side, scalar_type(BERTH_I64))};
+      *term = (Term){term->tensor, true, .length = BERTH_ANY, .count = param_new(im->g, side, scalar_type(BERTH_I64))};
   }
+  Values states = variable_states(im);
   const Term *next = translate_trip(l, arguments).at;
+  restore_states(im, states);
   region_close(im->g);
   EACH(i, l->firsts) {
     if (l->roles[i] != CARRIED) continue;
@@ -287,16 +234,22 @@ static void require_same_shape(Importer *im, const Value *first, Term next) {
                              type_string(im->arena, &first->type), type_string(im->arena, type)));
 }
 
+/* What a trip yields: the carries, the states, and the items. */
 static Values tensors_of(const TfLoop *l, Terms terms, Values firsts) {
-  Values tensors = {0};
-  EACH(i, terms) {
-    if (!terms.at[i].tensor) import_fail(l->im, "its body gives a list with no shape");
+  Importer *im = l->im;
+  EACH(i, terms)
+    if (!terms.at[i].tensor) import_fail(im, "its body gives a list with no shape");
 
-    bool is_carry = tensors.count < firsts.count;
-    if (is_carry) require_same_shape(l->im, firsts.at[tensors.count], terms.at[i]);
-    PUSH(l->im->arena, tensors, terms.at[i].tensor);
-    if (is_carry && terms.at[i].count) PUSH(l->im->arena, tensors, terms.at[i].count);
+  Values tensors = {0};
+  int next = 0;
+  for (; tensors.count < firsts.count - l->updated->count && next < terms.count; next++) {
+    require_same_shape(im, firsts.at[tensors.count], terms.at[next]);
+    PUSH(im->arena, tensors, terms.at[next].tensor);
+    if (terms.at[next].count) PUSH(im->arena, tensors, terms.at[next].count);
   }
+
+  EACH(i, *l->updated) PUSH(im->arena, tensors, im->g->variables.at[l->updated->at[i]].state);
+  for (; next < terms.count; next++) PUSH(im->arena, tensors, terms.at[next].tensor);
   return tensors;
 }
 
@@ -322,7 +275,12 @@ static Values build_counted(const TfLoop *l, Values firsts) {
 static Values build_while(const TfLoop *l, Values firsts) {
   Graph *g = l->im->g;
   Region *test = while_begin(g, firsts);
-  Terms results = translate_body(l->im, l->test, arguments_from(l, test->params.at), l->test->results, true);
+  Terms arguments = arguments_from(l, test->params.at);
+  Values before = variable_states(l->im);
+  Terms results = translate_body(l->im, l->test, arguments, l->test->results, true);
+  EACH(slot, before)
+    if (g->variables.at[slot].state != before.at[slot]) import_fail(l->im, "its condition updates a variable");
+
   const Region *body = while_do(g, truth_of(l->im, results.at[0]));
   return loop_end(g, tensors_of(l, translate_trip(l, arguments_from(l, body->params.at)), firsts));
 }
@@ -337,6 +295,7 @@ static Terms build(const TfLoop *l) {
     PUSH(im->arena, firsts, l->firsts.at[i].tensor);
     if (l->firsts.at[i].count) PUSH(im->arena, firsts, l->firsts.at[i].count);
   }
+  EACH(i, *l->updated) PUSH(im->arena, firsts, im->g->variables.at[l->updated->at[i]].state);
 
   Values results = (l->trips == BERTH_ANY ? build_while : build_counted)(l, firsts);
   Terms lasts = arguments_from(l, results.at);
@@ -364,9 +323,10 @@ static Terms build_growing(TfLoop *l) {
     if (l->roles[i] != CARRIED || !given.at[i].is_list || given.at[i].count) continue;
 
     PUSH(im->arena, lists, i);
-    l->firsts.at[i] = (Term){given.at[i].tensor, true, BERTH_ANY, list_length(im, given.at[i])};
+    l->firsts.at[i] = (Term){given.at[i].tensor, true, .length = BERTH_ANY, .count = list_length(im, given.at[i])};
   }
   if (!lists.count) return build(l);
+  if (l->updated->count) size_unknown(im);
 
   bool measures = im->measures;
   im->measures = true;
@@ -407,6 +367,12 @@ static Terms unroll(const TfLoop *l, const berth_error *cause) {
               MOST_UNROLLED_TRIPS);
 }
 
+static Ints *updated_by(const Importer *im, const TfNode *loop) {
+  Ints **updated = (Ints **)table_slot(im->arena, im->updated, (const void *)&loop, sizeof(TfNode *));
+  if (!*updated) *updated = NEW(im->arena, Ints);
+  return *updated;
+}
+
 static void loop(Importer *im) {
   int count = im->args.count;
   TfLoop l = {im,
@@ -416,7 +382,8 @@ static void loop(Importer *im) {
               NEW_ARRAY(im->arena, Role, count),
               NEW_ARRAY(im->arena, int64_t, count),
               NEW_ARRAY(im->arena, TfEnd, count),
-              BERTH_ANY};
+              BERTH_ANY,
+              updated_by(im, im->node)};
   if (l.body->results.count != count || l.test->results.count != 1)
     import_fail(im, "its functions give the wrong numbers of results");
   const berth_error *cause = table_get(im->unrolled, (const void *)&im->node, sizeof(TfNode *));
@@ -433,6 +400,4 @@ static void loop(Importer *im) {
   im->results = lasts;
 }
 
-/* The first entry also serves a node whose op is the name of a function. */
-const Translation CONTROL_OPS[] = {
-    {TF_CALL, call}, {TF_IF "Case StatelessCase ", branch}, {TF_WHILE, loop}, {NULL, NULL}};
+const Translation LOOP_OPS[] = {{TF_WHILE, loop}, {NULL, NULL}};

@@ -1,0 +1,169 @@
+/* The ops that Berth's own functions serve: the built-in ones, and the `def`s of ops.berth. */
+#include "frontend/language/translate.h"
+#include "frontend/tensorflow/import.h"
+#include "frontend/tensorflow/ops_text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_OPERANDS = 12, MOST_RESULTS = 3 };
+
+/* -- Calling -- */
+
+static void free_builder(void *builder) {
+  berth_error_free(((berth_graph *)builder)->trap.error);
+  arena_free(&((berth_graph *)builder)->arena);
+}
+
+/* The functions are written for a builder, so they get one whose graph is the importer's. */
+static berth_graph *builder_of(Importer *im) {
+  if (im->builder) return im->builder;
+
+  berth_graph *builder = im->builder = arena_adopt(im->arena, NEW(im->arena, berth_graph), free_builder);
+  builder->tag = 1;
+  builder->graph = im->g;
+  builder->arena.trap = &builder->trap;
+  return builder;
+}
+
+/* A small integer that is known becomes a constant, so that the shapes which follow from it are known too. */
+static berth_value operand_handle(Importer *im, Value *value) {
+  if (!value) return berth_none();
+
+  bool is_number = is_integer(value->type.dtype) && !value->type.rank && !is_constant(value);
+  const void *data = is_number ? known_data(im, value, true) : NULL;
+  return handle_of(builder_of(im), data ? add_constant(im->g, &value->type, data) : value);
+}
+
+static Values call(Importer *im, const char *name, Values operands, bool is_built_in) {
+  berth_graph *builder = builder_of(im);
+  berth_value args[MOST_OPERANDS] = {0}, results[MOST_RESULTS] = {0};
+  EACH(i, operands) args[i] = operand_handle(im, operands.at[i]);
+
+  /* The graph's errors must stick to the builder while it builds, as those of its own graph would. */
+  Trap *trap = im->arena->trap;
+  im->arena->trap = &builder->trap;
+  int count = 1;
+  if (is_built_in)
+    results[0] = (berth_op)(builder, name, operands.count, args);
+  else
+    count = call_library_definition(builder, OPS_TEXT, name, args, results);
+  im->arena->trap = trap;
+
+  if (builder->trap.error) {
+    im->builder = NULL;
+    fail_with(trap, trap_take(&builder->trap));
+  }
+
+  Values values = {0};
+  for (int i = 0; i < count; i++) PUSH(im->arena, values, peek_value(builder, results[i]));
+  return values;
+}
+
+Value *call_function(Importer *im, const char *name, Values operands) { return call(im, name, operands, true).at[0]; }
+Values call_definition(Importer *im, const char *name, Values operands) { return call(im, name, operands, false); }
+
+Value *literal_list(Importer *im, const int64_t *numbers, int count, bool in_pairs) {
+  Type type = in_pairs ? (Type){BERTH_I64, 2, {count, 2}} : vector_type(BERTH_I64, count);
+  return literal_new(builder_of(im), &type, arena_copy(im->arena, numbers, type_bytes(&type)));
+}
+
+Value *transposed_use(Importer *im, Value *y, Value *seed, Value *x) {
+  Graph *g = im->g;
+  if (!type_equal(&y->type, &seed->type) || !is_float(x->type.dtype))
+    import_fail(im, "the gradient that it is given is %s, but must be floats of the shape of %s",
+                type_string(im->arena, &seed->type), type_string(im->arena, &y->type));
+
+  Node *node = node_new(g, OP_GRAD);
+  PUSH(g->arena, node->args, add_reduction(g, OP_SUM, ADD(g, OP_MUL, y, seed), ~0U));
+  PUSH(g->arena, node->args, x);
+  return graph_add(g, node)->results.at[0];
+}
+
+/* -- The table -- */
+
+typedef struct {
+  const char *name; /* of the op and of its `def` */
+  int inputs;
+  /* What follows the inputs: the last few sizes of the first, a zero of its dtype, and an attribute that is a flag. */
+  int last_sizes;
+  bool takes_zero;
+  const char *flag;
+  bool fallback;
+  /* Of an optimiser: how many variables it updates, and where the indices of its sparse form come. */
+  int variables, indices_at;
+} Defined;
+
+static const Defined DEFINED[] = {
+    {"SoftmaxCrossEntropyWithLogits", .inputs = 2},
+    {"SparseSoftmaxCrossEntropyWithLogits", .inputs = 2, .last_sizes = 1},
+    {"L2Loss", .inputs = 1},
+    {"TopKV2", .inputs = 2},
+    {"InTopKV2", .inputs = 3},
+    {"InvertPermutation", .inputs = 1},
+    {"ListDiff", .inputs = 2},
+    {"Unique", .inputs = 1},
+    {"MatrixBandPart", .inputs = 3, .last_sizes = 2, .takes_zero = true},
+    {"Cholesky", .inputs = 1},
+    {"ApplyGradientDescent", .inputs = 3, .variables = 1},
+    {"ApplyMomentum", .inputs = 5, .flag = "use_nesterov", .variables = 2, .indices_at = 4},
+    {"ApplyKerasMomentum", .inputs = 5, .flag = "use_nesterov", .variables = 2, .indices_at = 4},
+    {"ApplyAdagrad", .inputs = 4, .flag = "update_slots", .fallback = true, .variables = 2, .indices_at = 4},
+    {"ApplyAdagradV2", .inputs = 5, .flag = "update_slots", .fallback = true, .variables = 2, .indices_at = 5},
+    {"ApplyAdadelta", .inputs = 7, .variables = 3, .indices_at = 7},
+    {"ApplyRMSProp", .inputs = 8, .variables = 3, .indices_at = 8},
+    {"ApplyAdam", .inputs = 10, .flag = "use_nesterov", .variables = 3},
+};
+
+static const char *after(const char *prefix, const char *text) {
+  return strncmp(text, prefix, strlen(prefix)) ? text : text + strlen(prefix);
+}
+
+/* An optimiser has four forms: ApplyX, ResourceApplyX, SparseApplyX and ResourceSparseApplyX. */
+static const Defined *defined_for(const TfNode *node) {
+  const char *plain = after("Resource", node->op), *dense = after("Sparse", plain);
+  for (int i = 0; i < LENGTH(DEFINED); i++) {
+    const char *name = DEFINED[i].indices_at ? dense : DEFINED[i].variables ? plain : node->op;
+    if (!strcmp(name, DEFINED[i].name)) return &DEFINED[i];
+  }
+  return NULL;
+}
+
+bool is_defined_op(const TfNode *node) { return defined_for(node); }
+
+/* A sparse optimiser works on the rows at its indices, which TensorFlow's optimisers have made distinct. */
+static Values operands_for(Importer *im, const Defined *defined, Value *indices) {
+  Values operands = {0};
+  for (int i = 0; i < defined->inputs; i++) {
+    Value *operand = tensor_arg(im, i + (indices && i >= defined->indices_at));
+    PUSH(im->arena, operands, indices && i < defined->variables ? pick_along(im, operand, 0, indices, false) : operand);
+  }
+
+  for (int back = defined->last_sizes; back; back--)
+    PUSH(im->arena, operands, size_of(im, operands.at[0], checked_axis(im, -back, operands.at[0]->type.rank)));
+  if (defined->takes_zero) PUSH(im->arena, operands, add_number(im->g, operands.at[0]->type.dtype, 0));
+
+  const Tf__Value *flag = defined->flag ? tf_attribute(im->node->def, defined->flag) : NULL;
+  if (defined->flag) PUSH(im->arena, operands, add_number(im->g, BERTH_BOOL, flag ? flag->b : defined->fallback));
+  return operands;
+}
+
+void translate_defined(Importer *im) {
+  const Defined *defined = defined_for(im->node);
+  Value *indices = defined->variables && strstr(im->node->op, "Sparse") ? tensor_arg(im, defined->indices_at) : NULL;
+  Values results = call_definition(im, defined->name, operands_for(im, defined, indices));
+
+  if (defined->variables) {
+    EACH(i, results) update_variable(im, variable_arg(im, i), OP_SET, indices, results.at[i]);
+    if (variable_arg(im, 0)->is_ref) PUSH(im->arena, im->results, im->args.at[0]);
+    return;
+  }
+
+  /* Berth's indices are i64, and TensorFlow's have the dtype that the op says. */
+  TfPorts ports = tf_ports(im->arena, name_get(&im->model->table->ops, im->node->op), im->node->def, true);
+  EACH(i, results) {
+    Dtype dtype = results.at[i]->type.dtype;
+    if (i < ports.count) tf_dtype_named(im->arena, ports.at[i].dtype, &dtype);
+    give_tensor(im, add_cast(im->g, results.at[i], dtype));
+  }
+}

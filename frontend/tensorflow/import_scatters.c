@@ -1,0 +1,259 @@
+/* The ops that put values at computed places, or add them up there, and those that cut images into blocks. */
+#include "frontend/tensorflow/import.h"
+
+#include <math.h>
+#include <string.h>
+
+/* -- Places given by their coordinates -- */
+
+Value *flat_index(Importer *im, Value **x, Value *indices) {
+  Graph *g = im->g;
+  int last = checked_axis(im, -1, indices->type.rank),
+      depth = (int)MIN(known_size(im, indices->type.dims[last]), MAX_RANK + 1);
+  if (depth < 1 || depth > (*x)->type.rank)
+    import_fail(im, "its indices do not fit %s", type_string(im->arena, &(*x)->type));
+  known_size(im, type_count(&(*x)->type));
+
+  Type rows = (*x)->type;
+  Value *flat = NULL;
+  for (int i = 0; i < depth; i++) {
+    Value *size = add_integer(g, (*x)->type.dims[i]), *index = pick_along(im, indices, last, add_integer(g, i), true);
+    index = pick_along(im, ADD(g, OP_RANGE, size), 0, index, false);
+    flat = flat ? ADD(g, OP_ADD, ADD(g, OP_MUL, flat, size), index) : index;
+    int64_t before = rows.dims[0];
+    if (i) rows = type_row(&rows), rows.dims[0] *= before;
+  }
+  *x = add_reshaped(g, *x, &rows);
+  return flat;
+}
+
+static void gather_places(Importer *im) {
+  Value *x = tensor_arg(im, 0), *index = flat_index(im, &x, tensor_arg(im, 1));
+  give_tensor(im, add_at_row(im->g, OP_INDEX, x, index, NULL));
+}
+
+static Value *scattered(Importer *im, OpCode op, Value *whole, Value *indices, Value *values) {
+  Value *rows = whole, *index = flat_index(im, &rows, indices);
+  return add_reshaped(im->g, add_at_row(im->g, op, rows, index, values), &whole->type);
+}
+
+static void scatter_into(Importer *im) {
+  Value *values = tensor_arg(im, 2);
+  if (tf_is(im->node, " TensorScatterSub ")) values = ADD(im->g, OP_NEG, values);
+
+  OpCode op = tf_is(im->node, " TensorScatterUpdate ") ? OP_SET : OP_ADD_TO;
+  give_tensor(im, scattered(im, op, tensor_arg(im, 0), tensor_arg(im, 1), values));
+}
+
+static void scatter_new(Importer *im) {
+  Value *values = tensor_arg(im, 1);
+  give_tensor(im, scattered(im, OP_ADD_TO, zeros_shaped_by(im, 2, values->type.dtype), tensor_arg(im, 0), values));
+}
+
+/* The coordinates of the elements that are not zero, one to a row. */
+static void find_places(Importer *im) {
+  Graph *g = im->g;
+  Value *x = add_cast(g, tensor_arg(im, 0), BERTH_BOOL), *columns[MAX_RANK];
+  checked_axis(im, 0, x->type.rank);
+
+  Value *flat = x->type.rank == 1 ? x : ADD(g, OP_RESHAPE, x, ADD(g, OP_STACK, count_of(im, x, ~0U)));
+  Value *rest = with_trailing_axes(im, call_definition(im, "true_places", VALUES(flat)).at[0], 2);
+  for (int axis = x->type.rank - 1; axis > 0; axis--) {
+    Value *size = ADD(g, OP_MAXIMUM, size_of(im, x, axis), add_integer(g, 1));
+    columns[axis] = ADD(g, OP_MOD, rest, size);
+    rest = ADD(g, OP_FLOORDIV, rest, size);
+  }
+
+  columns[0] = rest;
+  Values all = {columns, x->type.rank, x->type.rank};
+  give_tensor(im, all.count == 1 ? rest : add_with(g, OP_CONCAT, (Attributes){.axis_count = 1, .axes = {1}}, all));
+}
+
+/* -- Slices -- */
+
+/* A strided slice is a chain of subscripts and new axes. The part goes back in through each, from the last. */
+Value *with_strided_part(Importer *im, Value *whole, Value *part) {
+  Graph *g = im->g;
+  Value *source = ADD(g, is_state(whole) ? OP_READ : OP_STOP_GRADIENT, whole), *taken = strided_part(im, source);
+
+  for (; taken != source; taken = taken->node->args.at[0]) {
+    Value *from = taken->node->args.at[0];
+    if (taken->node->op == OP_INDEX && from == source) return add_at_subscripts(g, OP_SET, taken->node, whole, part);
+
+    part = taken->node->op == OP_INDEX ? add_at_subscripts(g, OP_SET, taken->node, from, part)
+                                       : reshaped(im, ADD(g, OP_BROADCAST, part, shape_of(im, taken)), &from->type);
+  }
+  return add_at_picks(g, OP_SET, whole, (Values){0}, part);
+}
+
+static void update_slice(Importer *im) {
+  Value *part = tensor_arg(im, 4);
+  Value *whole = tf_is(im->node, " StridedSliceGrad ") ? zeros_shaped_by(im, 0, part->type.dtype) : tensor_arg(im, 0);
+  give_tensor(im, with_strided_part(im, whole, part));
+}
+
+/* Where each part of a concat starts, which its gradient needs. */
+static void concat_offsets(Importer *im) {
+  Numbers offsets = {.count = numbers_arg(im, 1).count};
+  int axis = checked_axis(im, numbers_arg(im, 0).at[0], offsets.count);
+  for (int i = 1; i < im->args.count; i++) {
+    give_tensor(im, add_cast(im->g, list_of_numbers(im, offsets.at, offsets.count), tensor_arg(im, i)->type.dtype));
+    offsets.at[axis] = MIN(offsets.at[axis] + numbers_arg(im, i).at[axis], MAX_ELEMENTS);
+  }
+}
+
+/* -- Segments -- */
+
+/* `count` rows of this number, each shaped as the data is beyond its first few axes. */
+static Value *filled_rows(Importer *im, Value *count, Value *data, int skipped, Value *number) {
+  Value *sizes[MAX_RANK + 1] = {count};
+  if (skipped > data->type.rank) import_fail(im, "its indices have more axes than its data");
+  for (int axis = skipped; axis < data->type.rank; axis++) sizes[1 + axis - skipped] = size_of(im, data, axis);
+
+  int rank = 1 + data->type.rank - skipped;
+  int64_t known[MAX_RANK + 1];
+  bool all_known = true;
+  for (int axis = 0; axis < rank; axis++) all_known &= known_integer(sizes[axis], 0, &known[axis]);
+  return ADD(im->g, OP_FILL, all_known ? list_of_numbers(im, known, rank) : add_op(im->g, OP_STACK, rank, sizes),
+             number);
+}
+
+/* One more than the largest index. */
+static Value *count_for(Importer *im, Value *indices) {
+  Graph *g = im->g;
+  Value *largest = add_total(g, OP_MAX, add_cast(g, indices, BERTH_I64), ~0U);
+  return item_of(im, formula(im, "a -1 maximum 1 add", 1, &largest), 0);
+}
+
+static void stitch(Importer *im) {
+  int parts = im->args.count / 2;
+  Value *count = add_integer(im->g, 0), *data = tensor_arg(im, parts);
+  for (int i = 0; i < parts; i++) count = ADD(im->g, OP_MAXIMUM, count, count_for(im, tensor_arg(im, i)));
+
+  Value *zero = add_number(im->g, data->type.dtype, 0);
+  Value *whole = filled_rows(im, item_of(im, count, 0), data, tensor_arg(im, 0)->type.rank, zero);
+  for (int i = 0; i < parts; i++)
+    whole = add_at_row(im->g, OP_SET, whole, unwrapped(im, tensor_arg(im, i), count), tensor_arg(im, parts + i));
+  give_tensor(im, whole);
+}
+
+/* A row of the data at a time, into the total of its segment. */
+static Value *folded_into(Importer *im, Value *totals, OpCode op, Value *ids, Value *data) {
+  Graph *g = im->g;
+  if (!ids->type.rank)
+    return add_at_row(g, OP_SET, totals, ids, ADD(g, op, add_at_row(g, OP_INDEX, totals, ids, NULL), data));
+
+  Value *const *params = scan_begin(g, VALUES(totals), VALUES(ids, data))->bodies[0]->params.at;
+  return loop_end(g, VALUES(folded_into(im, params[0], op, params[1], params[2]))).at[0];
+}
+
+/* What an empty segment gets: for an extreme, the largest finite number of the other sign. */
+static Value *identity_of(Importer *im, OpCode reduction, Dtype dtype) {
+  Scalar identity = op_identity(reduction, dtype);
+  if (is_float(dtype) && isinf(identity.f)) identity.f = copysign(largest_finite(dtype), identity.f);
+
+  Type type = scalar_type(dtype);
+  void *data = arena_alloc(im->arena, 1, sizeof(Scalar));
+  scalar_store(data, dtype, 0, identity);
+  return add_constant(im->g, &type, data);
+}
+
+static OpCode reduction_named(const char *op) {
+  return strstr(op, "Max") ? OP_MAX : strstr(op, "Min") ? OP_MIN : strstr(op, "Prod") ? OP_PROD : OP_SUM;
+}
+
+/* Rows with a negative id are dropped, so they go to one more segment, which is then cut off. */
+static Value *segment_totals(Importer *im, OpCode reduction, Value *data, Value *ids, Value *count) {
+  Graph *g = im->g;
+  Value *operands[] = {add_cast(g, ids, BERTH_I64), count};
+  add_assertion(im, add_total(g, OP_ALL, formula(im, "a b lt", 2, operands), ~0U), "a segment's id is out of range");
+
+  Value *places = formula(im, "a 0 lt b a where", 2, operands),
+        *more = item_of(im, formula(im, "a 1 add", 1, &count), 0);
+  Value *totals = filled_rows(im, more, data, ids->type.rank, identity_of(im, reduction, data->type.dtype));
+  totals = reduction == OP_SUM ? add_at_row(g, OP_ADD_TO, totals, places, data)
+                               : folded_into(im, totals, OPS[reduction].combine, places, data);
+  return add_with(g, OP_INDEX, (Attributes){.subscript_count = 1, .subscripts = {SLICE | HAS_STOP}},
+                  VALUES(totals, count));
+}
+
+static void unsorted_segments(Importer *im) {
+  Value *count = item_of(im, tensor_arg(im, 2), 0);
+  give_tensor(im, segment_totals(im, reduction_named(im->node->op), tensor_arg(im, 0), tensor_arg(im, 1), count));
+}
+
+/* The sparse forms first pick the rows. A segment with no rows gets 0, or 1 for a product. */
+static void sorted_segments(Importer *im) {
+  Graph *g = im->g;
+  const char *op = im->node->op;
+  bool picks = strstr(op, "Sparse");
+  Value *data = picks ? pick_along(im, tensor_arg(im, 0), 0, tensor_arg(im, 1), false) : tensor_arg(im, 0);
+  Value *ids = tensor_arg(im, 1 + picks);
+  Value *count = im->args.count > 2 + picks ? item_of(im, tensor_arg(im, 2 + picks), 0) : count_for(im, ids);
+
+  OpCode reduction = reduction_named(op);
+  Value *ones = ADD(g, OP_FILL, shape_of(im, ids), add_number(g, data->type.dtype, 1));
+  Value *operands[] = {segment_totals(im, reduction, data, ids, count), segment_totals(im, OP_SUM, ones, ids, count)};
+  operands[1] = with_trailing_axes(im, operands[1], data->type.rank);
+
+  const char *text = strstr(op, "Mean")                           ? "a b 1 maximum div"
+                     : strstr(op, "SqrtN")                        ? "a b 1 maximum sqrt div"
+                     : reduction == OP_MAX || reduction == OP_MIN ? "b 0 eq 0 a where"
+                                                                  : "a";
+  give_tensor(im, formula(im, text, 2, operands));
+}
+
+/* -- Diagonals. Only the main one is taken. -- */
+
+static Value *on_diagonal(Importer *im, int64_t rows, int64_t columns) {
+  Graph *g = im->g;
+  Value *down = with_trailing_axes(im, ADD(g, OP_RANGE, add_integer(g, known_size(im, rows))), 2);
+  return ADD(g, OP_EQ, down, ADD(g, OP_RANGE, add_integer(g, known_size(im, columns))));
+}
+
+static void require_main_diagonal(Importer *im, int position) {
+  Numbers offsets = position < im->args.count ? numbers_arg(im, position) : (Numbers){0};
+  if (offsets.at[0] || offsets.at[1]) import_fail(im, "Berth takes only the main diagonal");
+}
+
+static void make_diagonal(Importer *im) {
+  Value *items = tensor_arg(im, 0);
+  int64_t size = items->type.dims[checked_axis(im, -1, items->type.rank)];
+  require_main_diagonal(im, 1);
+  for (int i = 2; i < MIN(im->args.count, 4); i++)
+    if (numbers_arg(im, i).at[0] != -1 && numbers_arg(im, i).at[0] != size)
+      import_fail(im, "Berth takes only square results");
+
+  Value *rest = im->args.count > 4 ? tensor_arg(im, 4) : add_number(im->g, items->type.dtype, 0);
+  give_tensor(
+      im, ADD(im->g, OP_WHERE, on_diagonal(im, size, size), with_trailing_axes(im, items, items->type.rank + 1), rest));
+}
+
+static void take_diagonal(Importer *im) {
+  Graph *g = im->g;
+  Value *x = tensor_arg(im, 0);
+  int rows = checked_axis(im, -2, x->type.rank);
+  require_main_diagonal(im, 1);
+
+  Attributes subscripts = {.subscript_count = (uint8_t)x->type.rank};
+  for (int axis = 0; axis < rows; axis++) subscripts.subscripts[axis] = SLICE;
+  Value *at = ADD(g, OP_RANGE, add_integer(g, known_size(im, MIN(x->type.dims[rows], x->type.dims[rows + 1]))));
+  give_tensor(im, add_with(g, OP_INDEX, subscripts, VALUES(x, at, at)));
+}
+
+const Translation SCATTER_OPS[] = {
+    {" GatherNd ResourceGatherNd ", gather_places},
+    {" TensorScatterUpdate TensorScatterAdd TensorScatterSub ", scatter_into},
+    {" ScatterNd ", scatter_new},
+    {" Where ", find_places},
+    {" TensorStridedSliceUpdate StridedSliceGrad ", update_slice},
+    {" ConcatOffset ", concat_offsets},
+    {" DynamicStitch ", stitch},
+    {" UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin ", unsorted_segments},
+    {" SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin SegmentSumV2 ", sorted_segments},
+    {" SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSumWithNumSegments "
+     "SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments ",
+     sorted_segments},
+    {" MatrixDiag MatrixDiagV2 MatrixDiagV3 ", make_diagonal},
+    {" MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3 ", take_diagonal},
+    {NULL, NULL}};

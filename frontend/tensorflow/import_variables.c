@@ -1,0 +1,98 @@
+/* Variables, ref or resource. Both become Berth's, whose states follow the order of the nodes in the file.
+ *
+ * A handle is read only where an op takes it as a tensor. That is what TensorFlow does in effect, since an Identity of
+ * a ref shares the variable's memory, and so sees later updates. */
+#include "frontend/tensorflow/import.h"
+
+const TfVariable *variable_arg(const Importer *im, int position) {
+  if (position >= im->args.count || !im->args.at[position].variable)
+    import_fail(im, "its input %d is not a variable", position);
+  return im->args.at[position].variable;
+}
+
+Value *state_of_variable(const Importer *im, const TfVariable *variable) {
+  if (im->starts)
+    import_fail(im, "an initialiser needs the variable `%s`, which has no value yet; use its initialized_value()",
+                variable->name);
+  return im->g->variables.at[variable->slot].state;
+}
+
+Values variable_states(const Importer *im) {
+  Values states = {0};
+  EACH(i, im->g->variables) PUSH(im->arena, states, im->g->variables.at[i].state);
+  return states;
+}
+
+void restore_states(const Importer *im, Values states) {
+  EACH(i, states) im->g->variables.at[i].state = states.at[i];
+}
+
+void update_variable(Importer *im, const TfVariable *variable, OpCode op, Value *rows, Value *value) {
+  Value *state = state_of_variable(im, variable);
+  if (!rows && !type_compatible(&state->type, &value->type))
+    import_fail(im, "the variable `%s` is %s, and cannot become %s", variable->name,
+                type_string(im->arena, &state->type), type_string(im->arena, &value->type));
+
+  Values picks = {0};
+  if (rows) PUSH(im->arena, picks, unwrapped(im, rows, add_integer(im->g, state->type.dims[0])));
+  im->g->variables.at[variable->slot].state = add_at_picks(im->g, op, state, picks, value);
+}
+
+static void handle(Importer *im) {
+  const TfVariable *variable = tf_variable_of(im->arena, im->model, im->node);
+  if (!variable) import_fail(im, "Berth does not have its type");
+  PUSH(im->arena, im->results, (Term){.variable = variable});
+}
+
+static void read_value(Importer *im) { give_tensor(im, tensor_arg(im, 0)); }
+
+/* Every variable has its value before a step, and none before the initialisers. */
+static void is_initialised(Importer *im) { give_tensor(im, add_number(im->g, BERTH_BOOL, !im->starts)); }
+
+static void give_ref(Importer *im) {
+  if (variable_arg(im, 0)->is_ref) PUSH(im->arena, im->results, im->args.at[0]);
+}
+
+static void assign(Importer *im) {
+  bool scatters = im->args.count > 2;
+  bool replaces = tf_is(im->node, TF_ASSIGN "ScatterUpdate ResourceScatterUpdate ");
+  Value *value = tensor_arg(im, scatters ? 2 : 1);
+  if (tf_is(im->node, " AssignSub AssignSubVariableOp ScatterSub ResourceScatterSub "))
+    value = ADD(im->g, OP_NEG, value);
+
+  update_variable(im, variable_arg(im, 0), replaces ? OP_SET : OP_ADD_TO, scatters ? tensor_arg(im, 1) : NULL, value);
+  give_ref(im);
+}
+
+static void assign_at_places(Importer *im) {
+  const TfVariable *variable = variable_arg(im, 0);
+  Value *whole = tensor_arg(im, 0), *rows = whole, *index = flat_index(im, &rows, tensor_arg(im, 1));
+  Value *value = tensor_arg(im, 2);
+  if (tf_is(im->node, " ScatterNdSub ResourceScatterNdSub ")) value = ADD(im->g, OP_NEG, value);
+
+  OpCode op = tf_is(im->node, " ScatterNdUpdate ResourceScatterNdUpdate ") ? OP_SET : OP_ADD_TO;
+  if (rows == whole)
+    update_variable(im, variable, op, index, value);
+  else
+    update_variable(im, variable, OP_SET, NULL,
+                    add_reshaped(im->g, add_at_row(im->g, op, rows, index, value), &whole->type));
+  give_ref(im);
+}
+
+static void assign_slice(Importer *im) {
+  const TfVariable *variable = variable_arg(im, 0);
+  Value *part = tensor_arg(im, 4);
+  im->g->variables.at[variable->slot].state = with_strided_part(im, state_of_variable(im, variable), part);
+  give_ref(im);
+}
+
+const Translation VARIABLE_OPS[] = {
+    {TF_VARIABLE, handle},
+    {" ReadVariableOp Snapshot ", read_value},
+    {" VarIsInitializedOp IsVariableInitialized ", is_initialised},
+    {TF_ASSIGN "AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp ", assign},
+    {" ScatterUpdate ScatterAdd ScatterSub ResourceScatterUpdate ResourceScatterAdd ResourceScatterSub ", assign},
+    {" ScatterNdUpdate ScatterNdAdd ScatterNdSub ", assign_at_places},
+    {" ResourceScatterNdUpdate ResourceScatterNdAdd ResourceScatterNdSub ", assign_at_places},
+    {" StridedSliceAssign ResourceStridedSliceAssign ", assign_slice},
+    {NULL, NULL}};
