@@ -144,8 +144,9 @@ typedef VEC(Bound) Bounds;
 
 typedef struct {
   const char *name;
-  Node *node;   /* its operand, if it has one, is the first value; NULL if pruned */
-  Value *state; /* the newest; NULL if the run keeps no update of it */
+  Node *node;       /* its operand, if it has one, is the first value; NULL if pruned */
+  Value *state;     /* the newest; NULL if the run keeps no update of it */
+  bool is_optional; /* an imported model may never start it, so it is saved and restored only if it has a value */
 } Variable;
 
 typedef struct {

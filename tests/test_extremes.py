@@ -37,6 +37,10 @@ class Extremes(InScratchFolder):
             normal = ~((size > 0) & (size < limits.tiny))
             got, want = got[normal], want[normal]
 
+        # TensorFlow's erf of a double squares its operand, and gives NaN where that overflows. The value is 1 or -1.
+        if op == "Erf":
+            want = np.where(np.isnan(want), np.sign(values["a"]), want)
+
         np.testing.assert_allclose(
             got, want, rtol=8 * limits.eps, atol=4 * limits.eps if op in NEAR_ONE else limits.tiny
         )

@@ -1,7 +1,9 @@
 """TensorFlow's graphs, explained and run, against TensorFlow's own answers in tests/tensorflow."""
 
 import json
+import lzma
 import os
+import re
 import subprocess
 import sys
 import unittest
@@ -13,6 +15,7 @@ from scratch import InScratchFolder
 BERTH = os.path.abspath(sys.argv.pop(1))
 DATA = Path(__file__).resolve().parent / "tensorflow"
 FLOAT = 'attr { key: "T" value { type: DT_FLOAT } }'
+REMOTE = "/job:w/replica:0/task:1"
 INPUT = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
 
 
@@ -53,6 +56,72 @@ class TensorFlow(InScratchFolder):
                     placed = {row["name"]: row["device"].split("device:")[-1] for row in json.loads(text)["nodes"]}
                     self.assertEqual(placed, problem["devices"])
 
+    def test_placements_with_gpus_agree(self):
+        """The answers are TensorFlow 2.14.0's. It has more nodes, and an infix such as `/_1` in the names of bodies."""
+        with lzma.open(DATA / "placements_gpu.jsonl.xz", "rt") as lines:
+            problems = [json.loads(line) for line in lines]
+        self.assertEqual(len(problems), 300)
+
+        for problem in problems:
+            with self.subTest(problem["seed"]):
+                Path("g.pbtxt").write_text(problem["graph"])
+                words = ["--devices", problem["machine"], "--json", *["--soft"] * problem["soft"]]
+                text = self.berth("explain", "g.pbtxt", *words, status=0 if problem["devices"] else 1)
+                if problem["devices"]:
+                    theirs = {re.sub(r"/_\d+(?=/)", "", name): device for name, device in problem["devices"].items()}
+                    ours = {row["name"]: row["device"][-5:] for row in json.loads(text)["nodes"]}
+                    self.assertEqual(ours, {name: theirs[name] for name in ours})
+
+    def test_an_identity_follows_its_input_from_2_16_on(self):
+        ops = "op Neg <x:$T >y:$T\nCPU\nop Identity <input:$T >output:$T\nCPU\nGPU\n"
+        chain = node("n", "Neg", "x") + node("y", "Identity", "n") + node("z", "Identity", "y")
+        Path("g.pbtxt").write_text(INPUT + chain)
+        for version, device in {"2.15.1": "GPU:0", "2.19.1": "CPU:0"}.items():
+            Path("t").write_text(f"tensorflow {version} with CUDA\n{ops}")
+            report = json.loads(self.berth("explain", "g.pbtxt", "--devices", "gpu=1", "--kernels", "t", "--json"))
+            self.assertEqual(report["nodes"][2]["device"][-5:], device)
+
+    def test_dead_work_in_a_loop_is_pruned(self):
+        report = json.loads(self.explain("while_dead_matmul_v1.pbtxt", "--json"))
+        self.assertIn("while/MatMul", [row["name"] for row in report["pruned"]])
+        report = json.loads(self.explain("while_dead_matmul_v1.pbtxt", "--json", "--fetch", "ini_matmul"))
+        self.assertEqual([copy["node"] for copy in report["copies"]], ["ini_matmul"])
+
+    def test_copies_have_their_bytes_and_trips(self):
+        words = self.run_words(DATA / "runs/pairwise")
+        a, b = (np.load(DATA / f"runs/pairwise/{name}.npy") for name in "ab")
+        copies = json.loads(self.berth("explain", *words, "--devices", "gpu=1", "--json"))["copies"]
+
+        each_step = {copy["node"]: copy["bytes"] for copy in copies if copy["per"] == "step"}
+        self.assertEqual(each_step, {"a": a.nbytes, "b": b.nbytes, "result": len(a) * len(b) * 4})
+        self.assertEqual({copy["trips"] for copy in copies if copy["in_loop"]}, {len(a), len(a) * len(b)})
+
+    def test_a_remote_gpu_has_the_host_memory_of_its_own_task(self):
+        remote = ' device: "/job:w/task:1/gpu:0"'
+        cast = 'attr { key: "SrcT" value { type: DT_INT32 } } attr { key: "DstT" value { type: DT_FLOAT } }'
+        shape = node("n", "Size", "x", more=FLOAT + remote)
+        Path("g.pbtxt").write_text(INPUT + shape + node("y", "Cast", "n", more=cast + remote))
+        copies = json.loads(self.berth("explain", "g.pbtxt", "--devices", "/job:w/task:1/gpu:0", "--json"))["copies"]
+        self.assertEqual([copy["from"] for copy in copies if copy["node"] == "n"], [f"{REMOTE}/device:CPU:0"])
+
+    def test_a_compiled_call_needs_its_variables_on_its_device(self):
+        call = 'attr { key: "f" value { func { name: "f" } } } attr { key: "_XlaMustCompile" value { b: true } }'
+        call += ' attr { key: "Tin" value { list { type: DT_RESOURCE } } } attr { key: "Tout" value { list { } } }'
+        library = 'library { function { signature { name: "f" input_arg { name: "a" type: DT_RESOURCE } } } }'
+        for dtype, status, words in [
+            ("DT_INT32", 1, "(?s)`c` is compiled by XLA for GPU:0, but its variable `v` is on CPU:0.*use int64"),
+            ("DT_INT64", 0, "XLA supports its ops, dtypes and shapes is not checked"),
+        ]:
+            variable = node("v", "VarHandleOp", more=f'attr {{ key: "dtype" value {{ type: {dtype} }} }}')
+            Path("g.pbtxt").write_text(variable + node("c", "StatefulPartitionedCall", "v", more=call) + library)
+            self.assertRegex(self.berth("explain", "g.pbtxt", "--devices", "gpu=1", status=status), words)
+
+    def test_a_dtype_is_offered_where_it_is_the_cause(self):
+        more = 'attr { key: "dtype" value { type: DT_INT32 } } device: "/gpu:0"'
+        Path("g.pbtxt").write_text(node("v", "VarHandleOp", more=more) + node("r", "ReadVariableOp", "v", more=more))
+        text = self.berth("explain", "g.pbtxt", "--devices", "gpu=1", status=1)
+        self.assertIn("use int64 in place of int32 for `v`", text)
+
     def test_results_agree(self):
         folders = sorted(path.parent for path in DATA.glob("runs/*/result.npy"))
         self.assertGreater(len(folders), 20)
@@ -65,9 +134,10 @@ class TensorFlow(InScratchFolder):
                     np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-6)
 
     def test_nested_maps_become_maps(self):
-        text = self.berth("show", DATA / "runs/pairwise_full_size/graph.pb", "--stage", "pruned")
-        self.assertEqual((text.count("map "), text.count("while")), (2, 0))
-        self.assertIn(": tile,", self.berth("show", DATA / "runs/pairwise_full_size/graph.pb", "--stage", "plan"))
+        for path in [DATA / "runs/pairwise_full_size/graph.pb", DATA / "graphs/pairwise_full_size_v1.pb"]:
+            text = self.berth("show", path, "--stage", "pruned")
+            self.assertEqual((text.count("map "), text.count("while")), (2, 0))
+            self.assertIn(": tile,", self.berth("show", path, "--stage", "plan"))
 
     def test_the_pruned_stage_is_a_program_with_the_same_result(self):
         for folder in (path.parent for path in DATA.glob("runs/*/result.npy")):
@@ -95,7 +165,7 @@ class TensorFlow(InScratchFolder):
         self.assertIn("works in host memory", self.explain("linspace_raw_v1.pbtxt", "--why", "LinSpace"))
         self.assertIn("`map/while/body/mul` (Mul)", self.explain("multi_input_map_v2.pb", "--why", "mul"))
         text = self.explain("multi_input_map_v2.pb", "--picture", "p.dot")
-        self.assertRegex(text, "(?s)on every trip.*approximation")
+        self.assertRegex(text, "on every trip")
         self.assertIn("map/while", Path("p.dot").read_text())
 
     def test_a_silently_overridden_request_is_told(self):
@@ -144,7 +214,7 @@ class TensorFlow(InScratchFolder):
 
     def test_what_cannot_run_is_listed_at_once(self):
         text = self.berth("run", DATA / "graphs/nested_grad_adam_v1.pb", status=1)
-        self.assertRegex(text, "(?s)variables.*v1 control flow.*the op StackPushV2")
+        self.assertRegex(text, "(?s)StackV2, of a gradient through a loop.*StackPushV2")
 
     def test_bad_files_get_clear_errors(self):
         call = node("again", "f", "a", more="", field="node_def")

@@ -71,6 +71,8 @@ static void save(Session *s, const char *path) {
   clear_subfolder(&store, ".saving", false);
   require(&store, !mkdirat(folder, ".saving", 0777));
   EACH(i, s->graph->variables) {
+    if (!s->variables[i]) continue;
+
     const char *file = file_of(&store, ".saving/", s->graph->variables.at[i].name);
     variable_to_host(s, i, &s->stats);
     berth_error *error = berth_tensor_save(s->variables[i], file);
@@ -92,6 +94,7 @@ static void restore(Session *s, const char *path) {
     const Variable *variable = &s->graph->variables.at[i];
     const char *file = file_of(&store, ".saved/", variable->name);
     if (access(file, F_OK)) file = file_of(&store, "", variable->name);
+    if (access(file, F_OK) && variable->is_optional) continue;
     if (access(file, F_OK))
       fail(&s->trap, BERTH_ERROR_DATA, variable->node->where, "the variable `%s` was not saved: there is no %s",
            variable->name, file);
@@ -104,7 +107,8 @@ static void restore(Session *s, const char *path) {
     }
     check_variable(s, i, tensors[i], file);
   }
-  EACH(i, s->graph->variables) replace_variable(s, i, tensors[i]);
+  EACH(i, s->graph->variables)
+    if (tensors[i]) replace_variable(s, i, tensors[i]);
 }
 
 static berth_error *attempt(Session *s, const char *path, void (*work)(Session *, const char *)) {

@@ -253,7 +253,7 @@ static void run_setup(Session *s, const bool *needed) {
 
 void session_start_variables(Session *s) {
   bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
-  EACH(i, s->graph->variables) needed[s->graph->inputs.count + i] = true;
+  EACH(i, s->graph->variables) needed[s->graph->inputs.count + i] = !s->graph->variables.at[i].is_optional;
   run_setup(s, needed);
 }
 

@@ -261,7 +261,7 @@ Value *add_variable(berth_graph *g, const char *name, Value *first) {
   Value *state = result_new(graph, node, first->type);
   state->variable = node->attributes.slot = graph->variables.count;
   graph_add(graph, node);
-  PUSH(&g->arena, graph->variables, (Variable){bind_name(g, name, state), node, state});
+  PUSH(&g->arena, graph->variables, (Variable){bind_name(g, name, state), node, .state = state});
   return state;
 }
 

@@ -45,7 +45,7 @@ const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *cop
       arena, "`%s`%s goes from %s to %s %s%s", copy->name,
       copy->bytes == UNKNOWN_BYTES ? "" : arena_format(arena, " (%s)", format_bytes(arena, (double)copy->bytes)),
       devices[copy->from].short_name, devices[copy->to].short_name, WHEN[copy->when],
-      copy->trips ? arena_format(arena, ", %" PRId64 " time%s a step", copy->trips, plural(copy->trips)) : "");
+      copy->trips ? arena_format(arena, " (%" PRId64 " trip%s a step)", copy->trips, plural(copy->trips)) : "");
 }
 
 const char *fusion_text(Arena *arena, const FusionRow *row) {

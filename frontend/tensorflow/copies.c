@@ -5,7 +5,7 @@ enum { MOST_NAMED = 3 };
 
 const TfFeed *feed_of(const Step *step, const Flat *node) {
   const TfFeed *feed = table_get(&step->flat->model->feeds, (const void *)&node->node->def, sizeof(Tf__Node *));
-  if (!feed || !tf_is(node->node, " PlaceholderWithDefault ")) return feed;
+  if (!feed || feed->is_in_signature || !tf_is(node->node, " PlaceholderWithDefault ")) return feed;
 
   EACH(i, feed->slots)
     if (step->inputs[feed->slots.at[i]]) return feed;

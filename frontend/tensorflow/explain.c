@@ -6,14 +6,12 @@ enum { FEWEST_GPU_OPS = 300, MOST_NAMED = 3 };
 
 /* -- The step -- */
 
-static TfEnds results_of(const FlatGraph *flat, Outputs outputs) {
+static TfEnds results_of(Arena *arena, const TfModel *model, Outputs outputs) {
   TfEnds ends = {0};
-  EACH(i, outputs) PUSH(flat->arena, ends, tf_find(flat->arena, flat->model, outputs.at[i].name));
+  EACH(i, outputs) PUSH(arena, ends, tf_find(arena, model, outputs.at[i].name));
 
-  Ints likely = outputs.count ? (Ints){0} : tf_likely_results(flat->arena, flat->model);
-  EACH(i, likely) PUSH(flat->arena, ends, (TfEnd){likely.at[i], 0});
-
-  EACH(i, ends) ends.at[i].node = flat->top[ends.at[i].node];
+  Ints likely = outputs.count ? (Ints){0} : tf_likely_results(arena, model);
+  EACH(i, likely) PUSH(arena, ends, (TfEnd){likely.at[i], 0});
   return ends;
 }
 
@@ -97,8 +95,10 @@ static void note_approximations(const FlatGraph *flat, Findings *findings) {
 
 Findings tf_explain(Arena *arena, const berth_graph *g, const PlacingOptions *options, Outputs fetched) {
   const TfModel *model = g->model;
+  TfEnds results = results_of(arena, model, fetched.count ? fetched : g->graph->outputs);
   FlatGraph flat = flatten(arena, model, options->kernels ? tf_table(arena, options->kernels) : model->table,
-                           options->device ? arena_string(arena, options->device) : NULL);
+                           options->device ? arena_string(arena, options->device) : NULL, results);
+  EACH(i, results) results.at[i].node = flat.top[results.at[i].node];
 
   Devices *devices = NEW(arena, Devices);
   *devices = devices_with_hosts(arena, options->devices);
@@ -112,7 +112,7 @@ Findings tf_explain(Arena *arena, const berth_graph *g, const PlacingOptions *op
                &variant,
                placement,
                group_of,
-               results_of(&flat, fetched.count ? fetched : g->graph->outputs),
+               results,
                .is_asked = fetched.count || model->signature,
                .inputs = options->inputs};
   step.live = needed_by(&step);

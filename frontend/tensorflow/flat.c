@@ -11,12 +11,23 @@ bool is_loop_merge(const FlatGraph *f, const Flat *node) {
   return tf_is(node->node, TF_MERGE) && node->inputs.count == 2 && tf_is(flat_source(f, node, 1)->node, TF_NEXT);
 }
 
+int handle_maker(const FlatGraph *f, int node) {
+  while (f->nodes.at[node].inputs.count && tf_is(f->nodes.at[node].node, TF_IDENTITY TF_ENTER TF_SWITCH))
+    node = f->nodes.at[node].inputs.at[0].node;
+  return node;
+}
+
 /* -- Building -- */
 
 int flat_add(FlatGraph *f, Flat node) {
   if (f->nodes.count == MOST_FLAT_NODES)
     fail(f->arena->trap, BERTH_ERROR_GRAPH, NOWHERE, "with its functions inlined, %s has more than %d nodes",
          f->model->source->name, MOST_FLAT_NODES);
+
+  if (node.caller != NO_ITEM) {
+    const Flat *caller = &f->nodes.at[node.caller];
+    node.is_late = caller->is_late || (f->model->is_for_session && caller->origin == WRITTEN && is_call(caller->node));
+  }
 
   if (!node.op) node.op = node.node->op;
   node.problem = device_name_parse(f->arena, node.device, &node.request);
@@ -201,6 +212,10 @@ static int frame_named(FlatGraph *f, Table *known, const char *name, int parent)
   if (*frame) return **frame;
 
   *frame = arena_copy(f->arena, &f->frames.count, sizeof(int));
+
+  /* v1 names a frame after its loop's scope. */
+  const char *ending = strstr(name, "/while_context");
+  if (ending) name = arena_format(f->arena, "%.*s", (int)(ending - name), name);
   PUSH(f->arena, f->frames, (Frame){name, parent, f->frames.at[parent].depth + 1, NO_ITEM});
   return **frame;
 }
@@ -224,13 +239,33 @@ static void find_frames(FlatGraph *f) {
   }
 }
 
-FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device) {
+/* By node, before any is lowered. */
+static const bool *needed_at_first(const FlatGraph *f, TfEnds results) {
+  bool *needed = NEW_ARRAY(f->arena, bool, f->nodes.count);
+  Ints pending = {0};
+  EACH(i, results) PUSH(f->arena, pending, f->top[results.at[i].node]);
+
+  while (pending.count) {
+    int n = pending.at[--pending.count];
+    if (needed[n]) continue;
+
+    needed[n] = true;
+    EACH(i, f->nodes.at[n].inputs) PUSH(f->arena, pending, f->nodes.at[n].inputs.at[i].node);
+    EACH(i, f->nodes.at[n].controls) PUSH(f->arena, pending, f->nodes.at[n].controls.at[i]);
+  }
+  return needed;
+}
+
+FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device,
+                  TfEnds results) {
   FlatGraph f = {.arena = arena, .model = model, .table = table};
   f.top = flat_add_body(&f, &model->top, &(Inlining){NO_ITEM, .device = default_device ? default_device : ""});
 
+  const bool *needed = needed_at_first(&f, results);
+
   /* What lowering adds goes at the end, and so is lowered in its turn. */
   EACH(n, f.nodes)
-    if (f.nodes.at[n].node->calls.count) lower_functional(&f, n);
+    if (f.nodes.at[n].node->calls.count) lower_functional(&f, n, n >= model->top.nodes.count || needed[n]);
 
   drop_lowered(&f);
   find_readers(&f);

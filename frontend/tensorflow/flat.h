@@ -39,6 +39,7 @@ typedef struct {
   const char *host_only; /* what it reads, if that keeps it off GPUs; or NULL */
 
   int caller;            /* the call, While or If that it comes from, or NO_ITEM */
+  bool is_late;          /* it comes from a call that a Session inlines only after it has placed the rest */
   int stand_in;          /* of a lowered node */
   const char *loop_name; /* of an Enter */
   int frame;             /* that its outputs are in */
@@ -69,13 +70,17 @@ typedef struct {
   const char *approximated; /* a call that is inlined here, though TensorFlow would place it later; or NULL */
 } FlatGraph;
 
-FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device);
+/* `results` are ends of the graph itself. */
+FlatGraph flatten(Arena *arena, const TfModel *model, const TfTable *table, const char *default_device, TfEnds results);
 /* The port of an input or output, or one with no name and dtype. */
 TfPort flat_port(const Flat *node, bool output, int position);
 static inline const Flat *flat_source(const FlatGraph *f, const Flat *node, int position) {
   return &f->nodes.at[node->inputs.at[position].node];
 }
 static inline bool is_handle(TfPort port) { return port.is_ref || !strcmp(port.dtype, "resource"); }
+static inline bool is_call(const TfNode *node) { return node->calls.count && !tf_is(node, TF_WHILE TF_IF TF_CASE); }
+/* The node that makes the handle which this one gives. */
+int handle_maker(const FlatGraph *f, int node);
 /* Whether it is the Merge of a loop, whose second input is the way back. */
 bool is_loop_merge(const FlatGraph *f, const Flat *node);
 
@@ -96,8 +101,9 @@ typedef struct {
 } Inlining;
 /* Returns where each node went. */
 int *flat_add_body(FlatGraph *f, const TfBody *body, const Inlining *inlining);
-/* Replaces a call, While, If or Case, as TensorFlow does, or encloses its bodies. */
-void lower_functional(FlatGraph *f, int at);
+/* Replaces a call, While, If or Case, as TensorFlow does, or encloses its bodies. A Session inlines only the calls that
+ * are needed. */
+void lower_functional(FlatGraph *f, int at, bool is_needed);
 /* Whether XLA compiles the call. */
 bool is_compiled(const Flat *node);
 

@@ -79,6 +79,10 @@ static const void *find_known(Importer *im, const Value *value, bool by_inputs, 
   const Node *node = value->node;
   if (!node || depth > DEEPEST_KNOWN) return NULL;
   if (node->op == OP_CONST) return node->data;
+
+  int64_t length;
+  if (node->op == OP_LEN && known_integer(value, 0, &length)) return arena_copy(im->arena, &length, sizeof length);
+
   const int key[] = {value->id, by_inputs};
   const void *known = table_get(&im->known, key, sizeof key);
   if (known) return known == im ? NULL : known;

@@ -49,7 +49,7 @@ static void declare_variables(Importer *im, Value *const *firsts) {
     state->name = variable->name;
     state->variable = node->attributes.slot = variable->slot;
     graph_add(g, node);
-    PUSH(g->arena, g->variables, (Variable){variable->name, node, state});
+    PUSH(g->arena, g->variables, (Variable){variable->name, node, .state = state});
   }
   g->scope = NULL;
 }

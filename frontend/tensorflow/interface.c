@@ -66,6 +66,7 @@ static void declare_feed(berth_graph *g, TfModel *model, const TfNode *node, con
 
   TfFeed **feed = (TfFeed **)table_slot(&g->arena, &model->feeds, (const void *)&node->def, sizeof(Tf__Node *));
   if (!*feed) *feed = NEW(&g->arena, TfFeed);
+  (*feed)->is_in_signature |= name != node->name;
   PUSH(&g->arena, (*feed)->slots, g->graph->inputs.count);
 
   g->graph->where = node->where;
@@ -100,6 +101,9 @@ static void declare_variables(berth_graph *g, const TfModel *model) {
 
     g->graph->where = variable->node->where;
     add_variable(g, variable->name, add_number(g->graph, variable->type.dtype, 0))->type = variable->type;
+
+    /* Keras exports handles that nothing restores or uses. */
+    LAST(g->graph->variables).is_optional = !variable->key && (model->checkpoint || !variable->initialiser);
   }
 }
 
@@ -156,6 +160,7 @@ void tf_load(berth_graph *g, const char *path, const char *signature_name) {
   TfModel *model = tf_model(arena, path, file.graph, tf_table(arena, NULL));
   model->signature = signature ? signature->key : NULL;
   model->checkpoint = file.checkpoint;
+  model->is_for_session = file.signatures.count || tf_has_upkeep(arena, model);
   tf_find_variables(arena, model);
 
   g->format = &TENSORFLOW_FORMAT;

@@ -177,8 +177,7 @@ static void hold_back(const Lowering *l, const TfBody *callee, const Inlining *i
   EACH(i, l->owner.inputs) flat_wait_for(l->f, gate, inlining->arguments[i]);
   EACH(n, callee->nodes) {
     const TfNode *node = &callee->nodes.at[n];
-    bool is_call = node->calls.count && !tf_is(node, TF_WHILE TF_IF TF_CASE);
-    if (!node->controls.count && (!node->inputs.count || is_call)) flat_wait_for(l->f, gate, places[n]);
+    if (!node->controls.count && (!node->inputs.count || is_call(node))) flat_wait_for(l->f, gate, places[n]);
   }
 }
 
@@ -388,13 +387,14 @@ static void enclose_bodies(const Lowering *l) {
   }
 }
 
-void lower_functional(FlatGraph *f, int at) {
+void lower_functional(FlatGraph *f, int at, bool is_needed) {
   Lowering l = {f, at, f->nodes.at[at]};
   const TfNode *node = l.owner.node;
-  bool may_go = l.owner.origin != ENCLOSED && !is_compiled(&l.owner);
+  bool is_idle_call = f->model->is_for_session && is_call(node) && !is_needed;
+  bool may_go = l.owner.origin != ENCLOSED && !is_compiled(&l.owner) && !is_idle_call;
   bool asks_to = tf_flag(node->def, "_lower_using_switch_merge");
 
-  if (may_go && !tf_is(node, TF_WHILE TF_IF TF_CASE))
+  if (may_go && is_call(node))
     inline_call(&l);
   else if (may_go && asks_to && !tf_is(node, TF_WHILE))
     lower_branches(&l);

@@ -142,6 +142,7 @@ typedef struct {
 /* A node that takes its value from outside, by either of two inputs: a signature's, or the one with its own name. */
 typedef struct {
   Ints slots;
+  bool is_in_signature;
 } TfFeed;
 
 typedef struct TfModel {
@@ -150,9 +151,10 @@ typedef struct TfModel {
   TfBody top;
   Table functions;
 
-  const char *signature;  /* the one in use, or NULL */
-  Table signature_ends;   /* its results, by their keys */
-  Table feeds;            /* by the address of a node's `def` */
+  bool is_for_session;   /* it has a signature, a saver or an initialiser, which the graph of a tf.function never has */
+  const char *signature; /* the one in use, or NULL */
+  Table signature_ends;  /* its results, by their keys */
+  Table feeds;           /* by the address of a node's `def` */
   const char *no_results; /* if a step has none unless some are fetched, the error that says so */
 
   VEC(TfVariable *) variables;
@@ -197,8 +199,8 @@ const void *checkpoint_read(Checkpoint *checkpoint, const TfVariable *variable, 
 
 /* -- Steps -- */
 
-/* By node of the graph itself: whether it only serves a saver or an initialiser. */
-bool *tf_find_upkeep(Arena *arena, const TfModel *model);
+/* Whether the graph has a saver or an initialiser. */
+bool tf_has_upkeep(Arena *arena, const TfModel *model);
 /* The nodes that a step gives if nothing is fetched and there is no signature. They may be too many to be run. */
 Ints tf_likely_results(Arena *arena, const TfModel *model);
 /* Whether it assigns to a variable, or only waits for other nodes. */

@@ -30,7 +30,8 @@ static bool starts_upkeep(const TfNode *node) {
   return tf_is(node, TF_SAVER);
 }
 
-bool *tf_find_upkeep(Arena *arena, const TfModel *model) {
+/* By node: whether it only serves a saver or an initialiser. */
+static bool *find_upkeep(Arena *arena, const TfModel *model) {
   const TfBody *top = &model->top;
   bool *is_upkeep = NEW_ARRAY(arena, bool, top->nodes.count);
   EACH(i, top->order) {
@@ -43,6 +44,10 @@ bool *tf_find_upkeep(Arena *arena, const TfModel *model) {
     for (int j = 0; j < source_count(node); j++) is_upkeep[n] |= is_upkeep[source_at(node, j)];
   }
   return is_upkeep;
+}
+
+bool tf_has_upkeep(Arena *arena, const TfModel *model) {
+  return memchr(find_upkeep(arena, model), true, (size_t)model->top.nodes.count);
 }
 
 /* By node: how many v1 loops and branches its outputs are in. */
@@ -92,7 +97,7 @@ static Ints unread_nodes(Arena *arena, const TfModel *model) {
   EACH(n, top->nodes)
     for (int i = 0; i < source_count(&top->nodes.at[n]); i++) is_read[source_at(&top->nodes.at[n], i)] = true;
 
-  const bool *is_upkeep = tf_find_upkeep(arena, model), *updated = find_updated(arena, top);
+  const bool *is_upkeep = find_upkeep(arena, model), *updated = find_updated(arena, top);
   const int *depths = find_depths(arena, top);
   Ints unread = {0};
   EACH(n, top->nodes) {

@@ -19,6 +19,8 @@ typedef struct {
   int *next;           /* by node, in that list */
   const char **causes; /* by node: why its request was set aside, or NULL */
   Table wishes;
+  bool skips_late;         /* the nodes of calls are left by themselves */
+  const Solution *earlier; /* the placement that was made so, or NULL */
 } Replay;
 
 static int root_of(Replay *r, int node) {
@@ -116,15 +118,28 @@ static int leader_of(const FlatGraph *flat, const Flat *node) {
   return passes || tf_is(node->node, " Shape Size Rank ") ? node->inputs.at[0].node : NO_ITEM;
 }
 
+/* A Session has made its variables by the time that it looks into a call, so nothing in one can move them. */
+static bool is_pinned(const Replay *r, int n) {
+  const Flat *node = &r->flat->nodes.at[n];
+  return r->earlier && makes_handle(node) && !node->is_late && r->earlier->devices[n] != NO_DEVICE;
+}
+
 static void add_item(Replay *r, int n) {
   const Flat *node = &r->flat->nodes.at[n];
   bool moved = r->variant->moved && r->variant->moved[n];
   DeviceName request = moved ? device_name_merge(&node->request, &r->variant->moved_to) : node->request;
+  const char *text = moved ? NULL : node->device;
+
+  if (is_pinned(r, n)) {
+    const Device *device = &r->problem->devices->all.at[r->earlier->devices[n]];
+    text = device->short_name;
+    request = device->name;
+  }
 
   Item item = {node->name,
                node->op,
                node->node->where,
-               wish_for(r, &request, moved ? NULL : node->device),
+               wish_for(r, &request, text),
                .dtype = "",
                .requested = *node->device ? node->device : NULL,
                .leader = leader_of(r->flat, node),
@@ -169,9 +184,8 @@ static void join_by_handle(Replay *r, int producer, int consumer) {
   if (from == to) return;
   if (!compatible(&from->requested, &to->requested) && compatible(&from->binding, &to->binding)) {
     set_aside(r, to,
-              arena_format(r->arena,
-                           "its group takes a ref or a resource from `%s`, which is asked to be on another device",
-                           r->flat->nodes.at[producer].name));
+              arena_format(r->arena, "its group takes a ref or a resource from `%s`, which is on another device",
+                           r->flat->nodes.at[handle_maker(r->flat, producer)].name));
     if (!compatible(&from->requested, &to->binding))
       set_aside(r, from, "it shares a resource that is bound to another device");
     to->requested = from->requested;
@@ -219,6 +233,8 @@ static void form_groups(Replay *r) {
   EACH(i, r->flat->edges) {
     const FlatEdge *edge = &r->flat->edges.at[i];
     const Flat *reader = &r->flat->nodes.at[edge->reader];
+    if (r->skips_late && (reader->is_late || r->flat->nodes.at[edge->source.node].is_late)) continue;
+
     if (is_handle(flat_port(reader, false, edge->position)) && !is_exempt(reader->node))
       join_by_handle(r, edge->source.node, edge->reader);
   }
@@ -226,6 +242,8 @@ static void form_groups(Replay *r) {
   Table keys = {0};
   EACH(n, r->flat->nodes) {
     const Flat *node = &r->flat->nodes.at[n];
+    if (r->skips_late && node->is_late) continue;
+
     for (int i = 0; i < node->classes.count && n != r->variant->unclassed; i++)
       join_by_key(r, &keys, node->classes.at[i], n);
     join_by_key(r, &keys, node->key, n);
@@ -257,34 +275,65 @@ static void enclose(Arena *arena, const FlatGraph *flat, Solution *solution, int
   solution->reasons[n] = arena_format(arena, "inside `%s`, which is placed as one node", flat->nodes.at[caller].name);
 }
 
-Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
-  int count = flat->nodes.count;
-  Placement placement = {.problem = {variant->devices, .in_order_of = TENSORFLOW_FORMAT.system}};
-  Replay r = {arena,
-              flat,
-              variant,
-              &placement.problem,
-              NEW_ARRAY(arena, Member, count),
-              NEW_ARRAY(arena, int, count),
-              .causes = NEW_ARRAY(arena, const char *, count)};
+static void note_override(const Replay *r, Solution *solution, int n) {
+  const Wish *wish = r->problem->items.at[n].preferred;
+  int device = solution->devices[n];
+  if (!wish || device == NO_DEVICE || wish->matches >> device & 1) return;
+
+  bool silent = strstr(r->causes[n], "resource");
+  PUSH(r->arena, solution->overrides, (Override){wish, n, device, r->causes[n], "", silent});
+  solution->reasons[n] = arena_format(r->arena, "moved from %s%s: %s", wish->text,
+                                      silent ? ", silently" : " by soft placement", r->causes[n]);
+  solution->toward[n] = NO_ITEM;
+}
+
+/* A variable that has stayed where it was first placed is there for the first reason. */
+static void keep_earlier_reasons(const Replay *r, Solution *solution) {
+  EACH(n, r->flat->nodes) {
+    if (!is_pinned(r, n) || solution->devices[n] != r->earlier->devices[n]) continue;
+
+    solution->reasons[n] = r->earlier->reasons[n];
+    solution->toward[n] = NO_ITEM;
+  }
+
+  EACH(i, r->earlier->overrides)
+    if (is_pinned(r, r->earlier->overrides.at[i].item))
+      PUSH(r->arena, solution->overrides, r->earlier->overrides.at[i]);
+}
+
+static Placement replay(Replay r, int *group_of) {
+  const FlatGraph *flat = r.flat;
+  Placement placement = {.problem = {r.variant->devices, .in_order_of = TENSORFLOW_FORMAT.system}};
+  r.problem = &placement.problem;
+  r.members = NEW_ARRAY(r.arena, Member, flat->nodes.count);
+  r.next = NEW_ARRAY(r.arena, int, flat->nodes.count);
+  r.causes = NEW_ARRAY(r.arena, const char *, flat->nodes.count);
+
   EACH(n, flat->nodes) add_item(&r, n);
   form_groups(&r);
   settle_requests(&r);
   Solution *solution = &placement.solution;
-  *solution = place(arena, &placement.problem);
+  *solution = place(r.arena, &placement.problem);
+
   EACH(n, flat->nodes) {
-    const Wish *wish = placement.problem.items.at[n].preferred;
-    int device = solution->devices[n];
     group_of[n] = root_of(&r, n);
-    if (flat->nodes.at[n].origin == ENCLOSED) enclose(arena, flat, solution, n);
-    if (flat->nodes.at[n].problem) solution->devices[n] = NO_DEVICE;
-    if (flat->nodes.at[n].problem) solution->reasons[n] = "its request is not a device name";
-    if (!wish || device == NO_DEVICE || wish->matches >> device & 1) continue;
-    bool silent = strstr(r.causes[n], "resource");
-    PUSH(arena, solution->overrides, (Override){wish, n, device, r.causes[n], "", silent});
-    solution->reasons[n] = arena_format(arena, "moved from %s%s: %s", wish->text,
-                                        silent ? ", silently" : " by soft placement", r.causes[n]);
-    solution->toward[n] = NO_ITEM;
+    note_override(&r, solution, n);
+    if (flat->nodes.at[n].origin == ENCLOSED) enclose(r.arena, flat, solution, n);
+    if (!flat->nodes.at[n].problem) continue;
+
+    solution->devices[n] = NO_DEVICE;
+    solution->reasons[n] = "its request is not a device name";
   }
+
+  if (r.earlier) keep_earlier_reasons(&r, solution);
   return placement;
+}
+
+Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of) {
+  bool has_late = false;
+  EACH(n, flat->nodes) has_late |= flat->nodes.at[n].is_late && flat->nodes.at[n].origin != ENCLOSED;
+  if (!has_late) return replay((Replay){arena, flat, .variant = variant}, group_of);
+
+  Placement first = replay((Replay){arena, flat, variant, .skips_late = true}, group_of);
+  return replay((Replay){arena, flat, variant, .earlier = &first.solution}, group_of);
 }

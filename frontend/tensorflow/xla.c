@@ -14,19 +14,12 @@ static const Device *device_of(const Stray *s, int node) {
   return &s->step->variant->devices->all.at[s->step->placement->solution.devices[node]];
 }
 
-/* The node that makes a handle. */
-static int maker_of(const FlatGraph *flat, int node) {
-  while (flat->nodes.at[node].inputs.count && tf_is(flat->nodes.at[node].node, TF_IDENTITY TF_ENTER TF_SWITCH))
-    node = flat->nodes.at[node].inputs.at[0].node;
-  return node;
-}
-
 /* A variable of the call that is on another device, or NO_ITEM. */
 static int stray_variable(const FlatGraph *flat, const int *devices, int call) {
   const Flat *node = &flat->nodes.at[call];
   EACH(i, node->inputs) {
     int source = node->inputs.at[i].node;
-    if (is_handle(flat_port(node, false, i)) && devices[source] != devices[call]) return maker_of(flat, source);
+    if (is_handle(flat_port(node, false, i)) && devices[source] != devices[call]) return handle_maker(flat, source);
   }
   return NO_ITEM;
 }
@@ -112,10 +105,10 @@ void check_compiled_calls(const Step *step, Findings *findings) {
   }
 
   if (first)
-    PUSH(
-        flat->arena, findings->notes,
-        arena_format(flat->arena,
-                     "`%s` has jit_compile, so XLA compiles it for one device and ignores the requests inside. Its "
-                     "variables must be on that device. Whether XLA supports its ops, dtypes and shapes is not checked",
-                     first));
+    PUSH(flat->arena, findings->notes,
+         arena_format(flat->arena,
+                      "`%s` has jit_compile, so XLA compiles it for one device and ignores the requests inside. Its "
+                      "variables must be on that device, and one that the graph only captures may not be where the "
+                      "file says. Whether XLA supports its ops, dtypes and shapes is not checked",
+                      first));
 }

@@ -73,6 +73,40 @@ static void feed_from_file(void) {
   berth_graph_free(g);
 }
 
+static void write_beside(char *beside, const char *ending, const void *data, size_t size) {
+  snprintf(beside, sizeof path, "%.*s%s", (int)(strrchr(path, '.') - path), path, ending);
+  FILE *file = fopen(beside, "wbe");
+  if (!file || fwrite(data, 1, size, file) != size || fclose(file)) abort();
+}
+
+/* The file is the index of a checkpoint whose one variable is six zeros. */
+static void restore_checkpoint(void) {
+  static const char GRAPH[] =
+      "graph_def { node { name: 'v' op: 'VariableV2' attr { key: 'dtype' value { type: DT_FLOAT } }"
+      "  attr { key: 'shape' value { shape { dim { size: -1 } dim { size: 3 } } } } }"
+      "node { name: 'keys' op: 'Const' attr { key: 'value' value { tensor { dtype: DT_STRING string_val: 'v' } } } }"
+      "node { name: 'restore' op: 'RestoreV2' input: ['keys', 'keys'] }"
+      "node { name: 'assign' op: 'Assign' input: ['v', 'restore'] } node { name: 'y' op: 'Neg' input: 'v' } }";
+  static const float ZEROS[6];
+  char meta[sizeof path], data[sizeof path];
+  write_beside(meta, ".meta", GRAPH, strlen(GRAPH));
+  write_beside(data, ".data-00000-of-00001", ZEROS, sizeof ZEROS);
+
+  berth_graph *g = berth_graph_new();
+  berth_graph_load(g, meta);
+  berth_options *options = berth_options_new();
+  succeeds(berth_options_set(options, "interpret", "true"));
+  succeeds(berth_options_set(options, "device", "/cpu:0"));
+
+  berth_session *session;
+  if (succeeds(berth_session_open(g, options, &session))) succeeds(berth_run(session));
+  berth_session_close(session);
+  berth_options_free(options);
+  berth_graph_free(g);
+  remove(meta);
+  remove(data);
+}
+
 static void read_device_names(berth_options *options, const char *text) {
   const char *rest = strchr(text, '\n');
   char *first = strndup(text, strcspn(text, "\n"));
@@ -97,6 +131,8 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     read_tensor();
   } else if (!strcmp(target, "safetensors") || !strcmp(target, "npz")) {
     feed_from_file();
+  } else if (!strcmp(target, "index")) {
+    restore_checkpoint();
   } else if (!strcmp(target, "device")) {
     char *text = strndup(data, size);
     read_device_names(options, text);

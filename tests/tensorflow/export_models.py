@@ -313,10 +313,11 @@ def v1_control(x, n):
         return tf.cond(x[0, 0] > 0, lambda: (x + 1, n), lambda: (tf.map_fn(halve_while_large, x), n * 2))
 
     results = dict(zip(["chosen", "number"], tf.cond(n > 3, nested, lambda: (-x, n)), strict=True))
-    results["scanned"] = tf.scan(lambda state, row: tf.tanh(state + row), x, reverse=True)
+    results["scanned"] = tf.scan(lambda state, row: tf.tanh(state + row), x, x[0])
+    results["backwards"] = tf.scan(lambda state, row: state / 2 + row, x, reverse=True)
     results["folded"] = tf.foldl(lambda state, row: state * row, x)
     results["mapped"] = tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: halve_while_large(row), lambda: row), x)
-    results["case"] = tf.case([(n < 2, lambda: x[0]), (n < 5, lambda: x[1])], lambda: x[2])
+    results["picked"] = tf.case([(n < 2, lambda: x[0]), (n < 5, lambda: x[1])], lambda: x[2])
 
     empty = tf.TensorArray(tf.float32, 0, dynamic_size=True)
     results["kept"] = tf.while_loop(lambda i, _: i < n, append, [0, empty])[1].stack()

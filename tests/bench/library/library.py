@@ -1,6 +1,6 @@
 """Times the example models and the built-in functions beside ONNX Runtime, NumPy and LAPACK, on the same threads.
 
-It downloads the models' published weights from Hugging Face. The sides take turns, and each one's best time counts.
+It downloads the models' published weights from Hugging Face.
 
 usage: library.py BUILD [WORD]     from the project's root; a word picks the rows that have it
 """
@@ -9,8 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,30 +17,11 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from onnx_rivals import minilm_rival, resnet_rival
+from rows import HEADING, Call, Row, report
 from session import Session
 
 BUILD, WORD = Path(sys.argv[1]), "".join(sys.argv[2:])
-ROUNDS, ROUND_SECONDS = 5, 0.2
 RANDOM = np.random.default_rng(1)
-Call = Callable[[], Any]
-
-
-@dataclass
-class Row:
-    name: str
-    rival: str
-    target: float
-    ours: Call
-    theirs: Call
-
-
-def best_of_round(call: Call) -> float:
-    time.sleep(0.15)  # for the other side's threads to stop spinning
-    best, end = float("inf"), time.perf_counter() + ROUND_SECONDS
-    while (began := time.perf_counter()) < end:
-        call()
-        best = min(best, time.perf_counter() - began)
-    return best
 
 
 def program(text: str, **inputs: Any) -> Call:
@@ -107,23 +87,6 @@ def algebra_rows() -> Iterator[Row]:
     )
 
 
-def report(row: Row) -> None:
-    got, want = row.ours(), row.theirs()
-    # Floats that tie, or nearly, may come in another order.
-    is_right = np.mean(~np.isclose(got, want, 1e-3, 1e-5)) < (0.05 if want.dtype.kind == "i" else 1e-9)
-
-    rounds = [(best_of_round(row.ours), best_of_round(row.theirs)) for _ in range(ROUNDS)]
-    ours, theirs = (min(times) for times in zip(*rounds, strict=True))
-    cells = [
-        row.name,
-        f"{1e3 * ours:.2f} ms",
-        f"{row.rival}, {1e3 * theirs:.2f} ms",
-        f"{ours / theirs:.2f}x",
-        f"{row.target}x",
-    ]
-    print(f"| {' | '.join(cells)} |{'' if is_right else ' WRONG RESULT'}", flush=True)
-
-
 def report_sentences() -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["BERTH_CACHE"] = cache
@@ -135,7 +98,7 @@ def report_sentences() -> None:
 
 
 def main() -> None:
-    print("| work | Berth | rival | ratio | target |\n|---|---|---|---|---|")
+    print(HEADING)
     for rows in [minilm_rows, resnet_rows, sort_rows, neighbour_rows, algebra_rows]:
         for row in rows() if WORD in rows.__name__ else []:
             report(row)

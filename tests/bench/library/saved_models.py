@@ -1,0 +1,72 @@
+"""Times SavedModels beside TensorFlow itself, and a graph with v1 loops beside the same program written in Berth.
+
+With no folders it takes the Keras models of the tests, and two of Keras's applications with random weights. A folder
+holds a SavedModel, and beside it or in `inputs` a .npy file for each input.
+
+usage: saved_models.py BUILD [FOLDER...]     from the project's root
+"""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from rows import HEADING, Row, report
+from session import Session
+
+BUILD, FOLDERS = Path(sys.argv[1]), [Path(word) for word in sys.argv[2:]]
+TESTED = "residual_network u_net text_convolution masked_recurrence transformer recommender half_precision"
+RANDOM = np.random.default_rng(1)
+
+
+def model_row(folder: Path) -> Row:
+    (model,) = (path.parent for path in folder.glob("*/saved_model.pb"))
+    loaded = tf.saved_model.load(str(model))
+    signature = loaded.signatures["serving_default"]
+    inputs = {name: np.load(next(folder.rglob(f"{name}.npy"))) for name in signature.structured_input_signature[1]}
+    tensors, output = {name: tf.constant(array) for name, array in inputs.items()}, min(signature.structured_outputs)
+
+    session = Session(BUILD, path=str(model))
+    session.feed(**inputs)
+    function = tf.function(lambda: loaded.signatures["serving_default"](**tensors)[output])
+    return Row(folder.name, "tf.function", 1, lambda: session.run(output), lambda: function().numpy())
+
+
+def default_folders(scratch: Path) -> Iterator[Path]:
+    for name in TESTED.split():
+        shutil.unpack_archive(f"tests/tensorflow/models/{name}.zip", scratch / name)
+        yield scratch / name
+
+    for name in ["MobileNetV2", "ResNet50"]:
+        getattr(keras.applications, name)(weights=None, input_tensor=keras.Input((224, 224, 3), name="x")).export(
+            str(scratch / name / "model"), verbose=False
+        )
+        np.save(scratch / name / "x.npy", RANDOM.normal(0, 1, (1, 224, 224, 3)).astype(np.float32))
+        yield scratch / name
+
+
+def pairwise_row() -> Row:
+    a, b = (RANDOM.normal(0, 1, (count, 256)).astype(np.float32) for count in [64, 65536])
+    imported = Session(BUILD, path="tests/tensorflow/graphs/pairwise_full_size_v1.pb")
+    imported.feed(Placeholder=a, Placeholder_1=b)
+    native = Session(BUILD, path="examples/pairwise_dot.berth")
+    native.feed(a=a, b=b)
+
+    result = "map/TensorArrayStack/TensorArrayGatherV3"
+    return Row("nested v1 `map_fn`", "written in Berth", 1.1, lambda: imported.run(result), lambda: native.run("c"))
+
+
+def main() -> None:
+    print(HEADING)
+    report(pairwise_row())
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder in FOLDERS or default_folders(Path(scratch)):
+            report(model_row(folder))
+
+
+if __name__ == "__main__":
+    main()
