@@ -13,6 +13,13 @@ static const char *condition_text(Emitter *e, Condition condition) {
   return arena_format(e->arena, "%s%s", buffer_name(e, buffer), e->by_value[buffer->id] ? "" : "[0]");
 }
 
+/* A poll stops a loop with `break`. */
+static bool has_poll(const Body *body) {
+  FOR_EACH(Stmt, stmt, body->stmts)
+    if (stmt->kind == STMT_POLL) return true;
+  return false;
+}
+
 static void emit_for(Emitter *e, const For *loop) {
   /* The body may change what the ends were loaded from, so it must not use their variables. */
   EmitScope scope = scope_begin(e);
@@ -22,7 +29,7 @@ static void emit_for(Emitter *e, const For *loop) {
 
   /* A thread with at most one item needs no loop, and the compiler can then keep its addresses from trip to trip. */
   const char *counter = buffer_name(e, loop->counter);
-  if (loop->step > 1 && loop->step >= loop->trips)
+  if (loop->step > 1 && loop->step >= loop->trips && !has_poll(loop->body))
     text_line(&e->out, "if ((%s = %s) < %s) {", counter, begin, end);
   else
     text_line(&e->out, "%5$sfor (%1$s = %2$s; %1$s < %3$s; %1$s += %4$d) {", counter, begin, end, loop->step,

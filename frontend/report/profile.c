@@ -70,8 +70,9 @@ static const char *copy_verdict(Arena *arena, const ProfileView *v, const Profil
 static const char *kernel_verdict(Arena *arena, const ProfileView *v, const ProfileRow *row, double share) {
   bool gpu = runs_on_gpu(v, row);
   int units = gpu ? v->devices->all.at[row->device].gpu->processors : v->threads;
-  const char *place = arena_format(arena, "%.0f%% of the step is `%s` (line%s %s)", 100 * share, row->name,
-                                   strpbrk(row->lines, ",-") ? "s" : "", row->lines);
+  const char *lines =
+      *row->lines ? arena_format(arena, " (line%s %s)", strpbrk(row->lines, ",-") ? "s" : "", row->lines) : "";
+  const char *place = arena_format(arena, "%.0f%% of the step is `%s`%s", 100 * share, row->name, lines);
   if (row->groups >= units || row_seconds(row) < LONG_KERNEL * (double)row->calls)
     return arena_format(arena, "%s, one kernel on %s at %s", place, short_name(v, row->device), rate_text(arena, row));
   return arena_format(arena, "%s: %s, which uses %" PRId64 " of %d %s: give it more independent lanes with a map%s",
@@ -118,7 +119,10 @@ static Strings verdicts(Arena *arena, const ProfileView *v, Rowset rows) {
   if (v->compiles.seconds > v->profile->running)
     PUSH(arena, lines, "compiling took longer than running; the kernels are now in the cache");
   const Specialised *s = v->specialised;
-  if (!s || !s->pruned.count) return lines;
+
+  /* What is pruned from a graph with no lines is an importer's, and means nothing to the user. */
+  if (!s || !s->pruned.count || !s->pruned.at[0].node->where.line) return lines;
+
   Text text = {.arena = arena};
   text_add(&text, "not timed, because no output or effect uses %s:", s->pruned.count > 1 ? "them" : "it");
   for (int i = 0; i < MIN(s->pruned.count, MOST_PRUNED); i++)

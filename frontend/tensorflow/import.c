@@ -145,8 +145,8 @@ int checked_axis(const Importer *im, int64_t axis, int rank) {
 }
 
 void (*translation_of(const TfNode *node))(Importer *im) {
-  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS, SCATTER_OPS, IMAGE_OPS,    BLOCK_OPS,
-                                       LIST_OPS,   LOOP_OPS,  BRANCH_OPS,  VARIABLE_OPS, RANDOM_OPS};
+  const Translation *const TABLES[] = {TENSOR_OPS, SHAPE_OPS,  SCATTER_OPS,  IMAGE_OPS,  BLOCK_OPS,  LIST_OPS,
+                                       LOOP_OPS,   BRANCH_OPS, VARIABLE_OPS, RANDOM_OPS, WINDOW_OPS, TRANSPOSE_OPS};
   if (node->calls.count == 1 && !tf_is(node, TF_CASE)) return translate_call_node;
   if (tf_formula(node)) return translate_formula;
 

@@ -8,7 +8,7 @@
  *   import_variables.c   variables and their updates
  *   import_ops.c         ops that compute; import_library.c has those that ops.berth defines
  *   import_shapes.c      ops that slice and rearrange; import_scatters.c and import_blocks.c have more
- *   import_images.c      convolutions, pooling and resizing
+ *   import_images.c      normalising and resizing; import_windows.h has convolutions and pooling
  *   import_random.c      the random numbers of initialisers
  *   import_sizes.c       sizes that only the run knows */
 #pragma once
@@ -67,7 +67,7 @@ typedef struct {
 } Translation;
 /* Each ends with a NULL entry. */
 extern const Translation TENSOR_OPS[], SHAPE_OPS[], SCATTER_OPS[], IMAGE_OPS[], LIST_OPS[], LOOP_OPS[];
-extern const Translation BRANCH_OPS[], BLOCK_OPS[], VARIABLE_OPS[], RANDOM_OPS[];
+extern const Translation BRANCH_OPS[], BLOCK_OPS[], VARIABLE_OPS[], RANDOM_OPS[], WINDOW_OPS[], TRANSPOSE_OPS[];
 /* The postfix form of an elementwise op, and then one for integers or NULL. NULL for any other op. */
 const char *const *tf_formula(const TfNode *node);
 void translate_formula(Importer *im);

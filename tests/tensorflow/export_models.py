@@ -264,6 +264,33 @@ def selections(root):
     return step
 
 
+@module(x=floats(2, 7, 6, 4), w=floats(3, 2, 4, 2))
+def window_gradients(root):
+    def step(x, w):
+        w = tf.ensure_shape(w, [3, 2, 4, 2])
+        forward = {
+            "plain": lambda: tf.nn.conv2d(x, w, 1, "VALID"),
+            "strided": lambda: tf.nn.conv2d(x, w, [2, 3], "SAME"),
+            "sparse": lambda: tf.nn.conv2d(x, w, 4, "VALID"),
+            "explicit": lambda: tf.nn.conv2d(x, w, 2, [[0, 0], [2, 1], [0, 3], [0, 0]]),
+            "dilated": lambda: tf.nn.atrous_conv2d(x, w, 2, "SAME"),
+            "depthwise": lambda: tf.nn.depthwise_conv2d(x, w, [1, 2, 2, 1], "SAME"),
+            "volume": lambda: tf.nn.conv3d(x[None], w[None], [1, 1, 2, 2, 1], "SAME"),
+            "tiled": lambda: tf.nn.max_pool2d(tf.round(x), [2, 3], [2, 3], "VALID"),
+            "overlapping": lambda: tf.nn.max_pool2d(x, 3, 2, "SAME"),
+            "averaged": lambda: tf.nn.avg_pool2d(x, 3, 2, "SAME"),
+        }
+        results = {}
+        for name, make in forward.items():
+            with tf.GradientTape() as tape:
+                tape.watch([x, w])
+                loss = tf.reduce_mean(tf.sin(make()))
+            results[f"{name}_x"], results[f"{name}_w"] = tape.gradient(loss, [x, w], unconnected_gradients="zero")
+        return results
+
+    return step
+
+
 # -- Graphs in v1 form --
 
 
