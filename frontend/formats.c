@@ -2,16 +2,29 @@
 #include "frontend/import/format.h"
 #include "frontend/tensorflow/tensorflow.h"
 
-static const GraphFormat *const FORMATS[] = {&TENSORFLOW_FORMAT, NULL};
+static const GraphFormat *const FORMATS[] = {&TENSORFLOW_FORMAT, &TENSORFLOW_LOG_FORMAT, NULL};
 
 const GraphFormat *format_of_path(const char *path) {
   for (int i = 0; FORMATS[i]; i++)
-    if (FORMATS[i]->has_path(path)) return FORMATS[i];
+    if (FORMATS[i]->has_path && FORMATS[i]->has_path(path)) return FORMATS[i];
   return NULL;
 }
 
 const GraphFormat *format_of_table(Arena *arena, const char *path) {
   for (int i = 0; FORMATS[i]; i++)
-    if (FORMATS[i]->has_table(arena, path)) return FORMATS[i];
+    if (FORMATS[i]->has_table && FORMATS[i]->has_table(arena, path)) return FORMATS[i];
   return NULL;
+}
+
+const GraphFormat *format_of_text(Arena *arena, const char *text) {
+  for (int i = 0; FORMATS[i]; i++)
+    if (FORMATS[i]->has_text && FORMATS[i]->has_text(arena, text)) return FORMATS[i];
+  return NULL;
+}
+
+const char *format_kinds(Arena *arena) {
+  Text text = {.arena = arena};
+  for (int i = 0; FORMATS[i]; i++)
+    if (FORMATS[i]->kinds) text_add(&text, "\n  - %s", FORMATS[i]->kinds);
+  return text_string(&text);
 }

@@ -27,6 +27,7 @@ sources += files(
   'eager/calls.c',
   'eager/eager.c',
   'import/archive.c',
+  'import/log.c',
   'import/npz.c',
   'import/safetensors.c',
   'language/calls.c',
@@ -36,15 +37,6 @@ sources += files(
   'language/printer.c',
   'language/tensor_literal.c',
   'language/translate.c',
-  'report/dot.c',
-  'report/drawing.c',
-  'report/json.c',
-  'report/profile.c',
-  'report/sketch.c',
-  'report/narrow.c',
-  'report/survey.c',
-  'report/text.c',
-  'report/why.c',
 )
 
 zip = dependency('libzip', required: get_option('zip'))
@@ -57,4 +49,5 @@ summary({'.npz': zip.found()}, section: 'Features', bool_yn: true)
 command_sources = files('command/arguments.c', 'command/colour.c', 'command/main.c', 'command/run.c', 'command/signals.c')
 
 subdir('library')
+subdir('report')
 subdir('tensorflow')

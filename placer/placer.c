@@ -185,7 +185,8 @@ static void apply_preferences(Groups *groups, Group *group) {
 Solution place(Arena *arena, const Problem *problem) {
   int count = problem->items.count;
   Solution solution = {NEW_ARRAY(arena, int, count), NEW_ARRAY(arena, const char *, count),
-                       NEW_ARRAY(arena, int, count), .group_sizes = NEW_ARRAY(arena, int, count)};
+                       NEW_ARRAY(arena, int, count), .group_sizes = NEW_ARRAY(arena, int, count),
+                       .groups = NEW_ARRAY(arena, int, count)};
   Groups groups = find_groups(arena, problem);
   bool *fails = NEW_ARRAY(arena, bool, groups.groups.count);
   EACH(g, groups.groups) {
@@ -209,6 +210,7 @@ Solution place(Arena *arena, const Problem *problem) {
       solution.reasons[item] = message;
       solution.toward[item] = NO_ITEM;
       solution.group_sizes[item] = group->items.count;
+      solution.groups[item] = g;
     }
     if (fails[g]) continue;
 

@@ -114,9 +114,10 @@ typedef struct {
   const Wish *wish; /* the request at the start of the chain, if there is one */
   const char *message;
   VEC(Remark) remarks;
-  Ints also;        /* other members with no kernel there, one for each op and dtype */
-  const char *note; /* further lines, each after a line end; or NULL */
-  VEC(Fix) fixes;   /* each was checked by placing again */
+  Ints also;           /* other members with no kernel there, one for each op and dtype */
+  Ints way, way_links; /* from the item that another system may blame to the culprit; or empty */
+  const char *note;    /* further lines, each after a line end; or NULL */
+  VEC(Fix) fixes;      /* each was checked by placing again */
 } Conflict;
 
 typedef struct {
@@ -132,6 +133,7 @@ typedef struct {
   const char **reasons; /* by item */
   int *toward;          /* by item: the one that its reason names, or NO_ITEM */
   int *group_sizes;     /* by item */
+  int *groups;          /* by item: a number that is the same within a group */
   VEC(Conflict) conflicts;
   VEC(Override) overrides;
   bool chose_a_gpu; /* for a group that the host could have had */

@@ -525,6 +525,8 @@ int berth_report_ok(const berth_report *report);
 const char *berth_report_text(berth_report *report);
 const char *berth_report_errors(berth_report *report);
 const char *berth_report_json(berth_report *report);
+/* The findings that matter most, ranked, in at most 40 lines of 120 columns. Borrowed; NULL if memory runs out. */
+const char *berth_report_verdict(berth_report *report);
 /* One node's whole story: its device, the reasons, its kernels and its copies. The text is borrowed. */
 berth_error *berth_report_why(berth_report *report, const char *node, const char **text);
 /* The report as data. A path names a place in its JSON, as in "nodes", "nodes.0.device" or "errors.0.chain.1". These

@@ -85,7 +85,10 @@ foreach name : ['ops', 'functions', 'cases', 'command', 'faults', 'hosts', 'nume
   test(name, python, args: [files('test_' + name + '.py'), command], depends: examples, suite: 'plain', env: on_cpu, kwargs: settings)
 endforeach
 test('files', python, args: [files('test_files.py'), command, zip.found().to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
+test('diagnosis', python, args: [files('test_diagnosis.py'), command, with_tensorflow.to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
 if with_tensorflow
+  # Chromium is large, so scripts/test leaves this suite to CI.
+  test('page', python, args: [files('test_page.py'), command], suite: 'browser', env: on_cpu, kwargs: settings)
   foreach name : ['tensorflow', 'tensorflow_models', 'extremes']
     test(name, python, args: [files('test_' + name + '.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
   endforeach

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,14 @@ BERTH = os.path.abspath(sys.argv.pop(1))
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 NO_GPU_SORT = ["--kernels", EXAMPLES / "no_gpu_sort.kernels"]
 NEEDS_DOT = unittest.skipUnless(shutil.which("dot"), "this needs Graphviz")
+
+
+def points_along(curve):
+    """A curve is cubic pieces, which share their ends."""
+    for start in range(0, len(curve) - 1, 3):
+        for t in (step / 20 for step in range(21)):
+            weights = [(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3]
+            yield [sum(w * point[axis] for w, point in zip(weights, curve[start:], strict=False)) for axis in [0, 1]]
 
 
 class Profile(InScratchFolder):
@@ -107,6 +116,42 @@ class Profile(InScratchFolder):
         for text in ["kernel 0, tile", "1.0 MiB each step", "max, line 7, pruned", "argsort, line 9, CPU:0", "legend:"]:
             self.assertIn(text, texts)
         self.assertEqual(self.drawn("lessons/colocation", *NO_GPU_SORT, status=1).count("colocate"), 2)
+
+    @NEEDS_DOT
+    def test_no_arrow_crosses_a_label(self):
+        for example in ["ranking", "lessons/print_in_loop", "lessons/two_gpus", "nested_grad", "agents"]:
+            self.berth("explain", example, "--devices", "gpu=2", "--device", "/gpu:0", "--picture", "p.dot")
+            layout = json.loads(subprocess.run(["dot", "-Tjson", "p.dot"], capture_output=True, check=True).stdout)
+            parts = [*layout["objects"], *layout["edges"]]
+            labels = [step for part in parts for step in part.get("_ldraw_", []) if step["op"] == "T"]
+            curves = [
+                step["points"] for edge in layout["edges"] for step in edge.get("_draw_", []) if step["op"] == "b"
+            ]
+
+            for x, y in (point for curve in curves for point in points_along(curve)):
+                for label in labels:
+                    is_within = abs(x - label["pt"][0]) < label["width"] / 2 - 1 and 0 < y - label["pt"][1] < 8
+                    self.assertFalse(is_within, (example, label["text"]))
+
+    @NEEDS_DOT
+    def test_a_copy_between_gpus_shows_the_host_and_a_device_keeps_its_colour(self):
+        fills = []
+        for devices in ["gpu=2", "cpu=3,gpu=4"]:
+            self.berth("explain", "lessons/two_gpus", "--devices", devices, "--picture", "p.dot")
+            text = Path("p.dot").read_text()
+            fills.append(set(re.findall(r'(\w+:\d)", fillcolor="(#\w+)"', text)))
+            self.assertIn('label="host memory"', text)
+
+        self.assertEqual(fills[0], fills[1])
+        self.assertEqual(len(fills[0]), len({colour for _, colour in fills[0]}))
+        self.assertEqual(len(fills[0]), 3)
+
+    @NEEDS_DOT
+    def test_a_long_chain_is_drawn_whole(self):
+        chain = "".join(f"colocate v{i} {{ v{i + 1} = sin(v{i}) }}\n" for i in range(120))
+        start = 'input x: f32[9]\non "/gpu:0" { v0 = sin(x) }\n'
+        Path("p.berth").write_text(f"{start}{chain}colocate v120 {{ bad = argsort(v120) }}\noutput bad\n")
+        self.assertEqual(self.drawn("p.berth", *NO_GPU_SORT, status=1).count("colocate"), 121)
 
     @NEEDS_DOT
     def test_a_large_graph_collapses(self):

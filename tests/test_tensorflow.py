@@ -168,6 +168,14 @@ class TensorFlow(InScratchFolder):
         self.assertRegex(text, "on every trip")
         self.assertIn("map/while", Path("p.dot").read_text())
 
+    def test_pictures_show_scopes_and_the_way_from_the_blamed_node(self):
+        self.explain("nested_grad_adam_v1.pb", "--picture", "p.dot", "--soft")
+        self.assertRegex(Path("p.dot").read_text(), r'label="gradients/map/while/\\n\d+ nodes')
+
+        text = self.explain("nested_grad_adam_v1.pb", "--picture", "p.dot", status=1)
+        links = len(re.findall(r"(?m)^  `.*` (has a `_class`|takes a ref)", text))
+        self.assertEqual(len(re.findall(r'label="(_class|resource)"', Path("p.dot").read_text())), links)
+
     def test_a_silently_overridden_request_is_told(self):
         dtype = 'attr { key: "dtype" value { type: DT_FLOAT } }'
         variable = node("v", "VarHandleOp", more=dtype + ' device: "/cpu:0"')

@@ -101,7 +101,11 @@ class Models(InScratchFolder):
             (index, None, "there is no .*variables.index"),
             (data, None, "variables.data-00000-of-00001: No such file"),
             (index, index.read_bytes()[:-20], "variables.index is cut off or damaged"),
-            (index, index.read_bytes().replace(b"ATTRIBUTES", b"ATTRIBUTEZ", 1), "variables.index is cut off or damaged"),
+            (
+                index,
+                index.read_bytes().replace(b"ATTRIBUTES", b"ATTRIBUTEZ", 1),
+                "variables.index is cut off or damaged",
+            ),
             (data, data.read_bytes()[:40], "cut off: it has 40 bytes, and the variable `"),
             (data, bytes(data.stat().st_size), "the variable `.*` fail their checksum"),
             (index, Path(other, "variables/variables.index").read_bytes(), "it is of another model"),

@@ -1,6 +1,6 @@
 /* Explaining a session's graph without running it. */
 #include "frontend/api/session.h"
-#include "frontend/report/report.h"
+#include "frontend/report/verdict.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct berth_report {
   Devices devices;
   Placement placement;
   Findings findings;
-  const char *texts[3];
+  const char *texts[4];
   json_t *tree;
 };
 
@@ -86,6 +86,13 @@ static const char *text_of(berth_report *report, int which, const char *(*write)
 const char *berth_report_text(berth_report *report) { return text_of(report, 0, explanation_text); }
 const char *berth_report_errors(berth_report *report) { return text_of(report, 1, conflicts_text); }
 const char *berth_report_json(berth_report *report) { return text_of(report, 2, explanation_json); }
+
+static const char *brief_text(Arena *arena, const Findings *findings) {
+  Verdict verdict = find_verdict(arena, findings);
+  return verdict_text(arena, findings, &verdict);
+}
+
+const char *berth_report_verdict(berth_report *report) { return text_of(report, 3, brief_text); }
 
 berth_error *berth_report_why(berth_report *report, const char *node, const char **text) {
   if (!report || !node || !text) return NULL_ARGUMENT();

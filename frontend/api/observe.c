@@ -53,10 +53,10 @@ berth_error *berth_save_trace(berth_session *s, const char *path) {
   return s && path ? with_arena(save_trace, &(Asking){s, path, NULL}) : NULL_ARGUMENT();
 }
 
-static Drawing draw_session(Arena *arena, const Session *s) {
+static Drawing draw_session(Arena *arena, const Session *s, Findings *findings) {
   if (has_own_placer(s->builder) && !s->last) {
-    Findings findings = explain_as_its_system(arena, s->builder, &s->settings, &s->devices, s->inputs, s->selection);
-    return sketch_flows(arena, &findings);
+    *findings = explain_as_its_system(arena, s->builder, &s->settings, &s->devices, s->inputs, s->selection);
+    return sketch_flows(arena, findings);
   }
 
   Pipeline *pipeline = session_pipeline(s, arena, session_request(s, FOR_RUN));
@@ -64,13 +64,17 @@ static Drawing draw_session(Arena *arena, const Session *s) {
   pipeline->request.read_only = s->last && s->last == s->ready[1];
   pipeline->may_outline = true;
   pipeline_survey(pipeline);
-  return sketch_graph(arena, &pipeline->findings, pipeline_is_outline(pipeline) ? NULL : pipeline->program, s->profile);
+
+  *findings = pipeline->findings;
+  if (s->settings.no_loop_copies) forbid_loop_copies(arena, findings, &pipeline->placement.solution);
+  return sketch_graph(arena, findings, pipeline_is_outline(pipeline) ? NULL : pipeline->program, s->profile);
 }
 
 static void save_picture(Arena *arena, void *argument) {
   const Asking *job = argument;
-  Drawing drawing = draw_session(arena, job->s);
-  save_drawing(&drawing, job->word, &job->s->cancelled);
+  Findings findings;
+  Drawing drawing = draw_session(arena, job->s, &findings);
+  save_drawing(&drawing, &findings, job->word, &job->s->cancelled);
 }
 
 berth_error *berth_save_picture(berth_session *s, const char *path) {

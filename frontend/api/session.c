@@ -49,7 +49,7 @@ static void find_resources(Session *s, const berth_options *options) {
 
 static void check_table_format(Session *s) {
   const GraphFormat *format = s->settings.kernels ? format_of_table(s->scratch, s->settings.kernels) : NULL;
-  if (format && format != s->builder->format)
+  if (format && (!s->builder->format || strcmp(format->system, s->builder->format->system) != 0))
     fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists %s's kernels, so it is only for %s's graphs",
          s->settings.kernels, format->system, format->system);
 }

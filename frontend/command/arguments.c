@@ -13,7 +13,7 @@ static const struct {
   const char *name, *operands, *help;
 } VERBS[] = {
     {"run", "FILE [NAME=VALUE...]", "run a graph and print its outputs"},
-    {"explain", "FILE [NAME=VALUE...]", "prune and place without running: where each node goes, and why"},
+    {"explain", "FILE [NAME=VALUE...]", "prune and place without running, or read a log: what goes where, and why"},
     {"show", "FILE [NAME=VALUE...]", "print a stage of the compiler"},
     {"ops", "", "print the kernel table, in the form that --kernels reads"},
     {"devices", "", "list the devices of this machine"},
@@ -34,6 +34,8 @@ static const struct {
     {"restore", "DIR", ON_GRAPHS, "start from the variables saved in DIR"},
     {"bound", "n=N,...", ON_GRAPHS, "compile once for every size of these dimensions, up to N"},
     {"stage", "STAGE", SHOW, "graph, pruned, lowered, passes, scheduled, plan (the default) or code"},
+    {"brief", NULL, EXPLAIN, "print only the verdict, as on a terminal above 30 nodes"},
+    {"full", NULL, EXPLAIN, "print every line, as into a pipe"},
     {"why", "NODE", EXPLAIN, "tell one node's whole story"},
     {"json", NULL, RUN | EXPLAIN, "print one JSON object, and nothing else, on stdout"},
     {"device", "SPEC", ON_GRAPHS, "the request for nodes that have none, such as /gpu:0"},
@@ -45,7 +47,7 @@ static const struct {
     {"profile", NULL, RUN, "show where the time, the memory and the copies go"},
     {"trace", "FILE", RUN, "write a trace that Perfetto opens"},
     {"trace-events", "N", RUN, "keep at most N events in the trace (default: 100000)"},
-    {"picture", "FILE", RUN | EXPLAIN, "draw the placed graph as .dot, .svg, .png or .pdf"},
+    {"picture", "FILE", RUN | EXPLAIN, "draw the placed graph as .html, .dot, .svg, .png or .pdf"},
     {"threads", "N", ON_GRAPHS, "the size of the thread pool"},
     {"interpret", NULL, ON_GRAPHS, "use the reference interpreter"},
     {"max-trips", "N", ON_GRAPHS, "fail when one while loop passes N trips"},
@@ -124,6 +126,10 @@ static void apply_flag(Command *command, const char *name, const char *value) {
     read_steps(command, value);
   else if (!strcmp(name, "read-only"))
     command->read_only = true;
+  else if (!strcmp(name, "brief"))
+    command->brief = true;
+  else if (!strcmp(name, "full"))
+    command->full = true;
   else if (!strcmp(name, "json"))
     command->json = true;
   else
@@ -183,6 +189,9 @@ void read_arguments(Command *command, int argc, char **argv) {
   check_flags_fit(command, given);
   if (command->why && command->json)
     quit(command, EXIT_USAGE, "--why is for reading; the JSON already has every node, so give one or the other");
+  if (command->brief && (command->full || command->why))
+    quit(command, EXIT_USAGE, "--brief prints only the verdict, so it does not go with --%s",
+         command->full ? "full" : "why");
   if (command->verb & ON_GRAPHS && !command->file)
     quit(command, EXIT_USAGE, "`berth %s` needs a file", VERBS[__builtin_ctz(command->verb)].name);
 }

@@ -7,8 +7,9 @@
 
 static const struct {
   const char *word, *code;
-} MARKS[] = {{"error:", "1;31"}, {"warning:", "1;33"},      {"GPU:", "32"},
-             {"CPU:", "36"},     {"on every trip", "1;33"}, {"no device", "31"}};
+} MARKS[] = {{"error:", "1;31"},    {"warning:", "1;33"},      {"GPU:", "32"},
+             {"CPU:", "36"},        {"on every trip", "1;33"}, {"no device", "31"},
+             {"conflict:", "1;31"}, {"fallback:", "1;33"},     {"checked fix:", "1;32"}};
 
 static bool wants_colour(FILE *out) {
   const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");

@@ -128,9 +128,26 @@ static void open_session(Command *command) {
   for (const char *const *feed = command->feeds; *feed; feed++) feed_value(command, feed);
 }
 
+/* Whoever reads at a terminal is spared a long list. A program that reads a pipe may rely on every line. */
+static bool wants_verdict(const Command *command) {
+  enum { MOST_LISTED_NODES = 30 };
+  if (command->json || command->why || command->full) return false;
+  return command->brief || (isatty(STDOUT_FILENO) && berth_report_count(command->report, "nodes") > MOST_LISTED_NODES);
+}
+
+static _Noreturn void print_verdict(Command *command) {
+  const char *verdict = berth_report_verdict(command->report);
+  if (!verdict) quit(command, EXIT_FAULT, "out of memory");
+
+  write_coloured(stdout, verdict, "");
+  finish(command, berth_report_ok(command->report) ? EXIT_SUCCESS : EXIT_FAULT);
+}
+
 static void explain(Command *command) {
   if (command->picture) check(command, berth_save_picture(command->session, command->picture));
   check(command, berth_explain(command->session, &command->report));
+  if (wants_verdict(command)) print_verdict(command);
+
   const char *text = NULL, *errors = berth_report_errors(command->report);
   if (command->why)
     check(command, berth_report_why(command->report, command->why, &text));

@@ -19,6 +19,10 @@ typedef struct GraphFormat {
   bool (*has_path)(const char *path);
   /* Whether the file is a table of that system's kernels, and not of Berth's. */
   bool (*has_table)(Arena *arena, const char *path);
+  /* For a system's logs, which are told by their words and not by a path. A log can only be explained. */
+  bool (*has_text)(Arena *arena, const char *text);
+  void (*load_text)(berth_graph *g, const char *path, const char *text);
+  const char *kinds; /* of file that it reads, for a message */
 
   /* Gives an empty graph its model, an input and a variable for each of the model's, and an output for each result.
    * `signature` names one of several ways into the model, or is NULL. */
@@ -38,3 +42,6 @@ typedef struct GraphFormat {
 /* NULL for a file of Berth's own. The list is in frontend/formats.c. */
 const GraphFormat *format_of_path(const char *path);
 const GraphFormat *format_of_table(Arena *arena, const char *path);
+const GraphFormat *format_of_text(Arena *arena, const char *text);
+/* A line for each format, each after a line end. */
+const char *format_kinds(Arena *arena);

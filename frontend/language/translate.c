@@ -458,27 +458,29 @@ void translate(Translator *t, Ast *ast, Handles *out) {
 typedef struct {
   berth_graph *g;
   const char *name, *text; /* with no text, the name is a path to read */
+  bool is_file;
 } Reading;
 
 static void read_program(Arena *arena, void *argument) {
   const Reading *job = argument;
   if (!job->name) fail(arena->trap, BERTH_ERROR_USAGE, NOWHERE, "the name or text of a program is NULL");
-  const Source *source =
-      builder_add_source(job->g, job->name, job->text ? job->text : read_text_file(arena, job->name));
+  const Source *source = builder_add_source(job->g, job->name, job->text);
   Translator t = {job->g, arena, .names = NEW(arena, Names)};
   stop_on_error(&t);
-  if (!job->text) begin_file(&t, job->name);
+  if (job->is_file) begin_file(&t, job->name);
   translate_statements(&t, parse_program(arena, source), NULL);
 }
 
-static void read_into(berth_graph *g, const char *name, const char *text) {
+static void read_into(berth_graph *g, const char *name, const char *text, bool is_file) {
   if (!can_build(g)) return;
-  berth_error *error = with_arena(read_program, &(Reading){g, name, text});
+  berth_error *error = with_arena(read_program, &(Reading){g, name, text, is_file});
   if (berth_graph_error(g))
     berth_error_free(error);
   else
     g->trap.error = error;
 }
 
-void berth_graph_parse(berth_graph *g, const char *name, const char *text) { read_into(g, text ? name : NULL, text); }
-void read_program_file(berth_graph *g, const char *path) { read_into(g, path, NULL); }
+void berth_graph_parse(berth_graph *g, const char *name, const char *text) {
+  read_into(g, text ? name : NULL, text, false);
+}
+void read_program_file(berth_graph *g, const char *path, const char *text) { read_into(g, path, text, true); }

@@ -67,5 +67,5 @@ void translate_import(Translator *t, const Ast *ast);
 /* Builds a `def` of this text at the graph's current place. Returns how many values it gives, which go to `results`. */
 int call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args,
                             berth_value *results);
-/* Adds the program in a .berth file to the graph. */
-void read_program_file(berth_graph *g, const char *path);
+/* Adds the program in a .berth file, which has this text, to the graph. */
+void read_program_file(berth_graph *g, const char *path, const char *text);

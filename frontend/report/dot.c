@@ -1,5 +1,6 @@
-/* A drawing in Graphviz's language, and through `dot` as a picture. The fills are tints of Okabe and Ito's palette,
- * which colour-blind readers can tell apart, and nothing is told by colour alone. */
+/* A drawing in Graphviz's language, and through `dot` as a picture. Nothing is told by colour alone.
+ *
+ * Graphviz leads arrows round nodes, but through the labels of boxes and of arrows. So every label here is a node. */
 #include "frontend/report/drawing.h"
 
 #include "frontend/report/json.h"
@@ -9,21 +10,19 @@
 #include <unistd.h>
 
 enum { WIDEST_LINE = 44, LONGEST_LABEL = 300, LAYOUT_SECONDS = 120 };
-static const char *const FILLS[] = {"#bfe1f6", "#f7d48a", "#99d8c7", "#f7f1a0", "#ebc9dc"};
 #define BLAMED "color=\"#d01c00\", penwidth=3"
 #define DEAD "color=\"#999999\", fontcolor=\"#777777\", fillcolor=\"#eeeeee\", style=\"rounded,filled,dashed\""
 
 typedef struct {
   const Drawing *d;
   Text out;
-  bool *has_arrow; /* by shape */
   int clusters;
   DeviceSet devices;
   bool any_dead, any_unplaced, any_outline, any_time, any_arrow[ARROW_CHAIN + 1];
 } Writer;
 
-static const char *fill_of(int device) {
-  return device == NO_DEVICE ? "white" : FILLS[device == HOST ? 0 : 1 + (device - 1) % (LENGTH(FILLS) - 1)];
+static const char *fill_of(const Writer *w, int device) {
+  return device_colour(device == NO_DEVICE ? NULL : &w->d->devices->all.at[device]);
 }
 
 /* Graphviz reads escapes and HTML entities even between quotes. Long lines are broken, after a space or slash if
@@ -46,31 +45,36 @@ static const char *quoted(const Writer *w, const char *text, int widest) {
   return out.chars;
 }
 
-static const char *label_of(Writer *w, const Shape *shape, const char *separator) {
+static const char *label_of(Writer *w, const Shape *shape) {
   const char *device = shape->dead                  ? "pruned"
                        : shape->device == NO_DEVICE ? "no device"
-                                                    : w->d->devices->all.at[shape->device].short_name;
-  if (shape->device != NO_DEVICE) w->devices |= only_device(shape->device);
+                                                    : device_label(w->out.arena, &w->d->devices->all.at[shape->device]);
+  if (shape->device != NO_DEVICE && !shape->dead) w->devices |= only_device(shape->device);
   w->any_dead |= shape->dead;
   w->any_unplaced |= !shape->dead && shape->device == NO_DEVICE;
-  if (shape->is_caller) return quoted(w, shape->name, WIDEST_LINE);
+  if (shape->is_outside) return quoted(w, shape->name, WIDEST_LINE);
   int first = (int)strcspn(shape->detail, "\n");
-  return quoted(w,
-                arena_format(w->out.arena, "%s%s%.*s, %s%s", shape->name, separator, first, shape->detail, device,
-                             shape->detail + first),
-                WIDEST_LINE);
+  return quoted(
+      w, arena_format(w->out.arena, "%s\n%.*s, %s%s", shape->name, first, shape->detail, device, shape->detail + first),
+      WIDEST_LINE);
 }
 
 static void write_node(Writer *w, int index) {
   const Shape *shape = &w->d->shapes.at[index];
-  text_line(&w->out, "n%d [label=%s, fillcolor=\"%s\"%s];", index, label_of(w, shape, "\n"), fill_of(shape->device),
-            shape->dead        ? ", " DEAD
-            : shape->blamed    ? ", " BLAMED
-            : shape->is_caller ? ", shape=ellipse"
-                               : "");
+  if (shape->is_tag) {
+    text_line(&w->out, "n%d [label=%s, shape=none, height=0, width=0, margin=0.04, style=\"\", fontcolor=\"%s\"];",
+              index, quoted(w, shape->name, WIDEST_LINE), shape->blamed ? "#d01c00" : "#8e2a88");
+    return;
+  }
+
+  text_line(&w->out, "n%d [label=%s, fillcolor=\"%s\"%s];", index, label_of(w, shape), fill_of(w, shape->device),
+            shape->dead         ? ", " DEAD
+            : shape->blamed     ? ", " BLAMED
+            : shape->is_outside ? ", shape=ellipse"
+                                : "");
 }
 
-static void write_body(Writer *w, int parent, int around);
+static const char *write_body(Writer *w, int parent, int around);
 
 static bool has_children(const Drawing *d, int parent) {
   EACH(i, d->shapes)
@@ -78,45 +82,65 @@ static bool has_children(const Drawing *d, int parent) {
   return false;
 }
 
-/* A box has a node of its own only if an arrow needs one. */
-static void write_shape(Writer *w, int index, int around) {
-  const Shape *shape = &w->d->shapes.at[index];
+static void put_above(Writer *w, const char *title, const char *first) {
+  text_line(&w->out, "%s -> %s [style=invis];", title, first);
+}
+
+/* These three return the first node that they write. */
+static const char *write_shape(Writer *w, int index, int around) {
+  const char *id = arena_format(w->out.arena, "n%d", index);
   if (!has_children(w->d, index)) {
     write_node(w, index);
-    return;
+    return id;
   }
-  bool own_node = w->has_arrow[index] || shape->blamed;
+
   text_line(&w->out, "subgraph cluster%d {", w->clusters++);
-  text_line(&w->out,
-            "label=%s; style=\"rounded,filled\"; fillcolor=\"%s\"; color=\"#888888\"; fontcolor=black; penwidth=1;",
-            own_node ? "\"\"" : label_of(w, shape, ": "),
-            shape->device == NO_DEVICE ? "#f7f7f7" : arena_format(w->out.arena, "%s55", fill_of(shape->device)));
-  if (own_node) write_node(w, index);
-  write_body(w, index, around);
+  text_line(&w->out, "label=\"\"; style=\"rounded,filled\"; fillcolor=\"#00000009\"; color=\"#888888\"; penwidth=1;");
+  write_node(w, index);
+  put_above(w, id, write_body(w, index, around));
   text_line(&w->out, "}");
+  return id;
+}
+
+/* The shapes of one body that a kernel computes, from the first of them on. */
+static const char *write_kernel(Writer *w, int first, bool *written) {
+  const Drawing *d = w->d;
+  const Shape *lead = &d->shapes.at[first];
+  const Outline *outline = &d->outlines.at[lead->outline];
+  const char *id = arena_format(w->out.arena, "k%d", w->clusters);
+  w->any_outline = true;
+  w->any_time |= outline->share > 0;
+
+  text_line(&w->out, "subgraph cluster%d {", w->clusters++);
+  text_line(&w->out, "label=\"\"; style=solid; color=\"#0b4f7c\"; penwidth=%.0f;", 2 + 7 * outline->share);
+  text_line(&w->out, "%s [label=%s, shape=plain, style=\"\", fontcolor=\"#0b4f7c\"];", id,
+            quoted(w, outline->label, WIDEST_LINE));
+
+  for (int i = first; i < d->shapes.count; i++) {
+    if (d->shapes.at[i].parent != lead->parent || d->shapes.at[i].outline != lead->outline) continue;
+
+    const char *member = write_shape(w, i, lead->outline);
+    if (i == first) put_above(w, id, member);
+    written[i] = true;
+  }
+  text_line(&w->out, "}");
+  return id;
 }
 
 /* `around` is the kernel whose outline is open. */
-static void write_body(Writer *w, int parent, int around) {
+static const char *write_body(Writer *w, int parent, int around) {
   const Drawing *d = w->d;
   bool *written = NEW_ARRAY(w->out.arena, bool, d->shapes.count);
+  const char *first = NULL;
   EACH(i, d->shapes) {
     int outline = d->shapes.at[i].outline;
     if (d->shapes.at[i].parent != parent || written[i]) continue;
-    if (outline == NO_OUTLINE || outline == around) {
-      write_shape(w, i, around);
-      continue;
-    }
-    w->any_outline = true;
-    w->any_time |= d->outlines.at[outline].share > 0;
-    text_line(&w->out, "subgraph cluster%d {", w->clusters++);
-    text_line(&w->out, "label=%s; style=solid; color=\"#0b4f7c\"; fontcolor=\"#0b4f7c\"; penwidth=%.0f;",
-              quoted(w, d->outlines.at[outline].label, WIDEST_LINE), 2 + 7 * d->outlines.at[outline].share);
-    for (int j = i; j < d->shapes.count; j++)
-      if (d->shapes.at[j].parent == parent && d->shapes.at[j].outline == outline && (written[j] = true))
-        write_shape(w, j, outline);
-    text_line(&w->out, "}");
+
+    const char *id =
+        outline == NO_OUTLINE || outline == around ? write_shape(w, i, around) : write_kernel(w, i, written);
+    if (!first) first = id;
   }
+  return first;
 }
 
 static const char *const ARROW_STYLES[] = {[ARROW_DATA] = "color=\"#555555\"",
@@ -136,8 +160,8 @@ static void write_legend(Writer *w) {
   text_add(out, "  labelloc=b; label=<<table border=\"0\" cellspacing=\"6\" cellpadding=\"3\"><tr><td>legend:</td>");
   for (int device = 0; device < w->d->devices->all.count; device++)
     if (w->devices >> device & 1)
-      text_add(out, "<td border=\"1\" bgcolor=\"%s\">%s</td>", fill_of(device),
-               w->d->devices->all.at[device].short_name);
+      text_add(out, "<td border=\"1\" bgcolor=\"%s\">%s</td>", fill_of(w, device),
+               device_label(out->arena, &w->d->devices->all.at[device]));
   if (w->any_unplaced) text_add(out, "<td border=\"1\">no device</td>");
   if (w->any_dead) text_add(out, "<td border=\"1\" style=\"dashed\" bgcolor=\"#eeeeee\">pruned</td>");
   if (w->any_outline)
@@ -147,27 +171,55 @@ static void write_legend(Writer *w) {
   text_add(out, "</tr></table>>;\n");
 }
 
+/* The innermost body that holds both. */
+static int common_body(const Drawing *d, int a, int b) {
+  for (int outer = d->shapes.at[a].parent; outer != NO_SHAPE; outer = d->shapes.at[outer].parent)
+    for (int inner = d->shapes.at[b].parent; inner != NO_SHAPE; inner = d->shapes.at[inner].parent)
+      if (inner == outer) return outer;
+  return NO_SHAPE;
+}
+
+/* Each arrow with a label becomes two, with a shape for the label between them. */
+static Drawing with_tags(const Drawing *d) {
+  Drawing to = {d->arena, d->devices, .outlines = d->outlines, .caption = d->caption};
+  EACH(i, d->shapes) PUSH(d->arena, to.shapes, d->shapes.at[i]);
+
+  EACH(i, d->arrows) {
+    Arrow arrow = d->arrows.at[i];
+    if (arrow.label) {
+      PUSH(d->arena, to.shapes,
+           (Shape){arrow.label, "", NO_DEVICE, common_body(d, arrow.from, arrow.to), NO_OUTLINE,
+                   .blamed = arrow.kind == ARROW_CHAIN, .is_tag = true});
+      PUSH(d->arena, to.arrows, (Arrow){arrow.from, to.shapes.count - 1, arrow.kind, NULL});
+      arrow.from = to.shapes.count - 1;
+    }
+    PUSH(d->arena, to.arrows, arrow);
+  }
+  return to;
+}
+
 static const char *dot_text(const Drawing *d) {
-  Writer w = {d, {.arena = d->arena}, .has_arrow = NEW_ARRAY(d->arena, bool, d->shapes.count)};
+  Writer w = {d, {.arena = d->arena}, .clusters = 0};
   text_line(&w.out, "digraph berth {");
-  text_line(&w.out, "graph [fontname=Helvetica, fontsize=11, labeljust=l, nodesep=0.3, ranksep=0.35, newrank=true];");
+  text_line(&w.out, "graph [fontname=Helvetica, fontsize=11, labeljust=l, nodesep=0.3, ranksep=0.3, newrank=true];");
   text_line(&w.out, "node [fontname=Helvetica, fontsize=11, shape=box, style=\"rounded,filled\", color=\"#444444\"];");
   text_line(&w.out, "edge [fontname=Helvetica, fontsize=11, arrowsize=0.7];");
-  EACH(i, d->arrows)
-    w.has_arrow[d->arrows.at[i].from] = w.has_arrow[d->arrows.at[i].to] = w.any_arrow[d->arrows.at[i].kind] = true;
+  EACH(i, d->arrows) w.any_arrow[d->arrows.at[i].kind] = true;
   write_body(&w, NO_SHAPE, NO_OUTLINE);
   EACH(i, d->arrows) {
     const Arrow *arrow = &d->arrows.at[i];
-    const char *label = arrow->label
-                            ? arena_format(d->arena, ", label=%s",
-                                           quoted(&w, arena_format(d->arena, " %s ", arrow->label), WIDEST_LINE))
-                            : "";
+    const Shape *to = &d->shapes.at[arrow->to];
     text_line(&w.out, "n%d -> n%d [%s%s];", arrow->from, arrow->to,
-              d->shapes.at[arrow->to].dead ? "color=\"#aaaaaa\"" : ARROW_STYLES[arrow->kind], label);
+              to->dead ? "color=\"#aaaaaa\"" : ARROW_STYLES[arrow->kind], to->is_tag ? ", arrowhead=none" : "");
   }
   write_legend(&w);
   text_line(&w.out, "}");
   return w.out.chars;
+}
+
+static const char *picture_text(const Drawing *d) {
+  Drawing shown = readable(d), tagged = with_tags(&shown);
+  return dot_text(&tagged);
 }
 
 static void render(Arena *arena, const char *text, const char *format, const Draft *draft,
@@ -187,19 +239,21 @@ static void render(Arena *arena, const char *text, const char *format, const Dra
          "Graphviz's `dot` %s while drawing %s; a .dot file needs no Graphviz", problem, draft->path);
 }
 
-void save_drawing(const Drawing *d, const char *path, const atomic_bool *cancelled) {
-  static const char *const FORMATS[] = {"dot", "svg", "png", "pdf"};
+void save_drawing(const Drawing *d, const Findings *findings, const char *path, const atomic_bool *cancelled) {
+  enum { PAGE, DOT };
+  static const char *const FORMATS[] = {[PAGE] = "html", [DOT] = "dot", "svg", "png", "pdf"};
   const char *ending = strrchr(path, '.');
   int format = 0;
   while (format < LENGTH(FORMATS) && (!ending || strcasecmp(ending + 1, FORMATS[format]) != 0)) format++;
   if (format == LENGTH(FORMATS))
     fail(d->arena->trap, BERTH_ERROR_USAGE, NOWHERE,
-         "cannot tell what kind of picture `%s` is: end its name in .dot, .svg, .png or .pdf", path);
+         "cannot tell what kind of picture `%s` is: end its name in .html, .dot, .svg, .png or .pdf", path);
+
   Draft *draft = draft_open(d->arena, path);
-  Drawing shown = readable(d);
-  if (format)
-    render(d->arena, dot_text(&shown), FORMATS[format], draft, cancelled);
+  const char *text = format == PAGE ? page_text(d, findings) : picture_text(d);
+  if (format > DOT)
+    render(d->arena, text, FORMATS[format], draft, cancelled);
   else
-    fputs(dot_text(&shown), draft->file);
+    fputs(text, draft->file);
   draft_commit(d->arena, draft);
 }

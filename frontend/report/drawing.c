@@ -1,8 +1,7 @@
 #include "frontend/report/drawing.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-enum { MOST_SHAPES = 80, MOST_NEIGHBOURHOOD = 40, MOST_GROUPS = 40, MOST_ARROWS = 240 };
 
 void add_arrow(Drawing *d, Arrow arrow) {
   if (arrow.from == NO_SHAPE || arrow.to == NO_SHAPE || (arrow.from == arrow.to && arrow.kind != ARROW_CARRY)) return;
@@ -10,6 +9,51 @@ void add_arrow(Drawing *d, Arrow arrow) {
   if (*known) return;
   *known = d;
   PUSH(d->arena, d->arrows, arrow);
+}
+
+/* The tints are of Okabe and Ito's palette, which colour-blind readers can tell apart. CPUs are blue and GPUs are not.
+ */
+const char *device_colour(const Device *device) {
+  static const char *const CPUS[] = {"#bfe1f6", "#9fc3e6", "#d9ecf2", "#b9c4ee"};
+  static const char *const GPUS[] = {"#f7d48a", "#99d8c7", "#ebc9dc", "#f7f1a0",
+                                     "#f0b596", "#c9e3a5", "#d8c7a8", "#d3b5e5"};
+  if (!device) return "#ffffff";
+
+  int turn = device->name.id % 8 + 2 * (device->name.task % 8) + (strcmp(device->name.job, "localhost") != 0);
+  return device->kind == DEVICE_CPU ? CPUS[turn % LENGTH(CPUS)] : GPUS[turn % LENGTH(GPUS)];
+}
+
+const char *device_label(Arena *arena, const Device *device) {
+  const DeviceName *name = &device->name;
+  if (!strchr(device->short_name, '/') || name->replica) return device->short_name;
+  return arena_format(arena, "%s %d %s:%d", name->job, name->task, name->type, name->id);
+}
+
+/* -- Conflicts -- */
+
+/* A chain that a log or a step gives has no links to name. */
+static void draw_chain(Drawing *d, const Problem *problem, Ints chain, Ints links) {
+  EACH(i, chain) d->shapes.at[chain.at[i]].blamed = true;
+  for (int i = 0; i + 1 < chain.count; i++) {
+    int ends[] = {MIN(chain.at[i], chain.at[i + 1]), MAX(chain.at[i], chain.at[i + 1])};
+    add_arrow(d, (Arrow){ends[0], ends[1], ARROW_CHAIN,
+                         i < links.count ? link_name(problem->links.at[links.at[i]].kind) : NULL});
+  }
+}
+
+static void add_line(const Drawing *d, int shape, const char *line) {
+  const char **detail = &d->shapes.at[shape].detail;
+  if (!strstr(*detail, line)) *detail = arena_format(d->arena, "%s\n%s", *detail, line);
+}
+
+static void draw_conflict(Drawing *d, const Problem *problem, const Conflict *conflict) {
+  draw_chain(d, problem, conflict->chain, conflict->links);
+  draw_chain(d, problem, conflict->way, conflict->way_links);
+  if (!conflict->chain.count) return;
+
+  if (conflict->wish) add_line(d, conflict->chain.at[0], arena_format(d->arena, "asks for %s", conflict->wish->text));
+  if (conflict->kind == NO_KERNEL) add_line(d, LAST(conflict->chain), "has no kernel there");
+  if (conflict->way.count) add_line(d, conflict->way.at[0], "may get the blame");
 }
 
 Drawing drawing_new(Arena *arena, const Problem *problem, const Solution *solution) {
@@ -20,128 +64,100 @@ Drawing drawing_new(Arena *arena, const Problem *problem, const Solution *soluti
     const char *detail = item->where.line ? arena_format(arena, "%s, line %d", item->op, item->where.line) : item->op;
     PUSH(arena, d.shapes, (Shape){item->name, detail, solution->devices[i], NO_SHAPE, .outline = NO_OUTLINE});
   }
-  EACH(c, solution->conflicts) {
-    const Conflict *conflict = &solution->conflicts.at[c];
-    EACH(i, conflict->chain) d.shapes.at[conflict->chain.at[i]].blamed = true;
-    EACH(i, conflict->links)
-      add_arrow(&d, (Arrow){conflict->chain.at[i], conflict->chain.at[i + 1], ARROW_CHAIN,
-                            link_name(problem->links.at[conflict->links.at[i]].kind)});
-    if (!conflict->chain.count) continue;
-    Shape *first = &d.shapes.at[conflict->chain.at[0]], *last = &d.shapes.at[LAST(conflict->chain)];
-    if (conflict->wish && !strstr(first->detail, "\nasks"))
-      first->detail = arena_format(arena, "%s\nasks for %s", first->detail, conflict->wish->text);
-    if (conflict->kind == NO_KERNEL) last->detail = arena_format(arena, "%s\nhas no kernel there", last->detail);
-  }
+
+  EACH(c, solution->conflicts) draw_conflict(&d, problem, &solution->conflicts.at[c]);
   return d;
 }
 
-void mark_copies(Drawing *d, const Findings *findings) {
+/* -- Copies -- */
+
+typedef struct {
+  Drawing *d;
+  Table by_name; /* the arrows that leave each shape */
+  Ints *leaving;
+  int callers[2]; /* the shapes that results go to and that inputs come from, once there are any */
+} Marker;
+
+static int add_outside(Drawing *d, const char *name, int device) {
+  PUSH(d->arena, d->shapes, (Shape){name, "", device, NO_SHAPE, NO_OUTLINE, .is_outside = true});
+  return d->shapes.count - 1;
+}
+
+static bool is_gpu(const Drawing *d, int device) {
+  return device != NO_DEVICE && d->devices->all.at[device].kind == DEVICE_GPU;
+}
+
+/* The arrow to the node that the copy is made for, or to another on the same device; or -1. */
+static int arrow_of(const Drawing *d, Ints arrows, const CopyRow *copy) {
+  int found = -1;
+  EACH(i, arrows) {
+    const Arrow *arrow = &d->arrows.at[arrows.at[i]];
+    if (arrow->kind != ARROW_DATA || arrow->to == NO_SHAPE || d->shapes.at[arrow->to].dead) continue;
+
+    const Shape *reader = &d->shapes.at[arrow->to];
+    if (copy->reader && !strcmp(reader->name, copy->reader)) return arrows.at[i];
+    if (found < 0 && reader->device == copy->to) found = arrows.at[i];
+  }
+  return found;
+}
+
+/* Between two nodes on GPUs, a copy stops in host memory on the way. */
+static void mark_arrow(Drawing *d, int at, const CopyRow *copy, const char *label) {
+  Arrow arrow = d->arrows.at[at];
+  d->arrows.at[at].to = NO_SHAPE;
+  if (!is_gpu(d, d->shapes.at[arrow.from].device) || !is_gpu(d, d->shapes.at[arrow.to].device)) {
+    add_arrow(d, (Arrow){arrow.from, arrow.to, ARROW_COPY, label});
+    return;
+  }
+
+  bool leaves = is_gpu(d, copy->from), arrives = is_gpu(d, copy->to);
+  int host = add_outside(d, "host memory", !leaves ? copy->from : !arrives ? copy->to : HOST);
+  add_arrow(d, (Arrow){arrow.from, host, leaves ? ARROW_COPY : ARROW_DATA, leaves ? label : NULL});
+  add_arrow(d, (Arrow){host, arrow.to, arrives ? ARROW_COPY : ARROW_DATA, arrives ? label : NULL});
+}
+
+static void mark_copy(Marker *m, const CopyRow *copy) {
   static const char *const WHEN[] = {"once", "each step", "each trip"};
-  Table by_name = {0};
-  Ints *leaving = NEW_ARRAY(d->arena, Ints, d->shapes.count);
-  int caller = NO_SHAPE;
-  for (int i = d->shapes.count - 1; i >= 0; i--) *name_slot(d->arena, &by_name, d->shapes.at[i].name) = &leaving[i];
-  EACH(i, d->arrows) PUSH(d->arena, leaving[d->arrows.at[i].from], i);
-  EACH(c, findings->copies) {
-    const CopyRow *copy = &findings->copies.at[c];
-    const Ints *arrows = name_get(&by_name, copy->maker ? copy->maker : copy->name);
-    if (!arrows) continue;
-    const char *label = arena_format(
-        d->arena, "%s %s", copy->bytes == UNKNOWN_BYTES ? "copied" : format_bytes(d->arena, (double)copy->bytes),
-        WHEN[copy->when]);
-    int source = (int)(arrows - leaving), found = 0;
-    for (int i = 0; i < arrows->count && !found; i++) {
-      Arrow *arrow = &d->arrows.at[arrows->at[i]];
-      const Shape *reader = &d->shapes.at[arrow->to];
-      bool is_reader =
-          d->shapes.at[source].device != copy->to &&
-          (reader->device == copy->to || strstr(copy->cause, arena_format(d->arena, "`%s`", reader->name)));
-      if ((found = arrow->kind == ARROW_DATA && is_reader)) *arrow = (Arrow){source, arrow->to, ARROW_COPY, label};
-    }
-    if (found) continue;
-    if (caller == NO_SHAPE) {
-      caller = d->shapes.count;
-      PUSH(d->arena, d->shapes, (Shape){"the caller", "", HOST, NO_SHAPE, NO_OUTLINE, .is_caller = true});
-    }
-    bool arrives = d->shapes.at[source].device == copy->to;
-    add_arrow(d, (Arrow){arrives ? caller : source, arrives ? source : caller, ARROW_COPY, label});
+  Drawing *d = m->d;
+  const Ints *arrows = name_get(&m->by_name, copy->maker ? copy->maker : copy->name);
+  if (!arrows) return;
+
+  const char *size = copy->bytes == UNKNOWN_BYTES ? "copied" : format_bytes(d->arena, (double)copy->bytes);
+  const char *label = arena_format(d->arena, "%s %s", size, WHEN[copy->when]);
+  int source = (int)(arrows - m->leaving);
+  bool is_fed = d->shapes.at[source].device == copy->to && !copy->made_in_host;
+
+  int at = is_fed || !copy->reader ? -1 : arrow_of(d, *arrows, copy);
+  if (at >= 0) {
+    mark_arrow(d, at, copy, label);
+  } else if (is_fed || !copy->reader) {
+    int *caller = &m->callers[is_fed];
+    if (*caller == NO_SHAPE) *caller = add_outside(d, is_fed ? "from the caller" : "the caller", HOST);
+    add_arrow(d, (Arrow){is_fed ? *caller : source, is_fed ? source : *caller, ARROW_COPY, label});
+  } else {
+    int host = add_outside(d, "host memory", is_gpu(d, copy->to) ? HOST : copy->to);
+    add_arrow(d, (Arrow){source, host, ARROW_COPY, label});
   }
 }
 
-/* `image` gives each shape's place among `shapes`, or NO_SHAPE. Copies and chains are drawn first, if not all fit. */
-static Drawing redrawn(const Drawing *d, Drawing to, const int *image) {
-  for (int plain = 0; plain < 2; plain++)
-    EACH(i, d->arrows) {
-      Arrow arrow = d->arrows.at[i];
-      if ((arrow.kind < ARROW_COPY) != plain || to.arrows.count == MOST_ARROWS || image[arrow.from] == image[arrow.to])
-        continue;
-      add_arrow(&to, (Arrow){image[arrow.from], image[arrow.to], arrow.kind, arrow.label});
-    }
-  return to;
+static int heaviest_first(const void *first, const void *second) {
+  const CopyRow *a = *(const CopyRow *const *)first, *b = *(const CopyRow *const *)second;
+  if (copy_weight(a) != copy_weight(b)) return copy_weight(a) > copy_weight(b) ? -1 : 1;
+  return a < b ? -1 : a > b;
 }
 
-static int take(Drawing *to, const Drawing *d, int shape) {
-  PUSH(d->arena, to->shapes, d->shapes.at[shape]);
-  LAST(to->shapes).parent = NO_SHAPE;
-  LAST(to->shapes).has_body = false;
-  return to->shapes.count - 1;
-}
+void mark_copies(Drawing *d, const Findings *findings) {
+  Marker m = {d, .leaving = NEW_ARRAY(d->arena, Ints, d->shapes.count), .callers = {NO_SHAPE, NO_SHAPE}};
+  for (int i = d->shapes.count - 1; i >= 0; i--) *name_slot(d->arena, &m.by_name, d->shapes.at[i].name) = &m.leaving[i];
+  EACH(i, d->arrows) PUSH(d->arena, m.leaving[d->arrows.at[i].from], i);
 
-static Drawing neighbourhood(const Drawing *d, int *image) {
-  Drawing to = {d->arena, d->devices, .outlines = d->outlines};
-  EACH(i, d->shapes) image[i] = d->shapes.at[i].blamed && to.shapes.count < MOST_SHAPES ? take(&to, d, i) : NO_SHAPE;
-  int *added = NEW_ARRAY(d->arena, int, d->shapes.count), blamed = to.shapes.count;
-  EACH(i, d->arrows) {
-    int ends[] = {d->arrows.at[i].from, d->arrows.at[i].to};
-    for (int side = 0; side < 2; side++)
-      if (image[ends[side]] != NO_SHAPE && image[ends[side]] < blamed && image[ends[!side]] == NO_SHAPE &&
-          to.shapes.count < MOST_NEIGHBOURHOOD && added[ends[side]]++ < 2)
-        image[ends[!side]] = take(&to, d, ends[!side]);
-  }
-  to.caption = arena_format(d->arena, "%s\n%d of %d nodes are shown, round the conflict", d->caption, to.shapes.count,
-                            d->shapes.count);
-  return redrawn(d, to, image);
-}
+  VEC(const CopyRow *) copies = {0};
+  EACH(c, findings->copies) PUSH(d->arena, copies, &findings->copies.at[c]);
+  if (copies.count) qsort((void *)copies.at, (size_t)copies.count, sizeof *copies.at, heaviest_first);
+  FOR_EACH(const CopyRow, copy, copies) mark_copy(&m, copy);
 
-/* Each try is coarser: by kernel or by the start of the name, and then by stretches of the program. */
-static const char *group_key(const Drawing *d, int index, int coarseness) {
-  const Shape *shape = &d->shapes.at[index];
-  if (shape->dead || shape->is_caller) return shape->dead ? "pruned" : "caller";
-  if (coarseness)
-    return arena_format(d->arena, "%d %d", shape->device,
-                        (int)((int64_t)index * MOST_GROUPS / 2 / coarseness / d->shapes.count));
-  if (shape->outline != NO_OUTLINE) return arena_format(d->arena, "kernel %d", shape->outline);
-  return arena_format(d->arena, "%d %.*s", shape->device, (int)strcspn(shape->name, "/"), shape->name);
-}
-
-static Drawing grouped(const Drawing *d, int *image, int coarseness) {
-  Drawing to = {d->arena, d->devices, .outlines = d->outlines};
-  Table groups = {0};
-  int *sizes = NEW_ARRAY(d->arena, int, d->shapes.count);
-  EACH(i, d->shapes) {
-    int **first = (int **)name_slot(d->arena, &groups, group_key(d, i, coarseness));
-    image[i] = *first ? **first : take(&to, d, i);
-    if (!*first) *first = &image[i];
-    Shape *group = &to.shapes.at[image[i]];
-    if (group->outline != d->shapes.at[i].outline) group->outline = NO_OUTLINE;
-    if (strlen(d->shapes.at[i].name) < strlen(group->name)) group->name = d->shapes.at[i].name;
-    sizes[image[i]]++;
-  }
-  if (to.shapes.count > MOST_SHAPES && coarseness < MOST_GROUPS) return grouped(d, image, MAX(1, 4 * coarseness));
-  EACH(i, to.shapes)
-    if (to.shapes.at[i].outline != NO_OUTLINE && d->outlines.at[to.shapes.at[i].outline].name)
-      to.shapes.at[i].name = d->outlines.at[to.shapes.at[i].outline].name;
-  EACH(i, to.shapes)
-    if (sizes[i] > 1)
-      to.shapes.at[i].detail = arena_format(d->arena, "and %d more node%s", sizes[i] - 1, plural(sizes[i] - 1));
-  to.caption = arena_format(d->arena, "%d nodes, in %d groups", d->shapes.count, to.shapes.count);
-  return redrawn(d, to, image);
-}
-
-Drawing readable(const Drawing *d) {
-  if (d->shapes.count <= MOST_SHAPES) return *d;
-  int *image = NEW_ARRAY(d->arena, int, d->shapes.count);
-  EACH(i, d->shapes)
-    if (d->shapes.at[i].blamed) return neighbourhood(d, image);
-  return grouped(d, image, 0);
+  int kept = 0;
+  EACH(i, d->arrows)
+    if (d->arrows.at[i].to != NO_SHAPE) d->arrows.at[kept++] = d->arrows.at[i];
+  d->arrows.count = kept;
 }

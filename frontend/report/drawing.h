@@ -1,5 +1,6 @@
 /* A placed graph as shapes and arrows, whatever kind of graph it came from. sketch.c makes one of a native graph,
- * drawing.c makes a large one readable, and dot.c writes it for Graphviz. */
+ * drawing.c adds its conflicts and copies, and folding.c makes a large one readable. dot.c writes it for Graphviz, and
+ * page.c as a page. */
 #pragma once
 
 #include "executor/run/profile.h"
@@ -12,7 +13,9 @@ typedef struct {
   int device;  /* NO_DEVICE if it has none */
   int parent;  /* the shape whose body holds it */
   int outline; /* the kernel that computes it */
-  bool has_body, dead, blamed, is_caller;
+  bool has_body, dead, blamed;
+  bool is_outside; /* it is no node, but the caller or host memory */
+  bool is_tag;     /* it is no node, but the label of an arrow, which passes through it */
 } Shape;
 
 typedef enum { ARROW_DATA, ARROW_CARRY, ARROW_COPY, ARROW_CHAIN } ArrowKind;
@@ -26,6 +29,7 @@ typedef struct {
 typedef struct {
   const char *label, *name; /* the second is that of its main node */
   double share;             /* of the time of a step; 0 with no profile */
+  double seconds;           /* in a step */
 } Outline;
 
 /* The first shapes are the items of the placement problem. */
@@ -43,7 +47,7 @@ typedef struct {
 Drawing drawing_new(Arena *arena, const Problem *problem, const Solution *solution);
 /* Does nothing if an end is NO_SHAPE, or the arrow is there already. */
 void add_arrow(Drawing *d, Arrow arrow);
-/* Labels the arrows that the copies travel along. */
+/* Adds the arrows that the copies travel along, the heaviest first, in place of the plain ones. */
 void mark_copies(Drawing *d, const Findings *findings);
 /* `program` and `profile` may be NULL. */
 Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, const Profile *profile);
@@ -51,5 +55,11 @@ Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, c
 Drawing sketch_flows(Arena *arena, const Findings *findings);
 /* The drawing itself if it is small. Otherwise the neighbourhood of its conflicts, or its shapes in groups. */
 Drawing readable(const Drawing *d);
-/* The path ends in .dot, .svg, .png or .pdf. */
-void save_drawing(const Drawing *d, const char *path, const atomic_bool *cancelled);
+/* The colour of a device, by its name. NULL is no device. */
+const char *device_colour(const Device *device);
+/* "GPU:0", or for another job "worker 1 GPU:0" */
+const char *device_label(Arena *arena, const Device *device);
+/* One file of HTML that needs nothing else. */
+const char *page_text(const Drawing *d, const Findings *findings);
+/* The path ends in .html, .dot, .svg, .png or .pdf. */
+void save_drawing(const Drawing *d, const Findings *findings, const char *path, const atomic_bool *cancelled);

@@ -1,8 +1,6 @@
 /* The explanation as JSON. Each entry is written and freed by itself, so a large graph needs no large tree. */
 #include "frontend/report/json.h"
 
-#include "frontend/report/report.h"
-
 #include <stdlib.h>
 
 const char *valid_utf8(Arena *arena, const char *text) {
@@ -38,7 +36,8 @@ static void begin_list(Writer *out, const char *key, bool first) {
 }
 
 static json_t *node_json(Arena *arena, const char *name, const char *op, Location where) {
-  return json_pack("{s:s, s:s, s:i, s:i}", "name", valid_utf8(arena, name), "op", valid_utf8(arena, op), "line",
+  return json_pack("{s:s, s:s, s:s?, s:i, s:i}", "name", valid_utf8(arena, name), "op", valid_utf8(arena, op), "file",
+                   where.source && *where.source->name ? valid_utf8(arena, where.source->name) : NULL, "line",
                    where.line, "column", where.column);
 }
 
@@ -96,11 +95,28 @@ static json_t *override_json(Arena *arena, const Problem *problem, const Overrid
                             problem->devices->all.at[override->device].full_name, "reason", cause));
 }
 
+json_t *verdict_json(Arena *arena, const Verdict *verdict) {
+  json_t *list = json_array();
+  EACH(i, verdict->findings) {
+    const Finding *finding = &verdict->findings.at[i];
+    json_t *entry = json_pack("{s:s, s:s?, s:s, s:o, s:o, s:s?}", "kind", finding_name(finding->kind), "node",
+                              valid_utf8(arena, finding->node), "text", valid_utf8(arena, finding->headline), "details",
+                              strings_json(arena, finding->details), "fixes", strings_json(arena, finding->fixes),
+                              "more", valid_utf8(arena, finding->more));
+    if (json_array_append_new(list, entry)) return json_decref(list), NULL;
+  }
+  return list;
+}
+
 const char *explanation_json(Arena *arena, const Findings *findings) {
   const Specialised *specialised = findings->specialised;
   const Placement *placement = findings->placement;
   Writer out = {{.arena = arena}, arena_child(arena)};
   text_add(&out.text, "{\"ok\": %s", placement->solution.conflicts.count ? "false" : "true");
+
+  Verdict verdict = find_verdict(out.entry, findings);
+  text_add(&out.text, ",\n \"verdict\": %s", json_text(out.entry, verdict_json(out.entry, &verdict)));
+
   begin_list(&out, "nodes", true);
   Rows rows = report_rows(arena, findings);
   EACH(i, rows) {

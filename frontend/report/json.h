@@ -1,7 +1,7 @@
 /* What the writers of JSON share. */
 #pragma once
 
-#include "runtime/text.h"
+#include "frontend/report/verdict.h"
 
 #include <jansson.h>
 
@@ -9,4 +9,5 @@
 const char *valid_utf8(Arena *arena, const char *text);
 /* Takes over the value, which is NULL if memory ran out. */
 char *json_text(Arena *arena, json_t *value);
+json_t *verdict_json(Arena *arena, const Verdict *verdict);
 json_t *strings_json(Arena *arena, Strings strings);

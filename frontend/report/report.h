@@ -7,6 +7,8 @@
 typedef enum { ONCE, PER_STEP, PER_TRIP } Frequency;
 
 enum { UNKNOWN_BYTES = -1 };
+/* Pruning this much work could make a benchmark look better than it is. */
+enum { REAL_WORK = 10000 };
 
 typedef struct {
   const char *name; /* of the node whose value is copied */
@@ -15,8 +17,10 @@ typedef struct {
   int64_t bytes;
   Frequency when;
   const char *cause;
-  const char *maker; /* the node that a picture shows it leaving, or NULL for the named one */
-  int64_t trips;     /* in a step, of the loops round a copy that is made on each; 0 if that is not known */
+  const char *maker;  /* the node that a picture shows it leaving, or NULL for the named one */
+  int64_t trips;      /* in a step, of the loops round a copy that is made on each; 0 if that is not known */
+  const char *reader; /* the node that it is made for, or NULL for the caller */
+  bool made_in_host;  /* its node is on a GPU, but gives the value in host memory */
 } CopyRow;
 
 /* What became of a map or loop. */
@@ -30,6 +34,22 @@ typedef struct {
   const Node *stored;
 } FusionRow;
 
+/* Work that is on a CPU because no GPU could have it. */
+typedef struct {
+  Ints items;
+  int culprit; /* one of those */
+  const char *cause;
+  const char *fix; /* that was checked, or NULL */
+} Fallback;
+typedef VEC(Fallback) Fallbacks;
+
+/* A loop on a GPU, each of whose trips the host starts. */
+typedef struct {
+  const char *name, *why;
+  const char *node; /* whose story tells more */
+  double weight;    /* to rank it by */
+} DrivenLoop;
+
 typedef struct {
   const Specialised *specialised;
   const Placement *placement;
@@ -37,6 +57,14 @@ typedef struct {
   VEC(FusionRow) fusions;
   const char *system; /* the other one whose placement this is, in which items have no nodes; NULL for Berth's */
   Ints unneeded;      /* that system's items that the step does not need */
+  Ints dead_work;     /* those of them that compute much, with any in loops first */
+  VEC(DrivenLoop) driven;
+  Table remedies; /* by "op dtype": a fix that brings such nodes to a GPU */
+
+  /* If there is only that system's log to go by. Fixes are then unchecked, and it gives the fallbacks itself. */
+  bool is_from_log;
+  Fallbacks fallbacks;
+
   Strings notes;
   Strings warnings; /* of kernels that leave most of a GPU idle, and of carries that are copied */
 } Findings;
@@ -64,6 +92,8 @@ typedef VEC(Row) Rows;
 /* The placed nodes, then the named ones that were merged with one of those. */
 Rows report_rows(Arena *arena, const Findings *findings);
 
+/* "12 nodes, 9 on CPU:0, 3 on GPU:0; 1 pruned" */
+const char *tally_text(Arena *arena, const Findings *findings);
 /* A line for each node, `name: (op): device: reason`, and then one for each copy. */
 Strings placement_log(Arena *arena, const Findings *findings);
 Strings override_warnings(Arena *arena, const Findings *findings);
@@ -76,9 +106,14 @@ const char *assumptions_text(Arena *arena, const Specialised *specialised, const
 const char *explanation_text(Arena *arena, const Findings *findings);
 const char *conflicts_text(Arena *arena, const Findings *findings);
 const char *explanation_json(Arena *arena, const Findings *findings);
-/* Fails if the user's graph has no such node. */
+/* Fails if the user's graph has no such node. The name may be one that a verdict has shortened. */
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name);
+const char *item_story(Arena *arena, const Findings *findings, int item);
 
+/* "12000", "3e9" */
+const char *rough_number(Arena *arena, double number);
 const char *place_text(Arena *arena, Location where);
+/* What it costs in a step, as a number of bytes. */
+double copy_weight(const CopyRow *copy);
 const char *copy_text(Arena *arena, const Findings *findings, const CopyRow *copy);
 const char *fusion_text(Arena *arena, const FusionRow *row);

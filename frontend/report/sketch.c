@@ -66,7 +66,9 @@ static void outline_kernels(const Sketcher *s, Program *p, const Profile *profil
     double share = row ? MIN(1, row_seconds(row) / profile->running) : 0;
     const char *label = arena_format(d->arena, row ? "kernel %d, %s: %.0f%%" : "kernel %d, %s", kernel->number,
                                      schedule_name(kernel->schedule), 100 * share);
-    PUSH(d->arena, d->outlines, (Outline){label, main_node(kernel) ? node_name(main_node(kernel)) : NULL, share});
+    PUSH(d->arena, d->outlines,
+         (Outline){label, main_node(kernel) ? node_name(main_node(kernel)) : NULL, share,
+                   row ? row_seconds(row) / (double)MAX(profile->steps, 1) : 0});
     FOR_EACH(Node, node, kernel->nodes) {
       Shape *shape = s->placement->item_of[node->id] == NO_ITEM ? NULL : &d->shapes.at[s->placement->item_of[node->id]];
       if (shape && shape->device == kernel->device &&
@@ -101,6 +103,9 @@ Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, c
 Drawing sketch_flows(Arena *arena, const Findings *findings) {
   const Problem *problem = &findings->placement->problem;
   Drawing d = drawing_new(arena, problem, &findings->placement->solution);
+  for (int i = 0; i < findings->unneeded.count && !findings->placement->solution.conflicts.count; i++)
+    d.shapes.at[findings->unneeded.at[i]].dead = true;
+
   EACH(f, problem->flows)
     EACH(i, problem->flows.at[f].readers)
       add_arrow(&d, (Arrow){problem->flows.at[f].maker, problem->flows.at[f].readers.at[i], ARROW_DATA, NULL});

@@ -1,5 +1,6 @@
 /* Reads the copies, and what became of each map and loop, off the plan that would run. */
 #include "frontend/report/report.h"
+#include "ops/work.h"
 
 #include <stdlib.h>
 
@@ -21,11 +22,11 @@ static const Node *innermost_maker(const Node *node) {
 }
 
 static void add_copy(const Surveyor *s, const Node *node, const Buffer *buffer, int from, int to, Frequency when,
-                     const char *cause) {
+                     const char *cause, const Node *reader) {
   if (from != to && buffer->count)
     PUSH_MOVING(s->arena, s->findings->copies,
                 (CopyRow){node_name(node), node->where, from, to, buffer_bytes(buffer), when, cause,
-                          .maker = innermost_maker(node)->name});
+                          .maker = innermost_maker(node)->name, .reader = reader ? node_name(reader) : NULL});
 }
 
 static void survey_copy(const Surveyor *s, const Stmt *stmt) {
@@ -39,7 +40,7 @@ static void survey_copy(const Surveyor *s, const Stmt *stmt) {
   if (buffer->carry && copy->in_loop)
     cause = arena_format(s->arena, "it is the carry `%s`, and %s", buffer->carry, cause);
   if (!stays && copy->in_branch) cause = arena_format(s->arena, "%s, when that branch is taken", cause);
-  add_copy(s, buffer->node, buffer, copy->source, stmt->device, stays ? ONCE : when, cause);
+  add_copy(s, buffer->node, buffer, copy->source, stmt->device, stays ? ONCE : when, cause, stmt->node);
 }
 
 static FusionRow *fusion_of(const Surveyor *s, const Node *node) {
@@ -128,19 +129,30 @@ void survey_plan(Arena *arena, Program *p, Findings *findings) {
     FOR_EACH(Buffer, buffer, kernel->written) s.changed[buffer->id] = true;
   FOR_EACH(Buffer, buffer, p->buffers)
     if (buffer->role == BUFFER_VARIABLE)
-      add_copy(&s, buffer->node, buffer, HOST, buffer->device, ONCE, "the variable's first value");
+      add_copy(&s, buffer->node, buffer, HOST, buffer->device, ONCE, "the variable's first value", NULL);
   survey_body(&s, p->body);
   warn_of_carry_copies(&s);
   EACH(i, p->outputs) {
     const Buffer *buffer = p->outputs.at[i];
     const Node *node = buffer->role == BUFFER_VARIABLE ? buffer->node : p->graph->outputs.at[i].value->node;
-    add_copy(&s, node, buffer, buffer->device, HOST, PER_STEP, "a result, copied when it is fetched");
+    add_copy(&s, node, buffer, buffer->device, HOST, PER_STEP, "a result, copied when it is fetched", NULL);
   }
   EACH(i, findings->fusions) {
     FusionRow *row = &findings->fusions.at[i];
     if (row->why) row->why = arena_string(arena, row->why);
     row->kernel = NULL;
+
+    if (row->blocker && row->is_control && node_device(findings->placement, row->node) > HOST)
+      PUSH(arena, findings->driven,
+           (DrivenLoop){row->node->name, row->why, node_name(row->blocker), region_trips(row->node->bodies[0])});
   }
+}
+
+double copy_weight(const CopyRow *copy) {
+  /* A copy takes as long to start as this many bytes take to move. */
+  enum { BYTES_TO_START = 120000 };
+  double times = copy->when != PER_TRIP ? copy->when == PER_STEP : copy->trips ? (double)copy->trips : ASSUMED_SIZE;
+  return times * (double)(BYTES_TO_START + MAX(copy->bytes, 0));
 }
 
 void forbid_loop_copies(Arena *arena, const Findings *findings, Solution *solution) {

@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Pruning this much work could make a benchmark look better than it is. */
-enum { REAL_WORK = 10000, WIDEST_EXCERPT = 56, MOST_WITHOUT_SUMMARY = 30, MOST_REMARKS = 16 };
+enum { WIDEST_EXCERPT = 56, MOST_WITHOUT_SUMMARY = 30, MOST_REMARKS = 16 };
 
 static Row row_of(const Placement *placement, int item) {
   const Item *own = &placement->problem.items.at[item];
@@ -126,7 +125,7 @@ Strings override_warnings(Arena *arena, const Findings *findings) {
   return warnings;
 }
 
-static const char *rough_number(Arena *arena, double number) {
+const char *rough_number(Arena *arena, double number) {
   int exponent = (int)log10(MAX(number, 1));
   return exponent < 6 ? arena_format(arena, "%.0f", number)
                       : arena_format(arena, "%.0fe%d", number / pow(10, exponent), exponent);
@@ -173,7 +172,8 @@ static const char *excerpt(Arena *arena, Location where) {
   return arena_format(arena, "%s%.*s%s", start ? "..." : "", end - start, line + start, end < length ? "..." : "");
 }
 
-static void write_conflict(Text *text, Arena *arena, const Problem *problem, const Conflict *conflict) {
+static void write_conflict(Text *text, Arena *arena, const Findings *findings, const Conflict *conflict) {
+  const Problem *problem = &findings->placement->problem;
   int place_width = 0, excerpt_width = 0;
   EACH(i, conflict->remarks) {
     place_width = MAX(place_width, (int)strlen(place_text(arena, conflict->remarks.at[i].where)));
@@ -198,7 +198,10 @@ static void write_conflict(Text *text, Arena *arena, const Problem *problem, con
              item->where.line ? arena_format(arena, " on line %d", item->where.line) : "", item->op, item->dtype);
   }
   if (conflict->note) text_add(text, "%s%s", conflict->also.count ? "" : "\n", conflict->note);
-  if (conflict->fixes.count) text_add(text, "\n\neach of these was checked by placing the graph again:");
+  if (conflict->fixes.count)
+    text_add(text, "\n\n%s:",
+             findings->is_from_log ? "likely fixes, which only the graph could check"
+                                   : "each of these was checked by placing the graph again");
   EACH(i, conflict->fixes) text_add(text, "\n  - %s", conflict->fixes.at[i].text);
 }
 
@@ -209,7 +212,7 @@ const char *conflicts_text(Arena *arena, const Findings *findings) {
   EACH(i, solution->conflicts) {
     text_add(&text, "%s", i ? "\n\n" : "");
     if (i % 64 == 0) arena_free(scratch);
-    write_conflict(&text, scratch, &findings->placement->problem, &solution->conflicts.at[i]);
+    write_conflict(&text, scratch, findings, &solution->conflicts.at[i]);
   }
   return text.length ? printable(text.chars) : "";
 }
@@ -230,34 +233,63 @@ const char *assumptions_text(Arena *arena, const Specialised *specialised, const
   return text.length ? printable(arena_format(arena, "%sassuming %s\n", prefix, text.chars)) : "";
 }
 
-static void write_summary(Text *text, const Findings *findings) {
+const char *tally_text(Arena *arena, const Findings *findings) {
   const Placement *placement = findings->placement;
-  int on[MAX_DEVICES + 1] = {0}, copies[PER_TRIP + 1] = {0}, split = 0;
+  int on[MAX_DEVICES + 1] = {0}, count = placement->problem.items.count, errors = placement->solution.conflicts.count;
   EACH(item, placement->problem.items) on[placement->solution.devices[item] + 1]++;
-  EACH(i, findings->copies) copies[findings->copies.at[i].when]++;
-  EACH(i, findings->fusions) split += findings->fusions.at[i].blocker != NULL;
-  text_add(text, "summary: %d nodes", placement->problem.items.count);
+
+  Text text = {.arena = arena};
+  text_add(&text, "%d node%s%s", count, plural(count), findings->is_from_log ? " in the log" : "");
   EACH(device, placement->problem.devices->all)
     if (on[device + 1])
-      text_add(text, ", %d on %s", on[device + 1], placement->problem.devices->all.at[device].short_name);
-  if (on[0])
-    text_add(text, ", %d with no device (%d error%s)", on[0], placement->solution.conflicts.count,
-             plural(placement->solution.conflicts.count));
+      text_add(&text, ", %d on %s", on[device + 1], placement->problem.devices->all.at[device].short_name);
+
+  if (on[0]) text_add(&text, ", %d with no device (%d error%s)", on[0], errors, plural(errors));
+  if (!findings->is_from_log)
+    text_add(&text, "; %d pruned", findings->specialised->pruned.count + findings->unneeded.count);
+  return text.chars;
+}
+
+static void write_summary(Text *text, const Findings *findings) {
+  const Placement *placement = findings->placement;
+  int copies[PER_TRIP + 1] = {0}, split = 0, moved = placement->solution.overrides.count;
+  EACH(i, findings->copies) copies[findings->copies.at[i].when]++;
+  EACH(i, findings->fusions) split += findings->fusions.at[i].blocker != NULL;
+
+  text_add(text, "summary: %s", tally_text(text->arena, findings));
   if (findings->system)
-    text_add(text, "; %d pruned; %d request%s overridden\n", findings->unneeded.count,
-             placement->solution.overrides.count, plural(placement->solution.overrides.count));
+    text_add(text, "; %d request%s overridden\n", moved, plural(moved));
   else
-    text_add(text, "; %d pruned; %d moved by soft placement\n", findings->specialised->pruned.count,
-             placement->solution.overrides.count);
-  if (!on[0] && findings->system)
+    text_add(text, "; %d moved by soft placement\n", moved);
+
+  bool is_placed = true;
+  EACH(item, placement->problem.items) is_placed &= placement->solution.devices[item] != NO_DEVICE;
+  if (is_placed && findings->system)
     text_line(text, "copies: %d per step, %d per trip", copies[PER_STEP], copies[PER_TRIP]);
-  else if (!on[0])
+  else if (is_placed)
     text_line(text, "copies: %d once, %d per step, %d per trip; %d of %d maps and loops are not one kernel",
               copies[ONCE], copies[PER_STEP], copies[PER_TRIP], split, findings->fusions.count);
   text_add(text, "%s tells one node's story\n\n", placement->problem.as_flags ? "--why NAME" : "berth_report_why");
 }
 
+/* The user has the log, so only its nodes on a CPU are worth repeating. */
+static const char *log_text(Arena *arena, const Findings *findings) {
+  Text text = {.arena = arena};
+  text_line(&text, "summary: %s", tally_text(arena, findings));
+
+  Rows rows = report_rows(arena, findings);
+  for (int i = 0, shown = 0; i < rows.count; i++)
+    if (rows.at[i].device && rows.at[i].device->kind == DEVICE_CPU)
+      text_line(&text, "%s  %s (%s): %s", shown++ ? "" : "\non a CPU:\n", rows.at[i].name, rows.at[i].op,
+                rows.at[i].reason);
+
+  EACH(i, findings->notes) text_line(&text, "%snote: %s", i ? "" : "\n", findings->notes.at[i]);
+  return printable(text.chars);
+}
+
 const char *explanation_text(Arena *arena, const Findings *findings) {
+  if (findings->is_from_log) return log_text(arena, findings);
+
   const Specialised *specialised = findings->specialised;
   Text text = {.arena = arena};
   if (findings->placement->problem.items.count > MOST_WITHOUT_SUMMARY) write_summary(&text, findings);

@@ -1,5 +1,5 @@
 /* One node's whole story. */
-#include "frontend/report/report.h"
+#include "frontend/report/verdict.h"
 #include "placer/cost.h"
 
 #include <string.h>
@@ -40,7 +40,7 @@ static void write_placed(Text *text, const Findings *findings, int item) {
             device == NO_DEVICE ? "none" : placement->problem.devices->all.at[device].full_name);
   write_reasons(text, placement, item);
   if (others) text_line(text, "  group:     it shares a device with %d other node%s", others, plural(others));
-  write_kernels(text, placement, item);
+  if (!findings->is_from_log) write_kernels(text, placement, item);
   EACH(i, findings->fusions) {
     const FusionRow *row = &findings->fusions.at[i];
     if (row->node == node || row->blocker == node) text_line(text, "  fusion:    %s", fusion_text(text->arena, row));
@@ -65,6 +65,25 @@ static void consider(Node *node, void *context) {
   guess_offer(&search->guess, node->name);
 }
 
+static void write_heading(Text *text, const char *name, const char *op, Location where) {
+  text_line(text, "`%s` (%s), %s %s", name, op, where.line ? "at" : "in", place_text(text->arena, where));
+  if (location_text(where))
+    text_line(text, "  source:    %s", location_text(where) + strspn(location_text(where), " \t"));
+}
+
+const char *item_story(Arena *arena, const Findings *findings, int index) {
+  const Item *item = &findings->placement->problem.items.at[index];
+  Text text = {.arena = arena};
+  write_heading(&text, item->name, item->op, item->where);
+  if (findings->system && item->requested) text_line(&text, "  request:   %s", item->requested);
+  write_placed(&text, findings, index);
+
+  EACH(i, findings->unneeded)
+    if (findings->unneeded.at[i] == index) text_line(&text, "  pruned:    it is placed, but the step does not need it");
+  make_printable(text.chars);
+  return text.chars;
+}
+
 static const char *foreign_story(Arena *arena, const Findings *findings, const char *name) {
   Guess guess = {.typed = name};
   const Problem *problem = &findings->placement->problem;
@@ -77,18 +96,11 @@ static const char *foreign_story(Arena *arena, const Findings *findings, const c
   }
   if (found == NO_ITEM)
     fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &guess));
-  const Item *item = &problem->items.at[found];
-  Text text = {.arena = arena};
-  text_line(&text, "`%s` (%s), in %s", item->name, item->op, place_text(arena, item->where));
-  if (item->requested) text_line(&text, "  request:   %s", item->requested);
-  write_placed(&text, findings, found);
-  EACH(i, findings->unneeded)
-    if (findings->unneeded.at[i] == found) text_line(&text, "  pruned:    it is placed, but the step does not need it");
-  make_printable(text.chars);
-  return text.chars;
+  return item_story(arena, findings, found);
 }
 
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name) {
+  name = whole_name(findings, name);
   if (findings->system) return foreign_story(arena, findings, name);
   const Specialised *specialised = findings->specialised;
   Search search = {{.typed = name}, NULL};
@@ -98,9 +110,7 @@ const char *story_text(Arena *arena, const Findings *findings, const Graph *sour
   if (!node)
     fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "there is no node `%s`%s", name, guess_hint(arena, &search.guess));
   Text text = {.arena = arena};
-  text_line(&text, "`%s` (%s), at %s", node->name, node_op_name(node), place_text(arena, node->where));
-  if (location_text(node->where))
-    text_line(&text, "  source:    %s", location_text(node->where) + strspn(location_text(node->where), " \t"));
+  write_heading(&text, node->name, node_op_name(node), node->where);
   const Node *image = node->source == node ? specialised->image[node->id] : node;
   bool pruned = false;
   EACH(i, specialised->pruned) pruned |= specialised->pruned.at[i].node == node;

@@ -8,3 +8,4 @@ static void refuse(berth_graph *g, const char *path, const char *signature) {
 }
 
 const GraphFormat TENSORFLOW_FORMAT = {"TensorFlow", is_tensorflow_path, is_tensorflow_table, .load = refuse};
+const GraphFormat TENSORFLOW_LOG_FORMAT = {.system = "TensorFlow"};

@@ -87,3 +87,11 @@ bool tf_shape(const Tf__Shape *shape, Type *type) {
   *type = sized;
   return true;
 }
+
+const char *const *dtypes_like(const char *dtype) {
+  static const char *const INTEGERS[] = {"int64", "int32", "float", NULL}, *const FLOATING[] = {"float", NULL};
+  static const char *const COMPLEX[] = {"complex64", NULL}, *const NONE[] = {NULL};
+  if (strstr(dtype, "int") || !strcmp(dtype, "bool")) return INTEGERS;
+  if (strstr(dtype, "complex")) return COMPLEX;
+  return strstr(dtype, "float") || !strcmp(dtype, "half") || !strcmp(dtype, "double") ? FLOATING : NONE;
+}

@@ -185,16 +185,20 @@ static const char *tie_of(const Teller *t, const Link *link) {
 }
 
 /* Adds the fewest links that lead from the node that TensorFlow may blame to the culprit. */
-static void tell_way(const Teller *t, Text *note, int blamed, int culprit) {
+static void tell_way(const Teller *t, Text *note, int blamed, Conflict *conflict) {
+  int culprit = conflict->culprit;
   Arena *arena = arena_child(t->arena);
   Groups groups = find_groups(arena, t->problem);
   if (groups.group_of[blamed] == groups.group_of[culprit]) {
     walk_group(&groups, &groups.groups.at[groups.group_of[culprit]], (Ints){&culprit, 1, 1});
     text_add(note, ", and is tied to the culprit:");
+    PUSH(t->arena, conflict->way, blamed);
     for (int node = blamed; groups.via[node] != NO_LINK;) {
       const Link *link = &t->problem->links.at[groups.via[node]];
       text_add(note, "\n  `%s` %s", item_of(t, link->member)->name, tie_of(t, link));
+      PUSH(t->arena, conflict->way_links, groups.via[node]);
       node = other_end(link, node);
+      PUSH(t->arena, conflict->way, node);
     }
   }
   arena_free(arena);
@@ -234,7 +238,7 @@ static void tell(const Teller *t, Folded *folded, const bool *live, bool in_full
   if (blames)
     text_add(&note, "\nTensorFlow may blame `%s` (%s), which only comes first in a failing group",
              item_of(t, first)->name, item_of(t, first)->op);
-  if (blames && in_full) tell_way(t, &note, first, conflict->culprit);
+  if (blames && in_full) tell_way(t, &note, first, conflict);
   if (live && !alive)
     text_add(&note, "\nnothing that is fetched needs these nodes, but a Session places a graph before it prunes it");
   conflict->note = note.chars;

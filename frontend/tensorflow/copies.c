@@ -1,6 +1,8 @@
 /* What TensorFlow's placement log leaves out: where the bytes really are, and so what one step copies. */
 #include "frontend/tensorflow/flat.h"
 
+#include <inttypes.h>
+
 enum { MOST_NAMED = 3 };
 
 const TfFeed *feed_of(const Step *step, const Flat *node) {
@@ -103,7 +105,13 @@ static const Flat *known_source(const FlatGraph *flat, TfEnd end) {
   return node;
 }
 
-static void add_copy(Copier *c, TfEnd end, int to, const char *cause) {
+/* The user's node that a helper is a part of. */
+static const Flat *known_reader(const FlatGraph *flat, const Flat *node) {
+  while (node->origin == HELPER) node = &flat->nodes.at[node->caller];
+  return node;
+}
+
+static void add_copy(Copier *c, TfEnd end, int to, const char *cause, const Flat *reader) {
   const int key[] = {end.node, end.output, to};
   int from = memory_of(c->step, end.node, true, end.output);
   if (from == to || table_get(&c->copied, key, sizeof key)) return;
@@ -111,8 +119,11 @@ static void add_copy(Copier *c, TfEnd end, int to, const char *cause) {
 
   const Flat *source = known_source(c->step->flat, end);
   Frequency when = c->step->flat->nodes.at[end.node].frame ? PER_TRIP : PER_STEP;
+  bool made_in_host =
+      from != c->step->placement->solution.devices[end.node] && !feed_of(c->step, &c->step->flat->nodes.at[end.node]);
   PUSH(c->arena, c->findings->copies,
-       (CopyRow){source->name, source->node->where, from, to, UNKNOWN_BYTES, when, .cause = cause});
+       (CopyRow){source->name, source->node->where, from, to, UNKNOWN_BYTES, when, cause,
+                 .reader = reader ? known_reader(c->step->flat, reader)->name : NULL, .made_in_host = made_in_host});
   PUSH(c->arena, c->values, end);
 }
 
@@ -136,7 +147,7 @@ static void copy_inputs(Copier *c, int n) {
     TfEnd end = node->inputs.at[i];
     int to = memory_of(c->step, n, false, i);
     if (!is_handle(flat_port(node, false, i)) && to != memory_of(c->step, end.node, true, end.output))
-      add_copy(c, end, to, cause_of(c, n, i, to));
+      add_copy(c, end, to, cause_of(c, n, i, to), node);
   }
 }
 
@@ -146,6 +157,32 @@ static int64_t trips_in_step(const FlatGraph *flat, const int64_t *trips, int fr
   for (; frame; frame = flat->frames.at[frame].parent)
     if (!is_known(trips[frame]) || __builtin_mul_overflow(total, trips[frame], &total)) return 0;
   return total;
+}
+
+/* TensorFlow's executor runs on the host, and launches each node of each trip by itself. */
+static void note_loops(const Step *step, const int64_t *trips, Findings *findings) {
+  const FlatGraph *flat = step->flat;
+  int *launches = NEW_ARRAY(flat->arena, int, flat->frames.count);
+  EACH(n, flat->nodes) {
+    const Flat *node = &flat->nodes.at[n];
+    bool passes =
+        tf_is(node->node, TF_IDENTITY TF_ENTER TF_MERGE TF_SWITCH TF_NEXT TF_EXIT "Const NoOp ReadVariableOp ");
+    launches[node->frame] +=
+        step->live[n] && node->origin == WRITTEN && !passes && gpu_kernel(step, n) && !works_on_host(step, n);
+  }
+
+  EACH(f, flat->frames) {
+    const Frame *frame = &flat->frames.at[f];
+    if (!f || !launches[f] || frame->condition == NO_ITEM) continue;
+
+    int64_t count = trips_in_step(flat, trips, f);
+    const char *why = arena_format(flat->arena, "TensorFlow launches its %d GPU node%s one by one, on each %s",
+                                   launches[f], plural(launches[f]),
+                                   count ? arena_format(flat->arena, "of %" PRId64 " trips a step", count) : "trip");
+    PUSH(flat->arena, findings->driven,
+         (DrivenLoop){frame->name, why, known_reader(flat, &flat->nodes.at[frame->condition])->name,
+                      launches[f] * (count ? (double)count : ASSUMED_SIZE)});
+  }
 }
 
 void find_copies(const Step *step, Findings *findings) {
@@ -159,7 +196,7 @@ void find_copies(const Step *step, Findings *findings) {
     TfEnd end = step->results.at[i];
     const Flat *node = &flat->nodes.at[end.node];
     if (end.output < node->ports[1].count && (step->is_asked || !tf_is_update(node->node)))
-      add_copy(&c, end, HOST, "it is fetched");
+      add_copy(&c, end, HOST, "it is fetched", NULL);
   }
   if (!c.values.count) return;
 
@@ -169,4 +206,5 @@ void find_copies(const Step *step, Findings *findings) {
     findings->copies.at[i].bytes = estimates.bytes[i];
     findings->copies.at[i].trips = frame ? trips_in_step(flat, estimates.trips, frame) : 0;
   }
+  note_loops(step, estimates.trips, findings);
 }

@@ -122,12 +122,13 @@ Findings tf_explain(Arena *arena, const berth_graph *g, const PlacingOptions *op
   note_table(&flat, &findings);
   note_approximations(&flat, &findings);
   check_compiled_calls(&step, &findings);
-  note_host_work(&step, &findings);
 
   if (!placement->solution.conflicts.count) {
     note_step(&step, fetched, &findings);
+    find_remedies(&step, &findings);
     find_copies(&step, &findings);
   }
+  note_host_work(&step, &findings);
   hide_helpers(&step, &findings);
   return findings;
 }

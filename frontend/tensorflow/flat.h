@@ -2,7 +2,7 @@
  *
  *   flat.c, lowering.c      the graph as TensorFlow's placer sees it, with no calls, Whiles or Ifs
  *   rules.c                 posing that to Berth's placer, with TensorFlow's groups
- *   conflicts.c, xla.c      what goes wrong, in TensorFlow's terms
+ *   conflicts.c, xla.c      what goes wrong, in TensorFlow's terms; remedies.c has fixes for what only falls back
  *   copies.c, estimates.c   what one step copies, and how much
  *   visible.c               leaving out the nodes that only lowering made
  *   explain.c               all of those in turn */
@@ -125,8 +125,6 @@ typedef struct {
 Placement place_as_tensorflow(Arena *arena, const FlatGraph *flat, const Variant *variant, int *group_of);
 /* Sets `host_only`. */
 void find_host_only(FlatGraph *flat);
-/* The dtypes that could serve in place of one, the closest first. It ends with NULL. */
-const char *const *dtypes_like(const char *dtype);
 
 /* A placed graph, and one step of it. */
 typedef struct {
@@ -145,6 +143,9 @@ void retell_conflicts(const Step *step);
 /* Adds a conflict for each compiled call that has a variable on another device, and notes of what is not checked. */
 void check_compiled_calls(const Step *step, Findings *findings);
 void note_host_work(const Step *step, Findings *findings);
+/* Finds other dtypes that would bring nodes from a CPU to a GPU. */
+void find_remedies(const Step *step, Findings *findings);
+/* Also notes the loops, whose trips it has to find. */
 void find_copies(const Step *step, Findings *findings);
 /* The input of the graph that the node stands for, or NULL. */
 const TfFeed *feed_of(const Step *step, const Flat *node);

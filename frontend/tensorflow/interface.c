@@ -190,6 +190,7 @@ Output tf_result(Arena *arena, const berth_graph *g, const char *name) {
 const GraphFormat TENSORFLOW_FORMAT = {.system = "TensorFlow",
                                        .has_path = is_tensorflow_path,
                                        .has_table = is_tensorflow_table,
+                                       .kinds = "a TensorFlow graph (.pb, .pbtxt or .meta), or a SavedModel's folder",
                                        .load = tf_load,
                                        .result = tf_result,
                                        .needed_variables = tf_needed_variables,

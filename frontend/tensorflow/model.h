@@ -75,6 +75,8 @@ const char *tf_dtype_name(Arena *arena, int dtype);
 /* DT_INVALID for a name that is none of those. */
 Tf__DataType tf_dtype_number(Arena *arena, const char *name);
 bool tf_dtype(int dtype, Dtype *ours);
+/* The dtypes that could serve in place of one, the closest first. It ends with NULL. */
+const char *const *dtypes_like(const char *dtype);
 /* Returns false for a shape whose rank is unknown or too large. */
 bool tf_shape(const Tf__Shape *shape, Type *type);
 bool tf_dtype_named(Arena *arena, const char *name, Dtype *ours);
@@ -95,6 +97,12 @@ typedef struct {
 } TfMatch;
 /* `device` is "CPU" or "GPU". */
 TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const char *device);
+
+/* The dtypes that an op's kernels on such a device take, with commas between. "" if they take any, and NULL if there
+ * are no kernels. */
+const char *tf_dtypes_taken(Arena *arena, const TfOp *op, const char *device);
+/* Whether the word is among those, or among any others with commas between. */
+bool tf_lists(const char *values, const char *word);
 
 /* -- Bodies -- */
 

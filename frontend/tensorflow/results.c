@@ -27,7 +27,7 @@ static bool ends_with(const char *text, const char *end) {
 static bool starts_upkeep(const TfNode *node) {
   FOR_EACH(TfBody, callee, node->calls)
     if (callee->saves) return true;
-  return tf_is(node, TF_SAVER);
+  return tf_is(node, TF_SAVER) || strstr(node->name, "report_uninitialized_");
 }
 
 /* By node: whether it only serves a saver or an initialiser. */
@@ -75,8 +75,7 @@ static bool is_left_over(const TfNode *node) {
   if (tf_is(node, " NoOp ")) return !node->controls.count;
 
   return tf_is(node, TF_PLACEHOLDER TF_VARIABLE "Const Assert VarIsInitializedOp IsVariableInitialized ") ||
-         ends_with(node->name, "/read") || ends_with(node->name, "/Read/ReadVariableOp") ||
-         strstr(node->name, "report_uninitialized_");
+         ends_with(node->name, "/read") || ends_with(node->name, "/Read/ReadVariableOp");
 }
 
 /* Whether some update leads to the node. */

@@ -54,14 +54,6 @@ static const Wish *wish_for(Replay *r, const DeviceName *name, const char *text)
   return *wish;
 }
 
-const char *const *dtypes_like(const char *dtype) {
-  static const char *const INTEGERS[] = {"int64", "int32", "float", NULL}, *const FLOATING[] = {"float", NULL};
-  static const char *const COMPLEX[] = {"complex64", NULL}, *const NONE[] = {NULL};
-  if (strstr(dtype, "int") || !strcmp(dtype, "bool")) return INTEGERS;
-  if (strstr(dtype, "complex")) return COMPLEX;
-  return strstr(dtype, "float") || !strcmp(dtype, "half") || !strcmp(dtype, "double") ? FLOATING : NONE;
-}
-
 static const Tf__Node *with_other_dtype(Arena *arena, const Tf__Node *def, const char *const dtypes[2]) {
   Tf__Node *changed = tf_node_new(arena, def->name, def->op);
   for (size_t i = 0; i < def->n_attr; i++) {

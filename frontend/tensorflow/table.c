@@ -123,7 +123,7 @@ TfPorts tf_ports(Arena *arena, const TfOp *op, const Tf__Node *node, bool output
   return ports;
 }
 
-static bool lists(const char *values, const char *word) {
+bool tf_lists(const char *values, const char *word) {
   size_t length = strlen(word);
   for (const char *at = values; *at; at += strcspn(at, ","), at += *at == ',')
     if (!strncmp(at, word, length) && (!at[length] || at[length] == ',')) return true;
@@ -137,7 +137,7 @@ static int count_broken(Arena *arena, const TfOp *op, const TfKernel *kernel, co
   EACH(i, kernel->constraints) {
     Strings words = words_of(arena, op, node, kernel->constraints.at[i].attribute);
     int at = 0;
-    while (at < words.count && lists(kernel->constraints.at[i].values, words.at[at])) at++;
+    while (at < words.count && tf_lists(kernel->constraints.at[i].values, words.at[at])) at++;
     if (at == words.count) continue;
     count++;
     *broken = kernel->constraints.at[i];
@@ -149,7 +149,7 @@ static int count_broken(Arena *arena, const TfOp *op, const TfKernel *kernel, co
 static void offer(Arena *arena, Text *offered, const char *values) {
   char *rest = NULL;
   for (char *word = strtok_r(arena_string(arena, values), ",", &rest); word; word = strtok_r(NULL, ",", &rest))
-    if (!lists(text_string(offered), word)) text_add(offered, "%s%s", offered->length ? "," : "", word);
+    if (!tf_lists(text_string(offered), word)) text_add(offered, "%s%s", offered->length ? "," : "", word);
 }
 
 TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const char *device) {
@@ -173,4 +173,34 @@ TfMatch tf_find_kernel(Arena *arena, const TfOp *op, const Tf__Node *node, const
   match.offered =
       attribute ? arena_format(arena, "%s for %s", offered.length ? offered.chars : "other values", attribute) : NULL;
   return match;
+}
+
+/* The attribute that gives the dtype of an op's data, rather than of its indices. */
+static const char *main_attribute(const TfOp *op) {
+  for (int outputs = 0; outputs < 2; outputs++)
+    EACH(i, op->arguments[outputs]) {
+      const char *type = op->arguments[outputs].at[i].type;
+      if (!strcmp(type, "$T") || !strcmp(type, "$dtype") || !strcmp(type, "$elem_type")) return type + 1;
+    }
+
+  for (int outputs = 0; outputs < 2; outputs++)
+    EACH(i, op->arguments[outputs])
+      if (*op->arguments[outputs].at[i].type == '$') return op->arguments[outputs].at[i].type + 1;
+  return "dtype";
+}
+
+const char *tf_dtypes_taken(Arena *arena, const TfOp *op, const char *device) {
+  Text taken = {.arena = arena};
+  const char *attribute = main_attribute(op);
+  EACH(i, op->kernels) {
+    const TfKernel *kernel = &op->kernels.at[i];
+    if (*kernel->label || (strcmp(kernel->device, device) != 0 && strcmp(kernel->device, "DEFAULT") != 0)) continue;
+
+    const char *values = NULL;
+    EACH(j, kernel->constraints)
+      if (!strcmp(kernel->constraints.at[j].attribute, attribute)) values = kernel->constraints.at[j].values;
+    if (!values) return "";
+    offer(arena, &taken, values);
+  }
+  return taken.chars;
 }

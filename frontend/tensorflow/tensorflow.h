@@ -3,7 +3,7 @@
 
 #include "frontend/import/format.h"
 
-extern const GraphFormat TENSORFLOW_FORMAT;
+extern const GraphFormat TENSORFLOW_FORMAT, TENSORFLOW_LOG_FORMAT;
 
 /* By its ending, or by being a folder. */
 bool is_tensorflow_path(const char *path);

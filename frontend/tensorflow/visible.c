@@ -13,6 +13,7 @@ static int *number_visible(const Step *step) {
     const Conflict *conflict = &solution->conflicts.at[c];
     if (conflict->culprit != NO_ITEM) stays[conflict->culprit] = true;
     EACH(i, conflict->chain) stays[conflict->chain.at[i]] = true;
+    EACH(i, conflict->way) stays[conflict->way.at[i]] = true;
   }
 
   int *numbers = NEW_ARRAY(flat->arena, int, flat->nodes.count), count = 0;
@@ -74,6 +75,7 @@ static void keep_items(const Step *step, const int *numbers) {
     solution->reasons[count] = solution->reasons[n];
     solution->toward[count] = renumbered(numbers, solution->toward[n]);
     solution->group_sizes[count] = sizes[step->group_of[n]];
+    solution->groups[count] = solution->groups[n];
     count++;
   }
   problem->items.count = problem->flows.count = count;
@@ -89,6 +91,7 @@ static void keep_findings(Arena *arena, Solution *solution, const int *numbers) 
     Conflict *conflict = &solution->conflicts.at[i];
     conflict->culprit = renumbered(numbers, conflict->culprit);
     conflict->chain = visible_among(arena, numbers, conflict->chain);
+    conflict->way = visible_among(arena, numbers, conflict->way);
     conflict->also = visible_among(arena, numbers, conflict->also);
     EACH(j, conflict->fixes) conflict->fixes.at[j].item = renumbered(numbers, conflict->fixes.at[j].item);
   }
@@ -102,6 +105,11 @@ static void keep_findings(Arena *arena, Solution *solution, const int *numbers) 
   solution->overrides.count = count;
 }
 
+static bool is_heavy(const char *op) {
+  return strstr(op, "MatMul") || strstr(op, "Conv2") || strstr(op, "Conv3") || strstr(op, "Einsum") ||
+         strstr(op, "RNN");
+}
+
 /* Nothing need read the stand-in of a lowered node. It counts as needed if any part of it is. */
 static void list_unneeded(const Step *step, const int *numbers, Findings *findings) {
   const FlatGraph *flat = step->flat;
@@ -113,6 +121,13 @@ static void list_unneeded(const Step *step, const int *numbers, Findings *findin
 
   EACH(n, flat->nodes)
     if (!needed[n] && flat->nodes.at[n].origin != HELPER) PUSH(flat->arena, findings->unneeded, numbers[n]);
+
+  for (int in_loop = 1; in_loop >= 0; in_loop--)
+    EACH(n, flat->nodes) {
+      const Flat *node = &flat->nodes.at[n];
+      if (!needed[n] && node->origin == WRITTEN && is_heavy(node->op) && (node->frame != 0) == in_loop)
+        PUSH(flat->arena, findings->dead_work, numbers[n]);
+    }
 }
 
 void hide_helpers(const Step *step, Findings *findings) {

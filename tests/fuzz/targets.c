@@ -31,6 +31,7 @@ static void plan_graph(berth_graph *g, const berth_options *options) {
   if (succeeds(berth_session_open(g, options, &session))) {
     if (succeeds(berth_explain(session, &report))) {
       berth_report_text(report);
+      berth_report_verdict(report);
       berth_report_json(report);
       berth_report_free(report);
     }

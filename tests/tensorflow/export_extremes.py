@@ -61,7 +61,9 @@ def elementwise(a, b, dtype):
     results |= {name: getattr(OPS, name)(features=a) for name in f"{ACTIVATIONS} LeakyRelu".split()}
     results |= {name: getattr(OPS, name)(x=a, y=b) for name in f"{DIVISIONS} {FLOAT_BINARY}".split()}
     results |= {name: getattr(OPS, name)(y=a, dy=b) for name in ["TanhGrad", "SigmoidGrad", "SqrtGrad"]}
-    results |= {name: getattr(OPS, name)(gradients=a, features=b) for name in ["ReluGrad", "Relu6Grad", "LeakyReluGrad"]}
+    results |= {
+        name: getattr(OPS, name)(gradients=a, features=b) for name in ["ReluGrad", "Relu6Grad", "LeakyReluGrad"]
+    }
     results["EluGrad"] = OPS.EluGrad(gradients=a, outputs=b)
     results["Atan2"] = OPS.Atan2(y=a, x=b)
     return results

@@ -180,7 +180,9 @@ def transformer(words):
 @keras_model(user=integers(7, 5, 1), item=integers(9, 5, 1), side=floats(5, 3))
 def recommender(user, item, side):
     vectors = [L.Flatten()(L.Embedding(9, 4)(ids)) for ids in [user, item]]
-    wide = L.Concatenate()([L.Normalization(mean=1.0, variance=2.0)(side), L.CategoryEncoding(9, "one_hot")(item[:, 0])])
+    wide = L.Concatenate()(
+        [L.Normalization(mean=1.0, variance=2.0)(side), L.CategoryEncoding(9, "one_hot")(item[:, 0])]
+    )
     return {"score": L.Dot(1, normalize=True)(vectors), "click": L.Dense(1, "sigmoid")(L.PReLU()(wide))}
 
 
@@ -219,7 +221,9 @@ def trained_embedding(root):
 def trained_with_decay(root):
     layers = [L.Dense(6, "gelu"), L.LayerNormalization(), L.LeakyReLU(), L.Dense(3, "softmax")]
     optimiser = keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(0.05, 10), global_clipnorm=0.5)
-    return trainer(root, keras.Sequential([keras.Input((4,)), *layers]), optimiser, keras.losses.CategoricalCrossentropy())
+    return trainer(
+        root, keras.Sequential([keras.Input((4,)), *layers]), optimiser, keras.losses.CategoricalCrossentropy()
+    )
 
 
 @module(steps=3, x=integers(6, 9))

@@ -1,0 +1,101 @@
+/* Work that fell back to a CPU: groups that are there for want of a GPU kernel, or against their request. A group that
+ * asked for a CPU, or that is cheaper there, has not fallen back. Groups with one cause are told together. */
+#include "frontend/report/verdict.h"
+
+#include <string.h>
+
+typedef struct {
+  Ints items;
+  int culprit; /* a member that has no GPU kernel, or else one that was moved; or NO_ITEM */
+  const char *cause;
+  bool asked_for_cpu;
+} OnCpu;
+
+static DeviceSet gpus_of(const Devices *devices) {
+  return devices_matching(devices, &(DeviceName){NULL, "GPU", UNSET, UNSET, UNSET});
+}
+
+static bool asks_for_cpu(Arena *arena, const Problem *problem, const Item *item) {
+  const char *request = item->requested ? item->requested : problem->default_wish ? problem->default_wish->text : NULL;
+  DeviceName name;
+  return request && !device_name_parse(arena, request, &name) && name.type && !strcmp(name.type, "CPU");
+}
+
+static const char *lack_of(Arena *arena, const Item *item) {
+  if (!item->offered[DEVICE_GPU]) return arena_format(arena, "%s has no GPU kernel", item->op);
+  return arena_format(arena, "%s has no GPU kernel for %s", item->op, item->dtype);
+}
+
+/* A constant or an input is the culprit only if nothing else is. */
+static void note_member(Arena *arena, const Problem *problem, OnCpu *group, int index) {
+  const Item *item = &problem->items.at[index];
+  group->asked_for_cpu |= asks_for_cpu(arena, problem, item);
+
+  bool lacks = !(item->runs_on & gpus_of(problem->devices));
+  if (lacks && (group->culprit == NO_ITEM || (problem->items.at[group->culprit].follows && !item->follows))) {
+    group->culprit = index;
+    group->cause = lack_of(arena, item);
+  }
+}
+
+/* By group. */
+static OnCpu *groups_on_cpu(Arena *arena, const Findings *findings, int *count) {
+  const Problem *problem = &findings->placement->problem;
+  const Solution *solution = &findings->placement->solution;
+  bool *is_unneeded = NEW_ARRAY(arena, bool, problem->items.count);
+  EACH(i, findings->unneeded) is_unneeded[findings->unneeded.at[i]] = true;
+
+  EACH(i, problem->items) *count = MAX(*count, solution->groups[i] + 1);
+  OnCpu *groups = NEW_ARRAY(arena, OnCpu, *count);
+  for (int g = 0; g < *count; g++) groups[g].culprit = NO_ITEM;
+
+  EACH(i, problem->items) {
+    int device = solution->devices[i];
+    if (device == NO_DEVICE || problem->devices->all.at[device].kind != DEVICE_CPU) continue;
+
+    note_member(arena, problem, &groups[solution->groups[i]], i);
+    if (!is_unneeded[i]) PUSH(arena, groups[solution->groups[i]].items, i);
+  }
+  return groups;
+}
+
+/* A request for a GPU that ended on a CPU is a fallback, whatever else its group asks for. */
+static void note_overrides(Arena *arena, const Placement *placement, OnCpu *groups) {
+  EACH(i, placement->solution.overrides) {
+    const Override *override = &placement->solution.overrides.at[i];
+    OnCpu *group = &groups[placement->solution.groups[override->item]];
+    if (asks_for_cpu(arena, &placement->problem, &placement->problem.items.at[override->item])) continue;
+
+    group->asked_for_cpu = false;
+    if (group->culprit != NO_ITEM && override->wish->matches) continue;
+
+    group->culprit = override->item;
+    group->cause = arena_format(arena, "it asks for %s, but %s", override->wish->text, override->cause);
+  }
+}
+
+Fallbacks find_fallbacks(Arena *arena, const Findings *findings) {
+  if (findings->is_from_log) return findings->fallbacks;
+
+  const Placement *placement = findings->placement;
+  int count = 0;
+  OnCpu *groups = groups_on_cpu(arena, findings, &count);
+  for (int g = 0; g < count && !gpus_of(placement->problem.devices); g++) groups[g].culprit = NO_ITEM;
+  note_overrides(arena, placement, groups);
+
+  Fallbacks fallbacks = {0};
+  Table by_cause = {0};
+  for (const OnCpu *group = groups; group < groups + count; group++) {
+    if (group->culprit == NO_ITEM || group->asked_for_cpu || !group->items.count) continue;
+
+    int **at = (int **)name_slot(arena, &by_cause, group->cause);
+    if (!*at) {
+      const Item *culprit = &placement->problem.items.at[group->culprit];
+      const char *fix = name_get(&findings->remedies, arena_format(arena, "%s %s", culprit->op, culprit->dtype));
+      *at = arena_copy(arena, &fallbacks.count, sizeof(int));
+      PUSH(arena, fallbacks, (Fallback){{0}, group->culprit, group->cause, fix});
+    }
+    EACH(i, group->items) PUSH(arena, fallbacks.at[**at].items, group->items.at[i]);
+  }
+  return fallbacks;
+}
