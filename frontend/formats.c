@@ -1,8 +1,10 @@
 /* The formats that can be imported. Nothing else outside a format's folder names it. */
 #include "frontend/import/format.h"
+#include "frontend/onnx/onnx.h"
 #include "frontend/tensorflow/tensorflow.h"
 
-static const GraphFormat *const FORMATS[] = {&TENSORFLOW_FORMAT, &TENSORFLOW_LOG_FORMAT, NULL};
+static const GraphFormat *const FORMATS[] = {&TENSORFLOW_FORMAT, &TENSORFLOW_LOG_FORMAT, &ONNX_FORMAT, &ONNX_LOG_FORMAT,
+                                             NULL};
 
 const GraphFormat *format_of_path(const char *path) {
   for (int i = 0; FORMATS[i]; i++)

@@ -27,8 +27,11 @@ sources += files(
   'eager/calls.c',
   'eager/eager.c',
   'import/archive.c',
+  'import/calls.c',
+  'import/known.c',
   'import/log.c',
   'import/npz.c',
+  'import/paths.c',
   'import/safetensors.c',
   'language/calls.c',
   'language/imports.c',
@@ -50,4 +53,5 @@ command_sources = files('command/arguments.c', 'command/colour.c', 'command/main
 
 subdir('library')
 subdir('report')
+subdir('onnx')
 subdir('tensorflow')

@@ -10,6 +10,8 @@ typedef enum {
 } Purpose;
 
 enum { NO_BOUND = -1 };
+/* A plan may depend on the value of an input with at most this many elements: a pair for each axis. */
+enum { MOST_KEYED_ELEMENTS = 2 * MAX_RANK };
 
 typedef struct {
   Purpose purpose;

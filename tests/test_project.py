@@ -28,7 +28,18 @@ class Project(unittest.TestCase):
 
     def test_includes_point_down_the_subfolders(self):
         layers = {
-            "frontend": ["command", "eager", "api", "tensorflow", "import", "library", "language", "report", "builder"],
+            "frontend": [
+                "command",
+                "eager",
+                "api",
+                "onnx",
+                "tensorflow",
+                "import",
+                "library",
+                "language",
+                "report",
+                "builder",
+            ],
             "executor": ["run", "emit", "schedule", "lower", "ir"],
         }
         for folder, subfolders in layers.items():

@@ -29,11 +29,6 @@ static void parse_only(Arena *arena, void *loading) {
   parse_program(arena, source_new(arena, job->path, job->text));
 }
 
-static bool has_ending(const char *path, const char *ending) {
-  const char *dot = strrchr(path, '.');
-  return dot && !strcasecmp(dot, ending);
-}
-
 /* The file may be a program under another name, so its error stays too. */
 static _Noreturn void list_kinds(Arena *arena, const Loading *job) {
   const berth_error *error = arena_adopt_error(arena, trap_take(&job->g->trap));

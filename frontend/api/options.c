@@ -34,6 +34,7 @@ static const struct {
     {"device", STRING, AT(device), 0},
     {"devices", STRING, AT(devices), 0},
     {"kernels", STRING, AT(kernels), 0},
+    {"beside", STRING, AT(beside), 0},
     {"soft", SWITCH, AT(soft_device), 0},
     {"soft", SWITCH, AT(soft_kernel), 0},
     {"soft-device", SWITCH, AT(soft_device), 0},

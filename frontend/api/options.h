@@ -12,7 +12,7 @@ typedef struct {
   bool as_flags; /* messages name an option as the command takes it */
   Preference schedule;
   CopyPolicy copy_policy;
-  const char *device, *devices, *kernels, *skip, *bound; /* or NULL */
+  const char *device, *devices, *kernels, *beside, *skip, *bound; /* or NULL */
   berth_log_fn log;
   void *log_user;
 } Settings;

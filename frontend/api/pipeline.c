@@ -91,8 +91,13 @@ void pipeline_survey(Pipeline *p) {
 
 Findings explain_as_its_system(Arena *arena, const berth_graph *g, const Settings *settings, const Devices *devices,
                                Tensor *const *inputs, Outputs fetched) {
-  PlacingOptions options = {
-      devices, settings->device, settings->kernels, settings->soft_device || settings->soft_kernel, settings->as_flags,
-      inputs};
+  PlacingOptions options = {.devices = devices,
+                            .device = settings->device,
+                            .kernels = settings->kernels,
+                            .soft = settings->soft_device || settings->soft_kernel,
+                            .as_flags = settings->as_flags,
+                            .beside = settings->beside,
+                            .bounds = settings_bounds(arena, settings, g->graph),
+                            .inputs = inputs};
   return g->format->explain(arena, g, &options, fetched);
 }

@@ -136,7 +136,7 @@ typedef VEC(int64_t) Key;
 static void add_tensor_key(Arena *arena, Key *key, const Tensor *tensor, bool with_value) {
   PUSH(arena, *key, tensor ? tensor->type.rank : -1);
   for (int axis = 0; tensor && axis < tensor->type.rank; axis++) PUSH(arena, *key, tensor->type.dims[axis]);
-  for (int i = 0; tensor && with_value && i < MIN(type_count(&tensor->type), MAX_RANK); i++)
+  for (int i = 0; tensor && with_value && i < MIN(type_count(&tensor->type), MOST_KEYED_ELEMENTS); i++)
     PUSH(arena, *key, scalar_load(tensor->data, tensor->type.dtype, i).i);
 }
 

@@ -47,7 +47,12 @@ static void find_resources(Session *s, const berth_options *options) {
   s->pool = arena_adopt(arena, pool_new((int)s->settings.threads, s->builder->context != NULL), free_pool);
 }
 
-static void check_table_format(Session *s) {
+static void check_files_fit(Session *s) {
+  if (s->settings.beside && !(s->builder->format && s->builder->format->takes_log_beside))
+    fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE,
+         "unexpected argument `%s`: only an ONNX model takes a log beside it; give values as NAME=VALUE",
+         s->settings.beside);
+
   const GraphFormat *format = s->settings.kernels ? format_of_table(s->scratch, s->settings.kernels) : NULL;
   if (format && (!s->builder->format || strcmp(format->system, s->builder->format->system) != 0))
     fail(&s->trap, BERTH_ERROR_DATA, NOWHERE, "%s lists %s's kernels, so it is only for %s's graphs",
@@ -76,7 +81,7 @@ static berth_error *start(Session *s, const berth_options *options, const Sessio
   s->variable_homes = residences_new(arena, &s->devices, s->graph->variables.count);
   s->keyed = NEW_ARRAY(arena, bool, s->graph->inputs.count);
   EACH(i, s->graph->inputs) s->keyed[i] = s->graph->inputs.at[i].node->results.at[0]->shapes;
-  if (!like) check_table_format(s);
+  if (!like) check_files_fit(s);
 
   s->bounds = like ? s->graph->bounds : settings_bounds(arena, &s->settings, s->graph);
   s->dimensions = NEW_ARRAY(arena, int64_t, s->bounds.count);
@@ -154,7 +159,7 @@ static void feed(Session *s, const char *name, Tensor *tensor) {
   arena_free(s->scratch);
   if (tensor) check_feed(s->scratch, input, &tensor->type);
   bool shapes = s->keyed[slot] || (s->builder->format && !is_float(input->declared.dtype) && tensor &&
-                                   type_count(&tensor->type) <= MAX_RANK && tensor->device);
+                                   type_count(&tensor->type) <= MOST_KEYED_ELEMENTS && tensor->device);
   int device = tensor ? context_device_of(s->builder->context, tensor) : HOST;
   /* A size is needed on the host, and the memory of another context is out of reach. */
   if (device == NO_HOME || device >= s->devices.all.count || shapes || !s->devices.all.at[device].gpu) device = HOST;

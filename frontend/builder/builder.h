@@ -43,7 +43,7 @@ struct berth_graph {
   int imported_nodes;    /* how many that took */
   bool model_leaves_cpu; /* some node may ask for another device */
 
-  Table libraries; /* the texts of built-in functions that have been parsed, by their addresses */
+  Table libraries; /* the Names of each library that has been parsed, by the address of its text */
 
   VEC(OpenBlock) blocks;
   Table named;      /* the values with a top-level name */

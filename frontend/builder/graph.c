@@ -100,7 +100,8 @@ Value *value_of(berth_graph *g, berth_value handle) {
     graph_fail(g->graph, berth_is_none(handle) ? "an operand is missing: its handle holds no value"
                                                : "an operand belongs to another graph");
   const Node *owner = value_region(value)->node;
-  if (value->owner && owner->op == OP_WHILE && owner->bodies[1]) value = owner->bodies[1]->params.at[value->position];
+  if (value->owner && owner && owner->op == OP_WHILE && owner->bodies[1])
+    value = owner->bodies[1]->params.at[value->position];
   if (!value_region(value)->open)
     graph_fail(
         g->graph,

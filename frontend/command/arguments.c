@@ -13,7 +13,7 @@ static const struct {
   const char *name, *operands, *help;
 } VERBS[] = {
     {"run", "FILE [NAME=VALUE...]", "run a graph and print its outputs"},
-    {"explain", "FILE [NAME=VALUE...]", "prune and place without running, or read a log: what goes where, and why"},
+    {"explain", "FILE [LOG] [NAME=...]", "prune and place without running, or read a log: what goes where, and why"},
     {"show", "FILE [NAME=VALUE...]", "print a stage of the compiler"},
     {"ops", "", "print the kernel table, in the form that --kernels reads"},
     {"devices", "", "list the devices of this machine"},
@@ -145,6 +145,16 @@ static void read_operand(Command *command, const char *word, int *feeds) {
   if (!command->verb)
     quit(command, EXIT_USAGE, "there is no command `%s`: the commands are run, explain, show, ops and devices", word);
   if (!(command->verb & ON_GRAPHS)) quit(command, EXIT_USAGE, "unexpected argument `%s`", word);
+
+  /* A model and its log may come in either order. */
+  if (command->file && !strchr(word, '=') && command->verb == EXPLAIN && !command->has_log) {
+    bool is_model = strrchr(word, '.') && !strcasecmp(strrchr(word, '.'), ".onnx");
+    check(command, berth_options_set(command->options, "beside", is_model ? command->file : word));
+    if (is_model) command->file = word;
+    command->has_log = true;
+    return;
+  }
+
   if (command->file && !strchr(word, '='))
     quit(command, EXIT_USAGE, "unexpected argument `%s`: after the file, give values as NAME=VALUE", word);
   *(command->file ? &command->feeds[(*feeds)++] : &command->file) = word;

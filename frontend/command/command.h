@@ -16,7 +16,7 @@ typedef struct {
   const char **feeds;    /* NAME=VALUE, ending in NULL */
   const char **archives; /* of --inputs, ending in NULL */
   long long steps;
-  bool read_only, json, profile, brief, full;
+  bool read_only, json, profile, has_log, brief, full;
   bool progress_showing; /* the last line of the terminal is the progress line */
 
   berth_options *options;

@@ -10,7 +10,9 @@ typedef struct {
   const Devices *devices;
   const char *device, *kernels; /* the default request and the path of a kernel table; or NULL */
   bool soft;
-  bool as_flags;         /* messages name an option as the command takes it */
+  bool as_flags;      /* messages name an option as the command takes it */
+  const char *beside; /* the path of the system's log of this model, or NULL */
+  Bounds bounds;
   Tensor *const *inputs; /* by input: the tensor that was fed, or NULL. Only the elements of small integers are read. */
 } PlacingOptions;
 
@@ -22,7 +24,8 @@ typedef struct GraphFormat {
   /* For a system's logs, which are told by their words and not by a path. A log can only be explained. */
   bool (*has_text)(Arena *arena, const char *text);
   void (*load_text)(berth_graph *g, const char *path, const char *text);
-  const char *kinds; /* of file that it reads, for a message */
+  const char *kinds;     /* of file that it reads, for a message */
+  bool takes_log_beside; /* its `explain` reads the option `beside` */
 
   /* Gives an empty graph its model, an input and a variable for each of the model's, and an output for each result.
    * `signature` names one of several ways into the model, or is NULL. */
@@ -45,3 +48,12 @@ const GraphFormat *format_of_table(Arena *arena, const char *path);
 const GraphFormat *format_of_text(Arena *arena, const char *text);
 /* A line for each format, each after a line end. */
 const char *format_kinds(Arena *arena);
+
+/* -- For the formats themselves (paths.c) -- */
+
+/* In any case of letters. */
+bool has_ending(const char *path, const char *ending);
+/* Whether the first line that is no comment does. */
+bool table_starts_with(Arena *arena, const char *path, const char *word);
+/* What a file is, if it is one that people mistake for a graph; or NULL. */
+const char *other_kind_of_file(const void *bytes, size_t size);

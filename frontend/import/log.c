@@ -75,7 +75,8 @@ LogFindings *log_findings_new(Arena *arena, const char *path, const char *system
 
   log->placement = NEW(arena, Placement);
   log->placement->problem = (Problem){log->devices, .as_flags = as_flags};
-  log->findings = (Findings){NEW(arena, Specialised), log->placement, .system = system, .is_from_log = true};
+  log->findings = (Findings){NEW(arena, Specialised), log->placement, .system = system, .is_from_log = true,
+                             .gives_fallbacks = true};
   return log;
 }
 

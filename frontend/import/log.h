@@ -37,7 +37,7 @@ typedef struct {
 
 LogFindings *log_findings_new(Arena *arena, const char *path, const char *system, bool as_flags);
 /* NO_DEVICE unless it is the whole name of a CPU or a GPU. */
-int log_device(LogFindings *log, const char *name);
+int log_device(LogFindings *log, const char *text);
 /* Adds the node, unless it is there already. Returns its number. */
 int log_item(LogFindings *log, const char *name, const char *op, int device, const char *reason);
 /* Counts the node among those that are on a CPU for this cause. `fix` may be NULL. */

@@ -23,7 +23,7 @@ static void call_definition(Translator *t, Ast *call, Binding *function, Handles
     CALL_ERROR(t, call, "`%s` takes %d argument%s, not %d", name, wanted, plural(wanted), args.count);
   if (function->being_called)
     CALL_ERROR(t, call, "`%s` calls itself, but a def is inlined and cannot be recursive: use while", name);
-  function->being_called = true;
+  function->being_called = !t->library;
   translate_definition(t, function, call, args.at, out);
   function->being_called = false;
 }
@@ -239,6 +239,8 @@ void translate_call(Translator *t, Ast *call, Handles *out) {
   const Function *built_in = function_named(NULL, name);
   Dtype dtype;
   OpCode op;
+  if (!function && in_dialect(t) && t->library->call(t->library->context, t, call, out)) return;
+
   if (function) {
     call_definition(t, call, function, out);
   } else if (custom_find(visible_ops(t->g), name)) {

@@ -116,30 +116,44 @@ void translate_import(Translator *t, const Ast *ast) {
 
 typedef struct {
   berth_graph *g;
-  Ast *library;
+  const Library *library;
   const char *name;
   const berth_value *args;
   berth_value *results;
   int count;
 } LibraryCall;
 
+/* A library is parsed once for each graph. */
+static Names *names_of(berth_graph *g, Arena *arena, const Library *library) {
+  Names *names = table_get(&g->libraries, (const void *)&library->text, sizeof library->text);
+  if (names) return names;
+
+  Translator t = {g, arena, .names = NEW(arena, Names), .library = library};
+  declare_all(&t, parse_program(arena, source_new(arena, "library.berth", library->text)));
+  *table_slot(arena, &g->libraries, (const void *)&library->text, sizeof library->text) = t.names;
+  return t.names;
+}
+
+const Ast *library_parameters(berth_graph *g, const Library *library, const char *name) {
+  const Binding *binding = name_get(&names_of(g, g->graph->arena, library)->table, name);
+  return binding && !binding->formula ? binding->ast->kids.at[0] : NULL;
+}
+
 static void call_in_library(Arena *arena, void *argument) {
   LibraryCall *call = argument;
-  Translator t = {call->g, arena, .names = NEW(arena, Names), .in_library = true};
-  declare_all(&t, call->library);
+  Translator t = {call->g, arena, .names = names_of(call->g, arena, call->library), .library = call->library};
 
   Handles results = {0};
   translate_at_home(&t, lookup(&t, call->name, true), call->args, NULL, &results);
   EACH(i, results) call->results[call->count++] = results.at[i];
 }
 
-int call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args,
+int call_library_definition(berth_graph *g, const Library *library, const char *name, const berth_value *args,
                             berth_value *results) {
   BUILDING(g, 0);
-  Ast **library = (Ast **)table_slot(&g->arena, &g->libraries, (const void *)&text, sizeof text);
-  if (!*library) *library = parse_program(&g->arena, source_new(&g->arena, "library.berth", text));
+  names_of(g, g->graph->arena, library);
 
-  LibraryCall call = {g, *library, name, args, .results = results};
+  LibraryCall call = {g, library, name, args, .results = results};
   berth_error *error = with_arena(call_in_library, &call);
   if (berth_graph_error(g))
     berth_error_free(error);

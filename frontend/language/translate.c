@@ -14,7 +14,7 @@ void stop_on_error(const Translator *t) {
 }
 
 Location place_of(const Translator *t, const Ast *ast) {
-  if (t->in_library) return t->g->graph->where;
+  if (t->library) return t->g->graph->where;
 
   Location where = ast->token->where;
   if (t->call) where.source = t->call;
@@ -89,7 +89,7 @@ Binding *add_binding(Translator *t, Ast *ast, berth_value value) {
 /* Only the names of the file's own top level can be fetched; those inside a call are private to it. */
 static Binding *bind_named(Translator *t, Ast *ast, berth_value value) {
   bool in_top_level_call = t->names->outer && !t->g->graph->current->node;
-  if (strcmp(ast->token->text, "_") == 0 || in_top_level_call) return add_binding(t, ast, value);
+  if (strcmp(ast->token->text, "_") == 0 || in_top_level_call || in_dialect(t)) return add_binding(t, ast, value);
   Binding *binding = add_binding(t, ast, value);
   berth_name(graph_at(t, ast), ast->token->text, value);
   return binding;
@@ -115,7 +115,11 @@ berth_value translate_one(Translator *t, Ast *ast) {
   if (values.count != 1)
     syntax_error(t->arena, place_of(t, ast), "this gives %d values, but one is needed%s", values.count,
                  !values.count && ast->kind == AST_IF ? ": an `if` that gives a value needs an `else`" : "");
-  return values.at[0];
+  if (!in_dialect(t)) return values.at[0];
+
+  berth_value folded = t->library->fold(t->library->context, values.at[0]);
+  stop_on_error(t);
+  return folded;
 }
 
 static berth_value translate_optional(Translator *t, Ast *ast) { return ast ? translate_one(t, ast) : berth_none(); }
@@ -263,6 +267,14 @@ static void translate_if(Translator *t, Ast *ast, Handles *out) {
   Handles first = {0}, second = {0};
   bool gives = out && has_every_arm(ast);
   berth_value condition = translate_one(t, ast->kids.at[0]);
+
+  const Value *known = in_dialect(t) ? peek_value(t->g, condition) : NULL;
+  if (known && is_constant(known) && known->type.dtype == BERTH_BOOL && !known->type.rank) {
+    Ast *arm = ast->kids.at[*(const bool *)known->node->data ? 1 : 2];
+    if (arm) translate_block(t, arm, out);
+    return;
+  }
+
   berth_if_begin(graph_at(t, ast), condition);
   translate_block(t, ast->kids.at[1], gives ? &first : NULL);
   berth_if_else(graph_at(t, ast), first.count, first.at);

@@ -24,16 +24,33 @@ typedef struct Binding {
   bool is_variable, is_dimension, read, being_called;
 } Binding;
 
+typedef struct Translator Translator;
+
+enum { MOST_LIBRARY_RESULTS = 4 };
+
+/* `def`s that are part of Berth. An importer's may be in a dialect, in which more is settled while they are translated:
+ * an `if` whose condition is a constant builds only one arm, so a `def` may call itself, or look at a rank. */
 typedef struct {
+  const char *text;
+  /* Both are NULL for the plain language. The first gives a constant for a value that is known. The second builds a
+   * call of a function of the dialect's own, or returns false. */
+  berth_value (*fold)(void *context, berth_value value);
+  bool (*call)(void *context, Translator *t, Ast *call, Handles *out);
+  void *context;
+} Library;
+
+struct Translator {
   berth_graph *g;
   Arena *arena;
   Names *names;
-  const Source *call; /* the file as the innermost call of a `def` sees it; NULL outside any */
-  bool in_library;    /* every node then has the place of the built-in function's call */
-  Table files;        /* that are being read or have been imported, by their real paths */
+  const Source *call;     /* the file as the innermost call of a `def` sees it; NULL outside any */
+  const Library *library; /* if not NULL, every node has the place of the call into it */
+  Table files;            /* that are being read or have been imported, by their real paths */
   int depth;
   int64_t steps;
-} Translator;
+};
+
+static inline bool in_dialect(const Translator *t) { return t->library && t->library->fold; }
 
 /* Ends the translation if the graph has an error. */
 void stop_on_error(const Translator *t);
@@ -64,8 +81,10 @@ bool is_built_in_name(const char *name);
 /* Notes the file that is being read, so that an import that leads back to it is a cycle. */
 void begin_file(Translator *t, const char *path);
 void translate_import(Translator *t, const Ast *ast);
-/* Builds a `def` of this text at the graph's current place. Returns how many values it gives, which go to `results`. */
-int call_library_definition(berth_graph *g, const char *text, const char *name, const berth_value *args,
+/* Builds a `def` at the graph's current place. Returns how many values it gives, which go to `results`. */
+int call_library_definition(berth_graph *g, const Library *library, const char *name, const berth_value *args,
                             berth_value *results);
+/* The AST_LIST of a `def`'s parameters, or NULL if there is no such `def`. It fails to the graph's trap. */
+const Ast *library_parameters(berth_graph *g, const Library *library, const char *name);
 /* Adds the program in a .berth file, which has this text, to the graph. */
 void read_program_file(berth_graph *g, const char *path, const char *text);

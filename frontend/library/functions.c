@@ -11,7 +11,7 @@ static berth_value over_axes(berth_graph *g, int axes, int mapped, const char *n
   for (int axis = 0; axis < axes; axis++) berth_map_begin_n(g, mapped, rows, rows);
 
   berth_value result = berth_none();
-  call_library_definition(g, LIBRARY_TEXT, name, rows, &result);
+  call_library_definition(g, &(Library){.text = LIBRARY_TEXT}, name, rows, &result);
   for (int axis = 0; axis < axes; axis++) result = berth_map_end(g, result);
   return result;
 }

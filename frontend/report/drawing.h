@@ -54,7 +54,7 @@ Drawing sketch_graph(Arena *arena, const Findings *findings, Program *program, c
 /* For a foreign graph, which has only its placement problem. */
 Drawing sketch_flows(Arena *arena, const Findings *findings);
 /* The drawing itself if it is small. Otherwise the neighbourhood of its conflicts, or its shapes in groups. */
-Drawing readable(const Drawing *d);
+Drawing readable(const Drawing *whole);
 /* The colour of a device, by its name. NULL is no device. */
 const char *device_colour(const Device *device);
 /* "GPU:0", or for another job "worker 1 GPU:0" */

@@ -75,7 +75,7 @@ static void note_overrides(Arena *arena, const Placement *placement, OnCpu *grou
 }
 
 Fallbacks find_fallbacks(Arena *arena, const Findings *findings) {
-  if (findings->is_from_log) return findings->fallbacks;
+  if (findings->gives_fallbacks) return findings->fallbacks;
 
   const Placement *placement = findings->placement;
   int count = 0;

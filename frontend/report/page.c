@@ -110,7 +110,7 @@ static json_t *data_json(Page *p) {
   return json_pack("{s:O, s:O, s:O, s:O, s:O, s:s, s:o, s:o, s:b}", "nodes", nodes, "arrows", arrows, "devices",
                    devices, "kernels", kernels, "files", files, "tally", verdict.tally, "notes",
                    strings_json(p->arena, verdict.notes), "verdict", verdict_json(p->arena, &verdict), "checked",
-                   !p->findings->is_from_log);
+                   !p->findings->is_from_log || p->findings->checks_fixes);
 }
 
 const char *page_text(const Drawing *d, const Findings *findings) {

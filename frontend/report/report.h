@@ -11,7 +11,7 @@ enum { UNKNOWN_BYTES = -1 };
 enum { REAL_WORK = 10000 };
 
 typedef struct {
-  const char *name; /* of the node whose value is copied */
+  const char *name; /* of the node whose value is copied, or of the value if it has one of its own */
   Location where;
   int from, to;
   int64_t bytes;
@@ -61,8 +61,9 @@ typedef struct {
   VEC(DrivenLoop) driven;
   Table remedies; /* by "op dtype": a fix that brings such nodes to a GPU */
 
-  /* If there is only that system's log to go by. Fixes are then unchecked, and it gives the fallbacks itself. */
-  bool is_from_log;
+  /* If there is only that system's log to go by. Fixes are then unchecked, unless its model was at hand too. */
+  bool is_from_log, checks_fixes;
+  bool gives_fallbacks; /* they need not be worked out from the placement */
   Fallbacks fallbacks;
 
   Strings notes;
@@ -108,7 +109,7 @@ const char *conflicts_text(Arena *arena, const Findings *findings);
 const char *explanation_json(Arena *arena, const Findings *findings);
 /* Fails if the user's graph has no such node. The name may be one that a verdict has shortened. */
 const char *story_text(Arena *arena, const Findings *findings, const Graph *source, const char *name);
-const char *item_story(Arena *arena, const Findings *findings, int item);
+const char *item_story(Arena *arena, const Findings *findings, int index);
 
 /* "12000", "3e9" */
 const char *rough_number(Arena *arena, double number);

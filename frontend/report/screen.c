@@ -175,7 +175,8 @@ const char *verdict_text(Arena *arena, const Findings *findings, const Verdict *
   add_sentence(&s, "verdict: ", verdict->tally, LINES_OF_A_NOTE);
   text_add(&s.out, "\n");
 
-  EACH(i, verdict->findings) add_finding(&s, &verdict->findings.at[i], i + 1, !findings->is_from_log);
+  EACH(i, verdict->findings)
+    add_finding(&s, &verdict->findings.at[i], i + 1, !findings->is_from_log || findings->checks_fixes);
   if (!verdict->findings.count)
     text_add(&s.out, findings->is_from_log ? "nothing in the log is amiss\n"
                                            : "nothing is amiss: no conflict, fallback, copy in a step, or dead work\n");

@@ -272,6 +272,24 @@ static void write_summary(Text *text, const Findings *findings) {
   text_add(text, "%s tells one node's story\n\n", placement->problem.as_flags ? "--why NAME" : "berth_report_why");
 }
 
+static void write_copies(Text *text, const Findings *findings) {
+  EACH(i, findings->copies)
+    text_line(text, "%s  %s: %s", i ? "" : "\ncopies:\n", copy_text(text->arena, findings, &findings->copies.at[i]),
+              findings->copies.at[i].cause);
+}
+
+/* The fallbacks that came with the findings, with each cause once. */
+static void write_fixes(Text *text, const Findings *findings) {
+  if (findings->is_from_log && !findings->checks_fixes) return;
+
+  EACH(i, findings->fallbacks) {
+    const Fallback *fallback = &findings->fallbacks.at[i];
+    text_line(text, "%s  %d node%s: %s", i ? "" : "\nfell back to the CPU:\n", fallback->items.count,
+              plural(fallback->items.count), fallback->cause);
+    if (fallback->fix) text_line(text, "    checked fix: %s", fallback->fix);
+  }
+}
+
 /* The user has the log, so only its nodes on a CPU are worth repeating. */
 static const char *log_text(Arena *arena, const Findings *findings) {
   Text text = {.arena = arena};
@@ -283,6 +301,9 @@ static const char *log_text(Arena *arena, const Findings *findings) {
       text_line(&text, "%s  %s (%s): %s", shown++ ? "" : "\non a CPU:\n", rows.at[i].name, rows.at[i].op,
                 rows.at[i].reason);
 
+  write_copies(&text, findings);
+  write_fixes(&text, findings);
+  EACH(i, findings->warnings) text_line(&text, "%s%s", i ? "" : "\n", findings->warnings.at[i]);
   EACH(i, findings->notes) text_line(&text, "%snote: %s", i ? "" : "\n", findings->notes.at[i]);
   return printable(text.chars);
 }
@@ -305,9 +326,8 @@ const char *explanation_text(Arena *arena, const Findings *findings) {
     write_row(&text, &rows.at[i]);
     text_add(&text, "\n");
   }
-  EACH(i, findings->copies)
-    text_line(&text, "%s  %s: %s", i ? "" : "\ncopies:\n", copy_text(arena, findings, &findings->copies.at[i]),
-              findings->copies.at[i].cause);
+  write_copies(&text, findings);
+  write_fixes(&text, findings);
   EACH(i, findings->fusions)
     text_line(&text, "%s  %s", i ? "" : "\nmaps and loops:\n", fusion_text(arena, &findings->fusions.at[i]));
   if (specialised->pruned.count) text_line(&text, "\npruned, because no output or effect uses them:");

@@ -90,7 +90,8 @@ static double tell_copies(Judge *j, const Fallback *fallback, Strings *details) 
   EACH(i, j->findings->copies) {
     const CopyRow *copy = &j->findings->copies.at[i];
     const Device *devices = j->problem->devices->all.at;
-    bool is_of_member = name_get(&members, copy->name) || (copy->reader && name_get(&members, copy->reader));
+    bool is_of_member = name_get(&members, copy->maker ? copy->maker : copy->name) ||
+                        (copy->reader && name_get(&members, copy->reader));
     if (!is_of_member || devices[copy->from].kind == devices[copy->to].kind) continue;
 
     count++;
@@ -132,7 +133,9 @@ static void judge_copies(Judge *j) {
     const CopyRow *copy = &j->findings->copies.at[i];
     if (copy->when == ONCE || j->is_told[i]) continue;
 
-    add_finding(j, FOUND_COPY, copy_weight(copy), copy->name,
+    /* A log may name a value and no node. */
+    const char *node = copy->maker ? copy->maker : j->findings->is_from_log ? NULL : copy->name;
+    add_finding(j, FOUND_COPY, copy_weight(copy), node,
                 arena_format(j->arena, "%s: %s", copy_text(j->arena, j->findings, copy), copy->cause));
   }
 }

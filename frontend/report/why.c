@@ -48,7 +48,7 @@ static void write_placed(Text *text, const Findings *findings, int item) {
   const char *quoted = arena_format(text->arena, "`%s`", name);
   EACH(i, findings->copies) {
     const CopyRow *copy = &findings->copies.at[i];
-    if (!strcmp(copy->name, name) || strstr(copy->cause, quoted))
+    if (!strcmp(copy->name, name) || (copy->maker && !strcmp(copy->maker, name)) || strstr(copy->cause, quoted))
       text_line(text, "  copy:      %s: %s", copy_text(text->arena, findings, copy), copy->cause);
   }
 }

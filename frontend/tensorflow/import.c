@@ -1,13 +1,13 @@
 #include "frontend/tensorflow/import.h"
 
-#include "ops/evaluate.h"
+#include "frontend/import/calls.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_KNOWN_ELEMENTS = 1 << 16, DEEPEST_KNOWN = 500, MOST_STEPS = 1000000 };
+enum { MOST_STEPS = 1000000 };
 
 static berth_error *refusal(const Importer *im, const char *problem) {
   return error_new(BERTH_ERROR_GRAPH, im->node->where, "cannot run `%s` (%s): %s", im->node->name, im->node->op,
@@ -75,41 +75,9 @@ Value *list_of_numbers(Importer *im, const int64_t *numbers, int64_t count) {
   return add_constant(im->g, &type, arena_copy(im->arena, numbers, type_bytes(&type)));
 }
 
-static const void *find_known(Importer *im, const Value *value, bool by_inputs, int depth) {
-  const Node *node = value->node;
-  if (!node || depth > DEEPEST_KNOWN) return NULL;
-  if (node->op == OP_CONST) return node->data;
-
-  int64_t length;
-  if (node->op == OP_LEN && known_integer(value, 0, &length)) return arena_copy(im->arena, &length, sizeof length);
-
-  const int key[] = {value->id, by_inputs};
-  const void *known = table_get(&im->known, key, sizeof key);
-  if (known) return known == im ? NULL : known;
-  if (node->op == OP_INPUT) {
-    const Tensor *fed = im->request->inputs[node->attributes.slot];
-    if (!by_inputs || is_float(value->type.dtype) || type_count(&value->type) > MAX_RANK) return NULL;
-    im->keyed[node->attributes.slot] = true;
-    if (fed) return im->request->input_devices[node->attributes.slot] == HOST ? fed->data : NULL;
-    void *assumed = arena_alloc(im->arena, MAX_RANK, sizeof(int64_t));
-    for (int i = 0; i < MAX_RANK; i++) scalar_store(assumed, value->type.dtype, i, (Scalar){.i = ASSUMED_SIZE});
-    return assumed;
-  }
-  bool can = OPS[node->op].infer && !op_is(node->op, IS_COMPOSITE) && type_count(&value->type) <= MOST_KNOWN_ELEMENTS;
-  can &= is_known(type_count(&value->type)) && node->op != OP_LEN && (node->op != OP_RANGE || node->args.count == 1);
-  const void **args = NEW_ARRAY(im->arena, const void *, node->args.count);
-  for (int i = 0; i < node->args.count && can; i++)
-    can = (args[i] = find_known(im, node->args.at[i], by_inputs, depth + 1));
-  bool changes = node->op == OP_SET || node->op == OP_ADD_TO;
-  void *data = !can      ? NULL
-               : changes ? arena_copy(im->arena, args[0], type_bytes(&value->type))
-                         : arena_alloc(im->arena, type_bytes(&value->type), 1);
-  if (data && evaluate(im->arena->trap, node, args, data).kind) data = NULL;
-  *table_slot(im->arena, &im->known, key, sizeof key) = data ? data : im;
-  return data;
+const void *known_data(Importer *im, const Value *value, bool by_inputs) {
+  return known_elements(&im->known, value, by_inputs ? BY_INTEGER_INPUTS : BY_SHAPES);
 }
-
-const void *known_data(Importer *im, const Value *value, bool by_inputs) { return find_known(im, value, by_inputs, 0); }
 
 Numbers numbers_arg(Importer *im, int position) {
   const Value *value = tensor_arg(im, position);
@@ -214,16 +182,6 @@ static Term term_at(const Importer *im, const TfBody *body, const Terms *made, T
        body->nodes.at[end.node].name, end.output);
 }
 
-/* The last of the nodes that stand for one of TensorFlow's has its name, and the others are named under that. */
-static void name_nodes(const Importer *im, const TfNode *node, int first) {
-  Nodes nodes = im->g->current->nodes;
-  for (int i = nodes.count - 1; i >= first; i--)
-    if (!nodes.at[i]->name && nodes.at[i]->op != OP_CONST)
-      nodes.at[i]->name = unique_name(
-          im->arena, &im->g->names,
-          i == nodes.count - 1 ? node->name : arena_format(im->arena, "%s/%s", node->name, node_op_name(nodes.at[i])));
-}
-
 static void take_input(Importer *im, int slot) {
   const Input *input = &im->stub->graph->inputs.at[slot];
   if (!im->request->inputs[slot] && (!im->request->assume || input->any_rank))
@@ -267,7 +225,7 @@ Terms translate_body(Importer *im, const TfBody *body, Terms arguments, TfEnds w
       PUSH(im->arena, args, term_at(im, body, made, arguments, node->inputs.at[j]));
     im->g->scope = scope_of(im, node, scope);
     made[n] = translate_node(im, node, args);
-    name_nodes(im, node, first);
+    name_nodes_after(im->g, first, node->name);
   }
 
   EACH(i, wanted) PUSH(im->arena, results, term_at(im, body, made, arguments, wanted.at[i]));

@@ -13,6 +13,7 @@
  *   import_sizes.c       sizes that only the run knows */
 #pragma once
 
+#include "frontend/import/known.h"
 #include "frontend/tensorflow/model.h"
 #include "frontend/tensorflow/tensorflow.h"
 #include "ops/build.h"
@@ -42,8 +43,7 @@ typedef struct {
   const berth_graph *stub;
   berth_graph *builder; /* adds Berth's own functions to `g` */
   bool starts;          /* it is translating the first values of variables */
-  bool *keyed;
-  Table known;  /* the elements of values, by id */
+  Knowledge known;
   Table scopes; /* by request */
   VEC(TripCounter) counters;
   int64_t steps;
@@ -192,10 +192,7 @@ Value *transposed_use(Importer *im, Value *y, Value *seed, Value *x);
 _Noreturn void size_unknown(const Importer *im);
 /* The size, if it is known. */
 int64_t known_size(const Importer *im, int64_t size);
-/* Each of these is a constant if it is known, and an i64. */
-Value *size_of(Importer *im, Value *x, int axis);
-Value *count_of(Importer *im, Value *x, unsigned axes);
+/* An i64, and a constant if it is known. */
 Value *item_of(Importer *im, Value *list, int at);
-Value *shape_of(Importer *im, Value *x);
 /* `x` with axes of size 1 added or removed. */
 Value *reshaped(Importer *im, Value *x, const Type *type);

@@ -24,7 +24,7 @@ static void roll(Importer *im) {
 
   for (int i = 0; i < axes.count; i++) {
     int axis = checked_axis(im, axes.at[i], x->type.rank);
-    Value *size = size_of(im, x, axis),
+    Value *size = size_along(im->g, x, axis),
           *operands[] = {ADD(im->g, OP_RANGE, size), item_of(im, tensor_arg(im, 1), i), size};
     x = pick_along(im, x, axis, formula(im, "a b sub c 1 maximum mod", 3, operands), true);
   }

@@ -63,7 +63,7 @@ static void normalise(Importer *im) {
   give_tensor(im, add_cast(g, y, given->type.dtype));
 
   /* The variance that is kept has Bessel's correction. */
-  Value *count = add_cast(g, count_of(im, x, all_but_channels(im, x)), x->type.dtype), *kept = m.variance;
+  Value *count = add_cast(g, count_over(im->g, x, all_but_channels(im, x)), x->type.dtype), *kept = m.variance;
   if (is_training(im)) kept = formula(im, "a b b 1 sub 1 maximum div mul", 2, (Value *[]){m.variance, count});
   give_tensor(im, running_mean(im, m.mean, 3));
   give_tensor(im, running_mean(im, kept, 4));

@@ -1,67 +1,36 @@
 /* The ops that Berth's own functions serve: the built-in ones, and the `def`s of ops.berth. */
-#include "frontend/language/translate.h"
+#include "frontend/import/calls.h"
 #include "frontend/tensorflow/import.h"
 #include "frontend/tensorflow/ops_text.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_OPERANDS = 12, MOST_RESULTS = 3 };
-
 /* -- Calling -- */
 
-static void free_builder(void *builder) {
-  berth_error_free(((berth_graph *)builder)->trap.error);
-  arena_free(&((berth_graph *)builder)->arena);
-}
-
-/* The functions are written for a builder, so they get one whose graph is the importer's. */
 static berth_graph *builder_of(Importer *im) {
-  if (im->builder) return im->builder;
-
-  berth_graph *builder = im->builder = arena_adopt(im->arena, NEW(im->arena, berth_graph), free_builder);
-  builder->tag = 1;
-  builder->graph = im->g;
-  builder->arena.trap = &builder->trap;
-  return builder;
+  if (!im->builder) im->builder = builder_over(im->g);
+  return im->builder;
 }
 
 /* A small integer that is known becomes a constant, so that the shapes which follow from it are known too. */
-static berth_value operand_handle(Importer *im, Value *value) {
-  if (!value) return berth_none();
-
-  bool is_number = is_integer(value->type.dtype) && !value->type.rank && !is_constant(value);
-  const void *data = is_number ? known_data(im, value, true) : NULL;
-  return handle_of(builder_of(im), data ? add_constant(im->g, &value->type, data) : value);
-}
-
-static Values call(Importer *im, const char *name, Values operands, bool is_built_in) {
-  berth_graph *builder = builder_of(im);
-  berth_value args[MOST_OPERANDS] = {0}, results[MOST_RESULTS] = {0};
-  EACH(i, operands) args[i] = operand_handle(im, operands.at[i]);
-
-  /* The graph's errors must stick to the builder while it builds, as those of its own graph would. */
-  Trap *trap = im->arena->trap;
-  im->arena->trap = &builder->trap;
-  int count = 1;
-  if (is_built_in)
-    results[0] = (berth_op)(builder, name, operands.count, args);
-  else
-    count = call_library_definition(builder, OPS_TEXT, name, args, results);
-  im->arena->trap = trap;
-
-  if (builder->trap.error) {
-    im->builder = NULL;
-    fail_with(trap, trap_take(&builder->trap));
+static Values with_known_numbers(Importer *im, Values operands) {
+  Values known = {0};
+  FOR_EACH(Value, value, operands) {
+    bool is_number = value && is_integer(value->type.dtype) && !value->type.rank && !is_constant(value);
+    const void *data = is_number ? known_data(im, value, true) : NULL;
+    PUSH(im->arena, known, data ? add_constant(im->g, &value->type, data) : value);
   }
-
-  Values values = {0};
-  for (int i = 0; i < count; i++) PUSH(im->arena, values, peek_value(builder, results[i]));
-  return values;
+  return known;
 }
 
-Value *call_function(Importer *im, const char *name, Values operands) { return call(im, name, operands, true).at[0]; }
-Values call_definition(Importer *im, const char *name, Values operands) { return call(im, name, operands, false); }
+Value *call_function(Importer *im, const char *name, Values operands) {
+  return call_built_in(builder_of(im), name, with_known_numbers(im, operands)).at[0];
+}
+
+Values call_definition(Importer *im, const char *name, Values operands) {
+  return call_defined(builder_of(im), &(Library){.text = OPS_TEXT}, name, with_known_numbers(im, operands));
+}
 
 Value *literal_list(Importer *im, const int64_t *numbers, int count, bool in_pairs) {
   Type type = in_pairs ? (Type){BERTH_I64, 2, {count, 2}} : vector_type(BERTH_I64, count);
@@ -140,7 +109,7 @@ static Values operands_for(Importer *im, const Defined *defined, Value *indices)
   }
 
   for (int back = defined->last_sizes; back; back--)
-    PUSH(im->arena, operands, size_of(im, operands.at[0], checked_axis(im, -back, operands.at[0]->type.rank)));
+    PUSH(im->arena, operands, size_along(im->g, operands.at[0], checked_axis(im, -back, operands.at[0]->type.rank)));
   if (defined->takes_zero) PUSH(im->arena, operands, add_number(im->g, operands.at[0]->type.dtype, 0));
 
   const Tf__Value *flag = defined->flag ? tf_attribute(im->node->def, defined->flag) : NULL;

@@ -6,7 +6,7 @@ Term list_of(Value *tensor) { return (Term){tensor, true, .length = tensor->type
 
 Value *list_length(Importer *im, Term list) {
   if (list.count) return list.count;
-  return list.tensor ? size_of(im, list.tensor, 0) : add_integer(im->g, list.length);
+  return list.tensor ? size_along(im->g, list.tensor, 0) : add_integer(im->g, list.length);
 }
 
 static Term list_arg(const Importer *im, int position) {

@@ -235,7 +235,7 @@ static void check_numerics(Importer *im) {
 static Value *mean(Importer *im, Value *x, unsigned axes) {
   Dtype dtype = x->type.dtype, wide = is_float(dtype) ? dtype : BERTH_I64;
   Value *operands[] = {add_reduction(im->g, OP_SUM, add_cast(im->g, x, wide), axes),
-                       add_cast(im->g, count_of(im, x, axes), wide)};
+                       add_cast(im->g, count_over(im->g, x, axes), wide)};
   return add_cast(im->g, formula(im, is_float(dtype) ? "a b div" : TRUNCATED_QUOTIENT, 2, operands), dtype);
 }
 

@@ -56,10 +56,10 @@ static void find_places(Importer *im) {
   Value *x = add_cast(g, tensor_arg(im, 0), BERTH_BOOL), *columns[MAX_RANK];
   checked_axis(im, 0, x->type.rank);
 
-  Value *flat = x->type.rank == 1 ? x : ADD(g, OP_RESHAPE, x, ADD(g, OP_STACK, count_of(im, x, ~0U)));
+  Value *flat = x->type.rank == 1 ? x : ADD(g, OP_RESHAPE, x, ADD(g, OP_STACK, count_over(im->g, x, ~0U)));
   Value *rest = with_trailing_axes(im, call_definition(im, "true_places", VALUES(flat)).at[0], 2);
   for (int axis = x->type.rank - 1; axis > 0; axis--) {
-    Value *size = ADD(g, OP_MAXIMUM, size_of(im, x, axis), add_integer(g, 1));
+    Value *size = ADD(g, OP_MAXIMUM, size_along(im->g, x, axis), add_integer(g, 1));
     columns[axis] = ADD(g, OP_MOD, rest, size);
     rest = ADD(g, OP_FLOORDIV, rest, size);
   }
@@ -80,8 +80,9 @@ Value *with_strided_part(Importer *im, Value *whole, Value *part) {
     Value *from = taken->node->args.at[0];
     if (taken->node->op == OP_INDEX && from == source) return add_at_subscripts(g, OP_SET, taken->node, whole, part);
 
-    part = taken->node->op == OP_INDEX ? add_at_subscripts(g, OP_SET, taken->node, from, part)
-                                       : reshaped(im, ADD(g, OP_BROADCAST, part, shape_of(im, taken)), &from->type);
+    part = taken->node->op == OP_INDEX
+               ? add_at_subscripts(g, OP_SET, taken->node, from, part)
+               : reshaped(im, ADD(g, OP_BROADCAST, part, shape_list(im->g, taken)), &from->type);
   }
   return add_at_picks(g, OP_SET, whole, (Values){0}, part);
 }
@@ -108,7 +109,7 @@ static void concat_offsets(Importer *im) {
 static Value *filled_rows(Importer *im, Value *count, Value *data, int skipped, Value *number) {
   Value *sizes[MAX_RANK + 1] = {count};
   if (skipped > data->type.rank) import_fail(im, "its indices have more axes than its data");
-  for (int axis = skipped; axis < data->type.rank; axis++) sizes[1 + axis - skipped] = size_of(im, data, axis);
+  for (int axis = skipped; axis < data->type.rank; axis++) sizes[1 + axis - skipped] = size_along(im->g, data, axis);
 
   int rank = 1 + data->type.rank - skipped;
   int64_t known[MAX_RANK + 1];
@@ -192,7 +193,7 @@ static void sorted_segments(Importer *im) {
   Value *count = im->args.count > 2 + picks ? item_of(im, tensor_arg(im, 2 + picks), 0) : count_for(im, ids);
 
   OpCode reduction = reduction_named(op);
-  Value *ones = ADD(g, OP_FILL, shape_of(im, ids), add_number(g, data->type.dtype, 1));
+  Value *ones = ADD(g, OP_FILL, shape_list(im->g, ids), add_number(g, data->type.dtype, 1));
   Value *operands[] = {segment_totals(im, reduction, data, ids, count), segment_totals(im, OP_SUM, ones, ids, count)};
   operands[1] = with_trailing_axes(im, operands[1], data->type.rank);
 

@@ -17,7 +17,8 @@ static void measure(Importer *im) {
     Value *x = tensor_arg(im, i);
     const Type *type = &x->type;
     if (type_count(type) <= 0 && !tf_is(im->node, " Rank ")) {
-      give_tensor(im, add_cast(im->g, tf_is(im->node, " Size ") ? count_of(im, x, ~0U) : shape_of(im, x), dtype));
+      give_tensor(im,
+                  add_cast(im->g, tf_is(im->node, " Size ") ? count_over(im->g, x, ~0U) : shape_list(im->g, x), dtype));
       continue;
     }
 
@@ -45,7 +46,7 @@ static void broadcast(Importer *im) { give_tensor(im, ADD(im->g, OP_BROADCAST, t
 static void fill(Importer *im) { give_tensor(im, ADD(im->g, OP_FILL, shape_arg(im, 0), tensor_arg(im, 1))); }
 static void fill_like(Importer *im) {
   Value *x = tensor_arg(im, 0), *number = add_number(im->g, x->type.dtype, tf_is(im->node, " OnesLike "));
-  give_tensor(im, x->type.rank ? ADD(im->g, OP_FILL, shape_of(im, x), number) : number);
+  give_tensor(im, x->type.rank ? ADD(im->g, OP_FILL, shape_list(im->g, x), number) : number);
 }
 
 /* BroadcastArgs gives the joint shape, and BroadcastGradientArgs the axes along which each side is repeated. */
@@ -150,7 +151,7 @@ Value *pick_along(Importer *im, Value *x, int axis, Value *index, bool wraps) {
     return add_cast(im->g, item_of(im, x, (int)(at < 0 ? at + x->type.dims[0] : at)), x->type.dtype);
   return element ? element
                  : add_with(im->g, OP_INDEX, subscripts_up_to(axis, PICK),
-                            VALUES(x, wraps ? index : unwrapped(im, index, size_of(im, x, axis))));
+                            VALUES(x, wraps ? index : unwrapped(im, index, size_along(im->g, x, axis))));
 }
 
 static void unpack(Importer *im) {
@@ -249,7 +250,7 @@ static Value *strided(Importer *im, Value *x, int axis, const Limit *ends[2], in
       /* TensorFlow cuts short a slice that passes the end, or that runs from a negative bound to one that is not. */
       Value *last =
           ADD(im->g, OP_WHERE, ADD(im->g, OP_LT, start, add_integer(im->g, 0)), add_integer(im->g, -1 - length),
-              ADD(im->g, OP_SUB, size_of(im, x, axis), add_integer(im->g, length)));
+              ADD(im->g, OP_SUB, size_along(im->g, x, axis), add_integer(im->g, length)));
       add_assertion(im, ADD(im->g, OP_LE, start, last),
                     "a moving slice would be cut short at the end, but in Berth it keeps its length: pad the tensor");
       return window(im, x, axis, start, add_integer(im->g, length));
@@ -302,7 +303,7 @@ static void strided_slice(Importer *im) { give_tensor(im, strided_part(im, tenso
 static Value *slice_at_run_time(Importer *im, Value *x, int axis) {
   Graph *g = im->g;
   Value *start = item_of(im, tensor_arg(im, 1), axis), *length = item_of(im, tensor_arg(im, 2), axis);
-  Value *zero = add_integer(g, 0), *rest = ADD(g, OP_SUB, size_of(im, x, axis), start);
+  Value *zero = add_integer(g, 0), *rest = ADD(g, OP_SUB, size_along(im->g, x, axis), start);
 
   int64_t first, count;
   bool is_counted = known_integer(length, 0, &count);

@@ -15,58 +15,12 @@ int64_t known_size(const Importer *im, int64_t size) {
   return size;
 }
 
-Value *size_of(Importer *im, Value *x, int axis) {
-  return is_known(x->type.dims[axis]) ? add_integer(im->g, x->type.dims[axis]) : add_length(im->g, x, axis);
-}
-
-Value *count_of(Importer *im, Value *x, unsigned axes) {
-  int64_t known = 1;
-  Value *count = NULL;
-  for (int axis = 0; axis < x->type.rank; axis++) {
-    if (!(axes >> axis & 1)) continue;
-
-    if (is_known(x->type.dims[axis]))
-      known *= x->type.dims[axis];
-    else
-      count = count ? ADD(im->g, OP_MUL, count, size_of(im, x, axis)) : size_of(im, x, axis);
-  }
-
-  if (!count) return add_integer(im->g, known);
-  return known == 1 ? count : ADD(im->g, OP_MUL, count, add_integer(im->g, known));
-}
-
-/* A shape is often put together from pieces of others, and only some of those may be known. */
 Value *item_of(Importer *im, Value *list, int at) {
-  const void *data = known_data(im, list, true);
-  if (data)
-    return add_integer(im->g, clamp(scalar_load(data, list->type.dtype, at).i, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS));
+  Value *item = known_item(&im->known, list, at, BY_INTEGER_INPUTS);
 
-  const Node *node = list->node;
-  OpCode op = node ? node->op : OP_INPUT;
-  if (op == OP_CAST && is_integer(node->args.at[0]->type.dtype)) return item_of(im, node->args.at[0], at);
-  if (op == OP_STACK) return item_of(im, node->args.at[at], 0);
-
-  for (int i = 0; op == OP_CONCAT && is_known(node->args.at[i]->type.dims[0]); i++) {
-    if (at < node->args.at[i]->type.dims[0]) return item_of(im, node->args.at[i], at);
-    at -= (int)node->args.at[i]->type.dims[0];
-  }
-
-  bool is_slice = op == OP_INDEX && node->args.at[0]->type.rank == 1 && node->attributes.subscripts[0] != PICK;
-  if (is_slice) {
-    Access access = node_access(NULL, node);
-    return item_of(im, node->args.at[0], (int)(access.axes[0].start + access.axes[0].step * at));
-  }
-
-  Value *item = list->type.rank ? add_at_row(im->g, OP_INDEX, list, add_integer(im->g, at), NULL) : list;
-  return add_cast(im->g, item, BERTH_I64);
-}
-
-Value *shape_of(Importer *im, Value *x) {
-  if (type_count(&x->type) > 0) return add_shape(im->g, &x->type);
-
-  Value *sizes[MAX_RANK];
-  for (int axis = 0; axis < x->type.rank; axis++) sizes[axis] = size_of(im, x, axis);
-  return add_op(im->g, OP_STACK, x->type.rank, sizes);
+  int64_t number;
+  return known_integer(item, 0, &number) ? add_integer(im->g, clamp(number, -2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS))
+                                         : item;
 }
 
 /* The sizes that are not known keep their order. */
@@ -78,7 +32,7 @@ Value *reshaped(Importer *im, Value *x, const Type *type) {
 
     while (next < x->type.rank && is_known(x->type.dims[next])) next++;
     if (next == x->type.rank) size_unknown(im);
-    sizes[axis] = size_of(im, x, next++);
+    sizes[axis] = size_along(im->g, x, next++);
   }
   if (!next) return add_reshaped(im->g, x, type);
 

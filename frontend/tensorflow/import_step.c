@@ -1,4 +1,5 @@
 /* The graph that a request gets: its inputs, its variables and their first values, and its results. */
+#include "frontend/import/calls.h"
 #include "frontend/tensorflow/import.h"
 
 static Type with_assumed_sizes(Type type) {
@@ -14,15 +15,7 @@ static void declare_inputs(Importer *im) {
     Input input = im->stub->graph->inputs.at[i];
     const Tensor *fed = im->request->inputs[i];
     input.declared = fed ? fed->type : with_assumed_sizes(input.declared);
-    input.any_rank = false;
-
-    g->where = input.node->where;
-    input.node = node_new(g, OP_INPUT);
-    input.node->attributes.slot = i;
-    input.node->label = input.name;
-    result_new(g, input.node, input.declared)->name = input.name;
-    graph_add(g, input.node);
-    PUSH(g->arena, g->inputs, input);
+    add_imported_input(g, input);
   }
 }
 
@@ -161,7 +154,7 @@ static void translate_step(Importer *im) {
 }
 
 static Graph *translate_graph(Importer im, Request *request) {
-  im.g = graph_new(im.arena);
+  im.known.g = im.g = graph_new(im.arena);
   declare_inputs(&im);
   if (request->purpose == FOR_SETUP)
     translate_setup(&im);
@@ -186,7 +179,7 @@ static Importer importer_new(Arena *arena, const TfModel *model) {
 
 Importer importer_for_estimates(Arena *arena, const TfModel *model) {
   Importer im = importer_new(arena, model);
-  im.g = graph_new(arena);
+  im.known.g = im.g = graph_new(arena);
   *im.fixes_sizes = true;
   declare_variables(&im, NULL);
   return im;
@@ -198,7 +191,7 @@ Graph *tf_translate(Arena *arena, const berth_graph *g, Request *request, bool *
   *im = importer_new(arena, g->model);
   im->request = request;
   im->stub = g;
-  im->keyed = keyed;
+  im->known = (Knowledge){.request = request, .keyed = keyed};
   im->restart = &restart;
 
   setjmp(restart);

@@ -52,8 +52,9 @@ static void read_padding(Importer *im, const Value *x, Window *window) {
     int64_t reach = (MIN(known_size(im, window->sizes[axis]), INT32_MAX) - 1) * window->dilations[axis] + 1;
     int64_t total = MAX((divide_up(length, stride) - 1) * stride + reach - length, 0);
 
-    window->padding[axis][0] = is_same ? total / 2 : given.at[2 * (first + axis)];
-    window->padding[axis][1] = is_same ? total - total / 2 : given.at[2 * (first + axis) + 1];
+    int pair = 2 * (first + axis);
+    window->padding[axis][0] = is_same ? total / 2 : given.at[pair];
+    window->padding[axis][1] = is_same ? total - total / 2 : given.at[pair + 1];
   }
 }
 

@@ -80,23 +80,6 @@ static bool looks_like_text(const char *bytes, size_t size) {
   return true;
 }
 
-static const char *other_kind(const char *bytes, size_t size) {
-  static const struct {
-    size_t at;
-    const char *magic, *kind;
-  } KINDS[] = {{0, "\x93NUMPY", "a .npy array"},
-               {0, "PK\x03\x04", "a zip archive, such as a .keras or PyTorch file"},
-               {0, "\x89HDF", "an HDF5 file, such as Keras's .h5"},
-               {4, "TFL3", "a TensorFlow Lite model"},
-               {0, "\x1f\x8b", "compressed with gzip"},
-               {0, "version https://git-lfs", "a Git LFS pointer"}};
-  for (int i = 0; i < LENGTH(KINDS); i++)
-    if (size >= KINDS[i].at + strlen(KINDS[i].magic) &&
-        !memcmp(bytes + KINDS[i].at, KINDS[i].magic, strlen(KINDS[i].magic)))
-      return KINDS[i].kind;
-  return NULL;
-}
-
 /* Keras's files hold a list of layers, which only Keras can turn into a graph. */
 static _Noreturn void refuse_keras(Arena *arena, const char *path) {
   Text quoted = {.arena = arena};
@@ -110,7 +93,7 @@ static _Noreturn void refuse_keras(Arena *arena, const char *path) {
 }
 
 static TfFile from_bytes(Arena *arena, const char *path, const char *bytes, size_t size) {
-  const char *kind = size ? other_kind(bytes, size) : "empty";
+  const char *kind = other_kind_of_file(bytes, size);
   if (kind) fail(arena->trap, BERTH_ERROR_DATA, NOWHERE, "cannot read %s as a TensorFlow graph: it is %s", path, kind);
 
   bool text = looks_like_text(bytes, size);

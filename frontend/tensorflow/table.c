@@ -7,11 +7,7 @@
 
 enum { MOST_PORTS = 1 << 16 };
 
-__asm__(".pushsection .rodata\n"
-        "built_in_table: .incbin \"" BERTH_TENSORFLOW_TABLE "\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char built_in_table[] __attribute__((visibility("hidden")));
+EMBED_TEXT(built_in_table, BERTH_TENSORFLOW_TABLE);
 
 static char *split(char *word, char at) {
   char *rest = strchr(word, at);

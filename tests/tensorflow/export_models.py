@@ -1,7 +1,7 @@
 """Writes tests/tensorflow/models/NAME.zip for each model below, or for those that are named as arguments.
 
-An archive holds `model` or `model.pb`, the folders `inputs` and `expected`, and `words`, which are the options to run it
-with. What is expected is the last step's. Only this script needs TensorFlow. The files were made with 2.22 and Keras 3.
+An archive holds `model` or `model.pb`, the folders `inputs` and `expected`, and `words`, which are the options to run
+it with. What is expected is the last step's. Only this script needs TensorFlow. The files are from 2.22 and Keras 3.
 """
 
 import os

@@ -1,0 +1,16 @@
+/* How an importer calls Berth's built-in functions, and the `def`s that it is written with. Those are built through the
+ * public API, so they get a builder whose graph is the importer's. */
+#pragma once
+
+#include "frontend/language/translate.h"
+
+berth_graph *builder_over(Graph *g);
+
+/* Operands that are NULL are left out. Errors go to the graph's own trap. */
+Values call_built_in(berth_graph *builder, const char *name, Values operands);
+Values call_defined(berth_graph *builder, const Library *library, const char *name, Values operands);
+
+/* Names the nodes of the current body from `first` on, which stand for one foreign node. */
+void name_nodes_after(Graph *g, int first, const char *name);
+/* Adds the next input, like one of the graph that stands for the model, but of the type that it declares here. */
+Value *add_imported_input(Graph *g, Input input);

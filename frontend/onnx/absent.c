@@ -1,0 +1,11 @@
+/* Stands in for this folder in a build that leaves ONNX out. */
+#include "frontend/onnx/onnx.h"
+
+static void refuse(berth_graph *g, const char *path, const char *signature) {
+  (void)signature;
+  fail(&g->trap, BERTH_ERROR_SYSTEM, NOWHERE,
+       "cannot read %s: this build was made without ONNX, which needs protobuf-c", path);
+}
+
+const GraphFormat ONNX_FORMAT = {"ONNX Runtime", is_onnx_path, is_onnx_table, .load = refuse};
+const GraphFormat ONNX_LOG_FORMAT = {.system = "ONNX Runtime"};

@@ -1,0 +1,200 @@
+/* The ops that cut, join and reshape, and those that take any number of inputs. */
+#include "frontend/onnx/import.h"
+#include "ops/shape.h"
+
+#include <inttypes.h>
+
+enum { LONGEST_LIST = 1 << 16 };
+
+/* -- Lists and axes -- */
+
+int length_of_list(Importer *im, const Value *list) {
+  int64_t count = type_count(&list->type);
+  if (!is_integer(list->type.dtype) || !is_known(count) || count > LONGEST_LIST)
+    graph_fail(im->g, "it needs a short list of integers, and not %s", type_string(im->arena, &list->type));
+  return (int)count;
+}
+
+static Value *item_at(Importer *im, Value *list, int at) {
+  if (at >= length_of_list(im, list))
+    graph_fail(im->g, "one of its lists has only %d numbers", length_of_list(im, list));
+  return known_item(&im->known, list, at, BY_INTEGER_INPUTS);
+}
+
+int64_t known_number_at(Importer *im, Value *list, int at) {
+  int64_t number;
+  if (!known_integer(item_at(im, list, at), 0, &number)) graph_fail(im->g, "an axis or a count depends on the data");
+  return number;
+}
+
+int axis_within(Importer *im, int64_t axis, int rank) {
+  if (rank > MAX_RANK) graph_fail(im->g, "a tensor has at most %d axes", MAX_RANK);
+  if (axis < -rank || axis >= rank) graph_fail(im->g, "there is no axis %" PRId64 " among %d", axis, rank);
+  return (int)(axis < 0 ? axis + rank : axis);
+}
+
+unsigned axes_within(Importer *im, Value *list, int rank) {
+  unsigned axes = 0;
+  for (int i = 0; i < length_of_list(im, list); i++) axes |= 1U << axis_within(im, known_number_at(im, list, i), rank);
+  return axes;
+}
+
+static Value *required(Importer *im, const char *name, int position) {
+  Value *value = parameter_of(im, name, position);
+  if (!value) graph_fail(im->g, "%s needs its %s", im->node->op, name);
+  return value;
+}
+
+static bool is_number(const Value *item, int64_t wanted) {
+  int64_t number;
+  return known_integer(item, 0, &number) && number == wanted;
+}
+
+/* -- Views -- */
+
+/* A part that cuts nothing is left out, so that a size that only the run knows stays the same size. */
+Value *cut_along(Importer *im, Value *x, int axis, Value *start, Value *stop, Value *step) {
+  int64_t end;
+  if (step && is_number(step, 1)) step = NULL;
+  if (!step && start && is_number(start, 0)) start = NULL;
+  if (!step && stop && known_integer(stop, 0, &end) && end >= INT32_MAX && x->type.dims[axis] <= end) stop = NULL;
+  if (!start && !stop && !step) return x;
+
+  Attributes attributes = {.subscript_count = (uint8_t)(axis + 1)};
+  for (int i = 0; i <= axis; i++) attributes.subscripts[i] = SLICE;
+
+  Values args = {0};
+  PUSH(im->arena, args, x);
+  Value *const parts[] = {start, stop, step};
+  for (int i = 0; i < LENGTH(parts); i++) {
+    if (!parts[i]) continue;
+    attributes.subscripts[axis] |= HAS_START << i;
+    PUSH(im->arena, args, parts[i]);
+  }
+  return add_with(im->g, OP_INDEX, attributes, args);
+}
+
+Value *taken_along(Importer *im, Value *x, int axis, Value *index) {
+  Attributes attributes = {.subscript_count = (uint8_t)(axis + 1)};
+  for (int i = 0; i <= axis; i++) attributes.subscripts[i] = i < axis ? SLICE : PICK;
+  return add_with(im->g, OP_INDEX, attributes, VALUES(x, index));
+}
+
+Value *with_axis_moved(Importer *im, Value *x, int from, int to) {
+  int8_t order[MAX_RANK];
+  for (int axis = 0, next = 0; axis < x->type.rank; axis++) {
+    next += next == from && axis != to;
+    order[axis] = (int8_t)(axis == to ? from : next++);
+  }
+  return from == to ? x : add_transposed(im->g, x, order);
+}
+
+Value *places_along(Importer *im, Value *size, int at, int rank) {
+  return with_unit_axes(im->builder, ADD(im->g, OP_RANGE, size), ((1U << rank) - 1) & ~(1U << at));
+}
+
+Value *joined_along(Importer *im, Values parts, int axis) {
+  return parts.count == 1 ? parts.at[0]
+                          : add_with(im->g, OP_CONCAT, (Attributes){.axis_count = 1, .axes = {(int8_t)axis}}, parts);
+}
+
+/* -- Ops -- */
+
+static int rank_given_by(Importer *im, const Value *shape) {
+  if (length_of_list(im, shape) > MAX_RANK) graph_fail(im->g, "a tensor has at most %d axes", MAX_RANK);
+  return length_of_list(im, shape);
+}
+
+/* A 0 keeps the size that the input has there. */
+static void translate_reshape(Importer *im) {
+  Value *x = input_tensor(im, 0), *shape = input_tensor(im, 1), *sizes[MAX_RANK];
+  int rank = rank_given_by(im, shape);
+  for (int axis = 0; axis < rank; axis++) {
+    sizes[axis] = item_at(im, shape, axis);
+    if (is_number(sizes[axis], 0) && !integer_attribute(im->node, "allowzero"))
+      sizes[axis] = size_along(im->g, x, axis_within(im, axis, x->type.rank));
+  }
+  give_result(im, ADD(im->g, OP_RESHAPE, x, list_from(im->g, rank, sizes)));
+}
+
+/* The shape broadcasts too. Of a size that only the run knows, only that of the input is taken to be other than 1. */
+static void translate_expand(Importer *im) {
+  Value *x = input_tensor(im, 0), *shape = input_tensor(im, 1), *sizes[MAX_RANK];
+  int given = rank_given_by(im, shape), rank = MAX(given, x->type.rank);
+  for (int back = 1; back <= rank; back++) {
+    Value *own = back <= x->type.rank ? size_along(im->g, x, x->type.rank - back) : add_integer(im->g, 1);
+    Value *wanted = back <= given ? item_at(im, shape, given - back) : own;
+    sizes[rank - back] = is_number(own, 1) || (is_constant(wanted) && !is_number(wanted, 1)) ? wanted : own;
+  }
+  give_result(im, ADD(im->g, OP_BROADCAST, x, list_from(im->g, rank, sizes)));
+}
+
+static void translate_squeeze(Importer *im) {
+  Value *x = input_tensor(im, 0), *given = parameter_of(im, "axes", 1), *sizes[MAX_RANK];
+  unsigned axes = given ? axes_within(im, given, x->type.rank) : 0;
+  int rank = 0;
+  for (int axis = 0; axis < x->type.rank; axis++)
+    if (given ? !(axes >> axis & 1) : x->type.dims[axis] != 1) sizes[rank++] = size_along(im->g, x, axis);
+  give_result(im, ADD(im->g, OP_RESHAPE, x, list_from(im->g, rank, sizes)));
+}
+
+static void translate_unsqueeze(Importer *im) {
+  Value *x = input_tensor(im, 0), *axes = required(im, "axes", 1);
+  give_result(im, with_unit_axes(im->builder, x, axes_within(im, axes, x->type.rank + length_of_list(im, axes))));
+}
+
+static void translate_slice(Importer *im) {
+  Value *x = input_tensor(im, 0), *starts = required(im, "starts", 1), *ends = required(im, "ends", 2);
+  Value *axes = parameter_of(im, "axes", 3), *steps = parameter_of(im, "steps", 4);
+  for (int i = 0; i < length_of_list(im, starts); i++) {
+    int axis = axis_within(im, axes ? known_number_at(im, axes, i) : i, x->type.rank);
+    x = cut_along(im, x, axis, item_at(im, starts, i), item_at(im, ends, i), steps ? item_at(im, steps, i) : NULL);
+  }
+  give_result(im, x);
+}
+
+/* With no sizes, the parts are equal but for a shorter last one. */
+static void translate_split(Importer *im) {
+  Graph *g = im->g;
+  Value *x = input_tensor(im, 0), *sizes = parameter_of(im, "split", 1), *start = add_integer(g, 0);
+  int axis = axis_within(im, integer_attribute(im->node, "axis"), x->type.rank), count = im->node->outputs.count;
+  Value *rounded_up = ADD(g, OP_ADD, size_along(g, x, axis), add_integer(g, count - 1));
+
+  for (int i = 0; i < count; i++) {
+    Value *size = sizes ? item_at(im, sizes, i) : ADD(g, OP_FLOORDIV, rounded_up, add_integer(g, count));
+    Value *stop = folded(&im->known, ADD(g, OP_ADD, start, size));
+    give_result(im, cut_along(im, x, axis, start, stop, NULL));
+    start = stop;
+  }
+}
+
+static Values all_inputs(Importer *im) {
+  Values inputs = {0};
+  for (int i = 0; i < MAX(im->node->inputs.count, 1); i++) PUSH(im->arena, inputs, input_tensor(im, i));
+  return inputs;
+}
+
+static void translate_concat(Importer *im) {
+  Values parts = all_inputs(im);
+  give_result(im,
+              joined_along(im, parts, axis_within(im, integer_attribute(im->node, "axis"), parts.at[0]->type.rank)));
+}
+
+static void translate_combination(Importer *im) {
+  Values inputs = all_inputs(im);
+  OpCode op = node_is(im->node, " Max ") ? OP_MAXIMUM : node_is(im->node, " Min ") ? OP_MINIMUM : OP_ADD;
+  Value *total = inputs.at[0];
+  for (int i = 1; i < inputs.count; i++) total = ADD(im->g, op, total, inputs.at[i]);
+
+  if (node_is(im->node, " Mean "))
+    total = ADD(im->g, OP_DIV, total, add_number(im->g, total->type.dtype, inputs.count));
+  give_result(im, total);
+}
+
+const Translation SHAPE_TRANSLATIONS[] = {
+    {" Reshape ", translate_reshape}, {" Expand ", translate_expand},
+    {" Squeeze ", translate_squeeze}, {" Unsqueeze ", translate_unsqueeze},
+    {" Slice ", translate_slice},     {" Split ", translate_split},
+    {" Concat ", translate_concat},   {" Max Min Sum Mean ", translate_combination},
+    {" Einsum ", translate_einsum},   {0},
+};
