@@ -9,6 +9,7 @@ sources += files(
   'emit/shuffle.c',
   'emit/stmt.c',
   'emit/storage.c',
+  'emit/twins.c',
   'emit/vector.c',
   'ir/apart.c',
   'ir/expr.c',

@@ -173,9 +173,8 @@ static void write_back_scalars(Emitter *e, const Kernel *kernel) {
 }
 
 /* `key` ranks the faults of lanes, so that the first in the program's order is the one reported. */
-static void emit_kernel(Emitter *e, const Kernel *kernel) {
+static void emit_statements(Emitter *e, const Kernel *kernel) {
   e->variables = 0;
-  text_line(&e->out, "\nstatic void kernel%d(Worker *worker, i64 first, i64 last) {", kernel->number);
   declare_buffers(e, kernel);
   text_line(&e->out, "i64 key = worker->first_key, budget = worker->budget;");
 
@@ -187,14 +186,31 @@ static void emit_kernel(Emitter *e, const Kernel *kernel) {
 
   write_back_scalars(e, kernel);
   text_line(&e->out, "worker->budget = budget;");
+}
+
+/* Returns the kernel that does its work, which is itself unless it has a twin. */
+static const Kernel *emit_kernel(Emitter *e, const Kernel *kernel, Table *outlines) {
+  text_line(&e->out, "\nstatic void kernel%d(Worker *worker, i64 first, i64 last) {", kernel->number);
+  size_t start = e->out.length;
+  emit_statements(e, kernel);
+
+  const Kernel *twin = earlier_twin(e, outlines, kernel, e->out.chars + start);
+  if (twin) {
+    e->out.length = start;
+    emit_call_of_twin(e, kernel, twin);
+  }
+
   text_line(&e->out, "}");
+  return twin ? twin : kernel;
 }
 
 const char *emit_cpu(Program *p) {
   Emitter e = emitter_new(p, false);
   size_t *ends = NEW_ARRAY(p->arena, size_t, p->kernels.count);
+  int *doers = NEW_ARRAY(p->arena, int, p->kernels.count);
+  Table outlines = {0};
   FOR_EACH(Kernel, kernel, p->kernels) {
-    if (!on_gpu(p, kernel->device)) emit_kernel(&e, kernel);
+    if (!on_gpu(p, kernel->device)) doers[kernel->number] = emit_kernel(&e, kernel, &outlines)->number;
     ends[kernel->number] = e.out.length + e.parts.length;
   }
 
@@ -203,7 +219,7 @@ const char *emit_cpu(Program *p) {
   text_line(&e.out, "\n#ifndef TAKES\n#define TAKES(percent) 1\n#endif");
   text_line(&e.out, "void (*const berth_kernels[])(Worker *, i64, i64) = {");
   EACH(i, p->kernels) {
-    size_t percent = 50 * (ends[i] + (i ? ends[i - 1] : 0)) / total;
+    size_t percent = 50 * (ends[doers[i]] + (doers[i] ? ends[doers[i] - 1] : 0)) / total;
     if (on_gpu(p, p->kernels.at[i]->device))
       text_line(&e.out, "0,");
     else

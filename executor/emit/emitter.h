@@ -158,3 +158,9 @@ void emit_gpu_poll(Emitter *e, const Poll *poll);
 /* -- Nests (nest.c) -- */
 
 void emit_nest(Emitter *e, const Nest *nest);
+
+/* -- Kernels that differ only in their buffers (twins.c) -- */
+
+/* The first kernel among `outlines` whose text is like this one's; or NULL, and then this one joins them. */
+const Kernel *earlier_twin(Emitter *e, Table *outlines, const Kernel *kernel, const char *body);
+void emit_call_of_twin(Emitter *e, const Kernel *kernel, const Kernel *twin);

@@ -314,7 +314,8 @@ static bool tile(Scheduler *s, Stmt *stmt, Block *out) {
   Tile best = cheapest_tile(s, &stmt->nest, shapes);
   double flat_work = stmt_work(s, stmt);
   if (best.work >= flat_work * s->thresholds->most_tile_cost)
-    return declined(s, stmt, "a tile would take about %.0f steps, and plain vectors %.0f", best.work, flat_work);
+    return tile_as_dots(s, stmt, shapes, flat_work, out) ||
+           declined(s, stmt, "a tile would take about %.0f steps, and plain vectors %.0f", best.work, flat_work);
 
   /* With its factors stored the nest is another one, which may be better off with another tile, or with none. */
   if (store_factors(s, stmt, &best, out)) {

@@ -23,7 +23,17 @@ static Value *constant_from(Importer *im, OnnxTensor *tensor) {
   Type type = tensor_type(tensor);
   if (im->only_estimates && (tensor->count > LARGEST_ESTIMATED_CONSTANT || tensor->location))
     return param_new(im->g, im->g->top, type);
-  return add_constant(im->g, &type, tensor_elements(im->arena, im->model, tensor)->data);
+
+  const Tensor *elements = tensor_elements(im->arena, im->model, tensor);
+  Value *constant = add_constant(im->g, &elements->type, elements->data);
+  if (!tensor->is_turned) return constant;
+
+  /* Any body may use it. */
+  Region *current = im->g->current;
+  im->g->current = im->g->top;
+  Value *matrix = add_transposed(im->g, constant, (const int8_t[]){1, 0});
+  im->g->current = current;
+  return matrix;
 }
 
 Term term_for(Importer *im, const OnnxValue *value) {

@@ -411,5 +411,6 @@ OnnxModel *onnx_model(Arena *arena, const char *path) {
     value->type =
         value->tensor ? element_name(value->tensor->stored->data_type) : type_in_words(arena, value->declared);
   infer_types(arena, &model->top);
+  choose_layouts(model);
   return model;
 }

@@ -71,6 +71,7 @@ typedef struct {
   const Onnx__Tensor *stored;
   int64_t count;
   bool is_sparse;
+  bool is_turned;       /* a matrix that is held as its transpose */
   const char *location; /* of external data, within the model's folder; or NULL */
   uint64_t offset;
   _Atomic(Tensor *) elements; /* once they have been read */
@@ -149,6 +150,8 @@ bool is_half_byte(const char *type);
 OnnxTensor *tensor_from(Arena *arena, OnnxModel *model, const Onnx__Tensor *stored, const char *name, bool is_sparse);
 /* Why Berth cannot hold it, or NULL. */
 const char *tensor_obstacle(Arena *arena, const OnnxTensor *tensor);
+/* Decides which are held turned round. */
+void choose_layouts(const OnnxModel *model);
 /* These two are for a tensor with no obstacle. The second reads it, once. */
 Type tensor_type(const OnnxTensor *tensor);
 const Tensor *tensor_elements(Arena *arena, const OnnxModel *model, OnnxTensor *tensor);

@@ -71,7 +71,8 @@ static Ground lack_of(const Partition *p, const OnnxNode *node) {
   const OnnxSchema *schema = schema_of(p, node);
   if (!op) return IS_UNKNOWN_OP;
 
-  bool is_defined = schema && schema->defined_from && schema->defined_from <= opset_in(p, node);
+  /* A definition serves one version of its op. */
+  bool is_defined = schema && schema->since <= schema->defined_from && schema->defined_from <= opset_in(p, node);
   if (is_defined && !matching_kernel(p, node, false)) return IS_INLINED;
 
   Ground ground = LACKS_OP;

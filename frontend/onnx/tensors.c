@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { NO_DTYPE = -1, EXTERNAL = 1 };
+enum { NO_DTYPE = -1, EXTERNAL = 1, FEWEST_TURNED = 1 << 14, TURNED_ROWS = 16 };
 
 /* By ONNX's number. Integers of half a byte are read into whole bytes. */
 static const struct {
@@ -159,6 +159,37 @@ Type tensor_type(const OnnxTensor *tensor) {
   return type;
 }
 
+/* -- Layouts -- */
+
+static bool is_right_factor(const OnnxNode *node, int position) {
+  return position == 1 &&
+         (node_is(node, " MatMul ") || (node_is(node, " Gemm ") && !integer_attribute(node, "transB")));
+}
+
+/* A product reads weights as they are if each result's terms lie in a row. Others it must lay out again on every run.
+ */
+void choose_layouts(const OnnxModel *model) {
+  FOR_EACH(OnnxNode, node, model->nodes) {
+    OnnxTensor *tensor = is_right_factor(node, 1) && argument_at(node->inputs, 1) ? node->inputs.at[1]->tensor : NULL;
+    if (tensor) tensor->is_turned = tensor->stored->n_dims == 2 && tensor->count >= FEWEST_TURNED;
+  }
+
+  FOR_EACH(OnnxNode, node, model->nodes)
+    EACH(i, node->inputs)
+      if (node->inputs.at[i] && node->inputs.at[i]->tensor && !is_right_factor(node, i))
+        node->inputs.at[i]->tensor->is_turned = false;
+}
+
+/* A few rows at a time, so that both sides stay in the cache. */
+static void turn_into(Tensor *result, const char *matrix) {
+  int64_t rows = result->type.dims[1], columns = result->type.dims[0], size = dtype_size(result->type.dtype);
+  for (int64_t first = 0; first < rows; first += TURNED_ROWS)
+    for (int64_t column = 0; column < columns; column++)
+      for (int64_t row = first; row < MIN(first + TURNED_ROWS, rows); row++)
+        memcpy((char *)result->data + (column * rows + row) * size, matrix + (row * columns + column) * size,
+               (size_t)size);
+}
+
 /* -- Reading -- */
 
 /* A link may lead anywhere, so it is the real path that must be inside. */
@@ -182,55 +213,69 @@ static FILE *open_external(Arena *arena, const OnnxModel *model, const OnnxTenso
   return arena_adopt(arena, file, close_stream);
 }
 
-static _Noreturn void refuse_short_file(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor, uint64_t end) {
+static uint64_t offset_of(const OnnxTensor *tensor) {
+  return tensor->location ? tensor->offset : tensor->stored->raw_offset;
+}
+
+static _Noreturn void refuse_short_file(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor) {
   model_fail(arena, model, "%s is cut off: the data of `%s` ends at byte %" PRIu64,
-             tensor->location ? tensor->location : "it", tensor->name, end);
+             tensor->location ? tensor->location : "it", tensor->name, offset_of(tensor) + stored_bytes(tensor));
 }
 
-static Tensor *new_elements(Arena *arena, const OnnxTensor *tensor) {
-  Type type = tensor_type(tensor);
-  return arena_adopt_tensor(arena, tensor_new(arena->trap, &type, NOWHERE));
-}
+/* The descriptor of a file that is long enough, or -1 if the elements are in the message. */
+static int file_of(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor) {
+  if (!tensor->location && !tensor->stored->has_raw_length) return -1;
 
-static Tensor *read_from_file(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor) {
   int file = fileno(tensor->location ? open_external(arena, model, tensor) : model->file);
-  uint64_t offset = tensor->location ? tensor->offset : tensor->stored->raw_offset, bytes = stored_bytes(tensor);
   struct stat status;
-  if (fstat(file, &status) || offset + bytes > (uint64_t)status.st_size)
-    refuse_short_file(arena, model, tensor, offset + bytes);
+  if (fstat(file, &status) || offset_of(tensor) + stored_bytes(tensor) > (uint64_t)status.st_size)
+    refuse_short_file(arena, model, tensor);
+  return file;
+}
 
-  Tensor *elements = new_elements(arena, tensor);
-  for (uint64_t done = 0; done < bytes;) {
-    ssize_t got = pread(file, (char *)elements->data + done, bytes - done, (off_t)(offset + done));
-    if (got <= 0) refuse_short_file(arena, model, tensor, offset + bytes);
+static bool read_from_file(int file, const OnnxTensor *tensor, char *into) {
+  for (uint64_t done = 0; done < stored_bytes(tensor);) {
+    ssize_t got = pread(file, into + done, stored_bytes(tensor) - done, (off_t)(offset_of(tensor) + done));
+    if (got <= 0) return false;
     done += (uint64_t)got;
   }
-  return elements;
+  return true;
 }
 
 /* A narrow element is in the low bytes of its number. */
-static Tensor *read_from_message(Arena *arena, const OnnxTensor *tensor) {
-  const Onnx__Tensor *stored = tensor->stored;
-  Tensor *elements = new_elements(arena, tensor);
+static void read_from_message(const Onnx__Tensor *stored, char *into) {
   if (stored->raw_data.len) {
-    memcpy(elements->data, stored->raw_data.data, stored->raw_data.len);
-    return elements;
+    memcpy(into, stored->raw_data.data, stored->raw_data.len);
+    return;
   }
 
   List list = list_of(stored);
   size_t size = bytes_per_number(stored);
-  for (size_t i = 0; i < list.count; i++)
-    memcpy((char *)elements->data + i * size, (const char *)list.numbers + i * list.size, size);
-  return elements;
+  for (size_t i = 0; i < list.count; i++) memcpy(into + i * size, (const char *)list.numbers + i * list.size, size);
 }
 
 /* From the back, since the bytes are spread in place. */
-static void spread_half_bytes(Tensor *elements, int64_t count) {
-  uint8_t *bytes = elements->data;
+static void spread_half_bytes(uint8_t *bytes, int64_t count, bool is_signed) {
   for (int64_t i = count - 1; i >= 0; i--) {
     int number = bytes[i / 2] >> 4 * (i % 2) & 0xf;
-    bytes[i] = (uint8_t)(elements->type.dtype == BERTH_I8 && number >= 8 ? number - 16 : number);
+    bytes[i] = (uint8_t)(is_signed && number >= 8 ? number - 16 : number);
   }
+}
+
+static Tensor *read_elements(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor) {
+  int file = file_of(arena, model, tensor);
+  Type type = tensor_type(tensor);
+  if (tensor->is_turned) type = (Type){type.dtype, 2, {type.dims[1], type.dims[0]}};
+  Tensor *elements = arena_adopt_tensor(arena, tensor_new(arena->trap, &type, NOWHERE));
+
+  char *bytes = tensor->is_turned ? arena_alloc(arena, type_bytes(&type), 1) : elements->data;
+  if (file < 0) read_from_message(tensor->stored, bytes);
+  if (file >= 0 && !read_from_file(file, tensor, bytes)) refuse_short_file(arena, model, tensor);
+
+  if (bits_of(tensor->stored) == 4) spread_half_bytes((uint8_t *)bytes, tensor->count, type.dtype == BERTH_I8);
+  for (int64_t i = 0; type.dtype == BERTH_BOOL && i < tensor->count; i++) bytes[i] = (char)(bytes[i] != 0);
+  if (tensor->is_turned) turn_into(elements, bytes);
+  return elements;
 }
 
 const Tensor *tensor_elements(Arena *arena, const OnnxModel *model, OnnxTensor *tensor) {
@@ -238,12 +283,7 @@ const Tensor *tensor_elements(Arena *arena, const OnnxModel *model, OnnxTensor *
   if (earlier) return earlier;
 
   Arena *scratch = arena_child(arena);
-  bool is_in_file = tensor->location || tensor->stored->has_raw_length;
-  Tensor *elements = is_in_file ? read_from_file(scratch, model, tensor) : read_from_message(scratch, tensor);
-
-  if (bits_of(tensor->stored) == 4) spread_half_bytes(elements, tensor->count);
-  for (int64_t i = 0; elements->type.dtype == BERTH_BOOL && i < tensor->count; i++)
-    ((uint8_t *)elements->data)[i] = ((uint8_t *)elements->data)[i] != 0;
+  Tensor *elements = read_elements(scratch, model, tensor);
 
   /* Sessions on other threads may have read it meanwhile. */
   if (atomic_compare_exchange_strong(&tensor->elements, &earlier, elements)) earlier = berth_tensor_retain(elements);
