@@ -1,5 +1,5 @@
 project('berth', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=0.61',
   default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'],
 )
@@ -50,7 +50,9 @@ install_man('docs/berth.1')
 install_subdir('docs', install_dir: get_option('datadir') / 'doc/berth', strip_directory: true, exclude_files: 'berth.1')
 import('pkgconfig').generate(libberth, libraries_private: libraries, description: 'A dataflow graph runtime for nested maps, loops and reductions')
 
-if not meson.is_subproject()
+subdir('frontend/python')
+
+if not meson.is_subproject() and not get_option('wheel')
   subdir('examples')
   subdir('tests')
 endif

@@ -44,6 +44,7 @@ sources += files(
   'lower/triangles.c',
   'lower/values.c',
   'run/cpu.c',
+  'run/exposure.c',
   'run/fused.c',
   'run/gpu.c',
   'run/profile.c',
@@ -108,3 +109,5 @@ sources += files(
   'schedule/waves.c',
   'schedule/waves_survey.c',
 )
+
+subdir('export')

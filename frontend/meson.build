@@ -3,6 +3,7 @@ sources += files(
   'api/custom_ops.c',
   'api/dlpack.c',
   'api/explain.c',
+  'api/export.c',
   'api/feed_from.c',
   'api/load.c',
   'api/observe.c',

@@ -37,7 +37,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/* The library's version, such as "0.1.0". Borrowed. */
+/* The library's version, such as "0.2.0". Borrowed. */
 const char *berth_version(void);
 
 /* Frees a string that the library returned as owned. */
@@ -176,14 +176,17 @@ const char *berth_graph_warning(const berth_graph *g, int index);
 /* Adds a program in the text language to the graph. It sees only the names that it binds. `name` is the file
  * name that messages show. */
 void berth_graph_parse(berth_graph *g, const char *name, const char *text);
-/* The same, from a file. A TensorFlow graph (.pb, .pbtxt, .meta or a SavedModel's folder) must be all that `g` holds.
- */
+/* The same, from a file. A TensorFlow graph (.pb, .pbtxt, .meta or a SavedModel's folder), an ONNX model or a log must
+ * be all that `g` holds. */
 void berth_graph_load(berth_graph *g, const char *path);
 /* The same, for one signature of a SavedModel. NULL, like berth_graph_load, takes `serving_default`. */
 void berth_graph_load_signature(berth_graph *g, const char *path, const char *signature);
 
 /* Sets the source place of the nodes built next, and returns `g`. The macros at the end of this file call it. */
 berth_graph *berth_at(berth_graph *g, const char *file, int line, int column);
+
+/* Gives the text of a file that berth_at names, so that messages can quote its lines. Call it first. */
+void berth_graph_source(berth_graph *g, const char *file, const char *text);
 
 /* The top-level value, input or variable with this name; no value if there is none. */
 berth_value berth_find(const berth_graph *g, const char *name);
@@ -467,6 +470,10 @@ berth_error *berth_save_trace(berth_session *session, const char *path);
 /* Draws the placed graph, or its conflicts, with the times of a profile if there is one. The path ends in .dot, or with
  * Graphviz installed in .svg, .png or .pdf. */
 berth_error *berth_save_picture(berth_session *session, const char *path);
+
+/* Writes the plan for the CPU, at the shapes of the inputs that are fed, as FOLDER/STEM.h and FOLDER/STEM.c. Those need
+ * only libc, libm and pthreads. The inputs' and the variables' values go with them. */
+berth_error *berth_export(berth_session *session, const char *stem, const char *folder);
 
 /* ---- Eager mode: one op at a time, at once. Operands are borrowed, and each result is owned. ---- */
 

@@ -1,3 +1,4 @@
+/* An exported program holds a copy of this file, so it uses nothing else of Berth's but MIN and MAX. */
 #include "runtime/pool.h"
 
 #include "runtime/arena.h"
@@ -25,7 +26,7 @@ typedef struct {
   atomic_int_fast64_t next;
   int64_t end;
   char apart[128]; /* from the next worker's counter */
-} Worker;
+} PoolWorker;
 
 struct Pool {
   pthread_mutex_t lock;
@@ -39,7 +40,7 @@ struct Pool {
   int size, started;
   size_t stack_bytes;
   pid_t process; /* that the workers belong to */
-  Worker workers[];
+  PoolWorker workers[];
 };
 
 double seconds_now(void) {
@@ -50,7 +51,7 @@ double seconds_now(void) {
 
 static void drain(Pool *pool, int worker) {
   for (int i = 0; i < pool->stretches; i++) {
-    Worker *owner = &pool->workers[(worker + i) % pool->stretches];
+    PoolWorker *owner = &pool->workers[(worker + i) % pool->stretches];
     for (int64_t item;
          atomic_load(&owner->next) < owner->end && (item = atomic_fetch_add(&owner->next, 1)) < owner->end;)
       pool->run(pool->job, worker, item);
@@ -63,7 +64,7 @@ static void poll_until(atomic_int *counter, int value, bool equal) {
 }
 
 static void *work(void *argument) {
-  const Worker *self = argument;
+  const PoolWorker *self = argument;
   Pool *pool = self->pool;
   for (int seen = 0;;) {
     poll_until(&pool->offers, seen, false);
@@ -93,7 +94,7 @@ static void start_workers(Pool *pool) {
   sigfillset(&blocked);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   for (; pool->started < pool->size - 1; pool->started++) {
-    Worker *worker = &pool->workers[pool->started + 1];
+    PoolWorker *worker = &pool->workers[pool->started + 1];
     worker->pool = pool;
     worker->number = pool->started + 1;
     if (pthread_create(&worker->thread, &attributes, work, worker)) break;
@@ -125,7 +126,7 @@ static void offer(Pool *pool, bool *reason) {
 }
 
 void pool_wake(Pool *pool) {
-  Worker *last = &pool->workers[MAX(pool->stretches - 1, 0)];
+  PoolWorker *last = &pool->workers[MAX(pool->stretches - 1, 0)];
   if (pool->open || pool->stretches < 2 || atomic_load(&last->next) >= last->end) return;
 
   claim(pool);
@@ -153,7 +154,7 @@ bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake) {
 }
 
 Pool *pool_new(int threads, bool calls_users) {
-  Pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(Worker));
+  Pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(PoolWorker));
   if (!pool) return NULL;
 
   pool->size = threads;

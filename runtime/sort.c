@@ -3,10 +3,10 @@
  *
  *   [ the key's leading bits | its place ]
  *
- * Keys that tie only in those bits are then sorted again among themselves. Nothing is allocated. */
+ * Keys that tie only in those bits are then sorted again among themselves. Nothing is allocated. An exported
+ * program holds a copy of this file, so it uses little else of Berth's. */
 #include "runtime/tensor.h"
 
-#include <math.h>
 #include <string.h>
 
 enum {
@@ -26,20 +26,40 @@ static uint64_t rank_of_f32(float x) {
   int32_t bits;
   x += 0.0F;
   memcpy(&bits, &x, sizeof bits);
-  return isnan(x) ? UINT32_MAX : (uint32_t)bits ^ ((uint32_t)(bits >> 31) | 1U << 31);
+  return __builtin_isnan(x) ? UINT32_MAX : (uint32_t)bits ^ ((uint32_t)(bits >> 31) | 1U << 31);
 }
 
 static uint64_t rank_of_f64(double x) {
-  int64_t bits = (Scalar){.f = x + 0.0}.i;
-  return isnan(x) ? UINT64_MAX : (uint64_t)bits ^ ((uint64_t)(bits >> 63) | TOP_BIT);
+  int64_t bits;
+  x += 0.0;
+  memcpy(&bits, &x, sizeof bits);
+  return __builtin_isnan(x) ? UINT64_MAX : (uint64_t)bits ^ ((uint64_t)(bits >> 63) | TOP_BIT);
 }
+
+/* Past the bits of infinity come those of NaN. */
+static uint64_t rank_of_half(uint16_t bits, int infinity) {
+  int size = bits & INT16_MAX;
+  return size > infinity ? UINT16_MAX : (uint64_t)(INT16_MAX + (bits > INT16_MAX ? -size : size));
+}
+
+static uint64_t rank_of_signed(int64_t x) { return (uint64_t)x ^ TOP_BIT; }
 
 static inline uint64_t rank_at(const void *keys, Dtype dtype, int64_t at) {
   if (dtype == BERTH_F32) return rank_of_f32(((const float *)keys)[at]);
 
-  Scalar key = scalar_load(keys, dtype, at);
-  if (is_float(dtype)) return dtype == BERTH_F64 ? rank_of_f64(key.f) : rank_of_f32((float)key.f);
-  return dtype == BERTH_U64 ? (uint64_t)key.i : (uint64_t)key.i ^ TOP_BIT;
+  switch (dtype) {
+  case BERTH_F64: return rank_of_f64(((const double *)keys)[at]);
+  case BERTH_F16: return rank_of_half(((const uint16_t *)keys)[at], 0x7c00);
+  case BERTH_BF16: return rank_of_half(((const uint16_t *)keys)[at], 0x7f80);
+  case BERTH_I8: return rank_of_signed(((const int8_t *)keys)[at]);
+  case BERTH_I16: return rank_of_signed(((const int16_t *)keys)[at]);
+  case BERTH_I32: return rank_of_signed(((const int32_t *)keys)[at]);
+  case BERTH_I64: return rank_of_signed(((const int64_t *)keys)[at]);
+  case BERTH_U16: return ((const uint16_t *)keys)[at];
+  case BERTH_U32: return ((const uint32_t *)keys)[at];
+  case BERTH_U64: return ((const uint64_t *)keys)[at];
+  default: return ((const uint8_t *)keys)[at];
+  }
 }
 
 static int bits_in(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }

@@ -86,6 +86,10 @@ foreach name : ['ops', 'functions', 'cases', 'command', 'faults', 'hosts', 'nume
 endforeach
 test('files', python, args: [files('test_files.py'), command, zip.found().to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
 test('diagnosis', python, args: [files('test_diagnosis.py'), command, with_tensorflow.to_string()], suite: 'plain', env: on_cpu, kwargs: settings)
+if with_onnx
+  test('onnx', python, args: [files('test_onnx.py'), command], suite: 'plain', env: on_cpu, kwargs: settings)
+endif
+test('export', python, args: [files('test_export.py'), command, '4', 'cc -march=native'], suite: 'plain', env: on_cpu, kwargs: settings)
 if with_tensorflow
   # Chromium is large, so scripts/test leaves this suite to CI.
   test('page', python, args: [files('test_page.py'), command], suite: 'browser', env: on_cpu, kwargs: settings)
@@ -96,6 +100,9 @@ endif
 # These two load or link the library from programs that a sanitizer has not been built into.
 if get_option('b_sanitize') == 'none'
   test('dlpack', must_run, args: [python.full_path(), files('test_dlpack.py'), libberth], suite: 'plain', env: on_cpu, kwargs: settings)
+  if with_python
+    test('python', interpreter, args: [files('test_python.py'), meson.project_build_root() / 'frontend/python'], depends: python_extension, suite: 'plain', env: on_cpu, kwargs: settings)
+  endif
   test('package', python, args: [files('test_package.py'), command], suite: ['plain', 'package'], env: on_cpu, priority: 1, kwargs: settings)
 endif
 test('cases interpreted', python, args: [files('test_cases.py'), command, '--interpret'], suite: 'plain', env: on_cpu, kwargs: settings)

@@ -29,6 +29,7 @@ class Project(unittest.TestCase):
     def test_includes_point_down_the_subfolders(self):
         layers = {
             "frontend": [
+                "python",
                 "command",
                 "eager",
                 "api",
@@ -40,7 +41,7 @@ class Project(unittest.TestCase):
                 "report",
                 "builder",
             ],
-            "executor": ["run", "emit", "schedule", "lower", "ir"],
+            "executor": ["export", "run", "emit", "schedule", "lower", "ir"],
         }
         for folder, subfolders in layers.items():
             self.assertEqual({path.name for path in (ROOT / folder).iterdir() if path.is_dir()}, set(subfolders))
@@ -56,7 +57,7 @@ class Project(unittest.TestCase):
     def test_only_its_own_folder_knows_an_imported_format(self):
         for folder in ["placer", "executor", "ops", "frontend/api", "frontend/builder", "frontend/report"]:
             for path in (ROOT / folder).rglob("*.[ch]"):
-                self.assertNotRegex(path.read_text(), r"(?i)tensorflow|\btf_", path)
+                self.assertNotRegex(path.read_text(), r"(?i)tensorflow|\btf_|onnx_", path)
 
     def test_the_cost_table_in_the_docs_is_the_one_in_the_code(self):
         page, code = (ROOT / "docs/placement.md").read_text(), (ROOT / "placer/cost.c").read_text()

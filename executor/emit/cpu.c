@@ -5,16 +5,17 @@
 #include <inttypes.h>
 
 static const char PRELUDE[] =
-    "typedef float f32;\n"
-    "typedef double f64;\n"
-    "typedef __INT32_TYPE__ i32;\n"
-    "typedef __INT64_TYPE__ i64;\n"
-    "typedef __UINT8_TYPE__ u8;\n"
-    "typedef __INT8_TYPE__ i8;\n"
-    "typedef __UINT16_TYPE__ u16;\n"
-    "typedef __INT16_TYPE__ i16;\n"
-    "typedef __UINT32_TYPE__ u32;\n"
-    "typedef __UINT64_TYPE__ u64;\n"
+    "#define ALIASED __attribute__((may_alias)) /* one block of memory holds values of each type in turn */\n"
+    "typedef float ALIASED f32;\n"
+    "typedef double ALIASED f64;\n"
+    "typedef __INT32_TYPE__ ALIASED i32;\n"
+    "typedef __INT64_TYPE__ ALIASED i64;\n"
+    "typedef __UINT8_TYPE__ ALIASED u8;\n"
+    "typedef __INT8_TYPE__ ALIASED i8;\n"
+    "typedef __UINT16_TYPE__ ALIASED u16;\n"
+    "typedef __INT16_TYPE__ ALIASED i16;\n"
+    "typedef __UINT32_TYPE__ ALIASED u32;\n"
+    "typedef __UINT64_TYPE__ ALIASED u64;\n"
     "#define INFINITY __builtin_inff()\n"
     "#define NAN __builtin_nanf(\"\")\n"
     "#define INLINE static inline __attribute__((always_inline))\n"
@@ -204,6 +205,10 @@ static const Kernel *emit_kernel(Emitter *e, const Kernel *kernel, Table *outlin
   return twin ? twin : kernel;
 }
 
+static const char *whole_source(const Emitter *e) {
+  return emitted_source(e, arena_format(e->arena, "#define VECTOR_BYTES %d\n%s", e->p->target->vector_bytes, PRELUDE));
+}
+
 const char *emit_cpu(Program *p) {
   Emitter e = emitter_new(p, false);
   size_t *ends = NEW_ARRAY(p->arena, size_t, p->kernels.count);
@@ -226,5 +231,42 @@ const char *emit_cpu(Program *p) {
       text_line(&e.out, "TAKES(%zu) ? kernel%d : 0,", percent, i);
   }
   text_line(&e.out, "};");
-  return emitted_source(&e, arena_format(p->arena, "#define VECTOR_BYTES %d\n%s", p->target->vector_bytes, PRELUDE));
+  return whole_source(&e);
+}
+
+/* -- For an export -- */
+
+static void declare_scalar(Buffer *buffer, bool writes, void *emitter) {
+  (void)writes;
+  Emitter *e = emitter;
+  if (!e->by_value[buffer->id])
+    text_line(&e->out, "%1$s %2$s = *(%1$s *)worker->memory[%3$d];", type_name(e, buffer->dtype, false),
+              buffer_name(e, buffer), buffer->id);
+  e->by_value[buffer->id] = true;
+}
+
+static void forget_scalar(Buffer *buffer, bool writes, void *emitter) {
+  (void)writes;
+  ((Emitter *)emitter)->by_value[buffer->id] = false;
+}
+
+static void emit_size(Emitter *e, int number, Expr *size) {
+  text_line(&e->out, "\nstatic i64 size%d(Worker *worker) {", number);
+  expr_touches(e->p, size, forget_scalar, e);
+  expr_touches(e->p, size, declare_scalar, e);
+
+  EmitScope scope = scope_begin(e);
+  text_line(&e->out, "return %s;", emit_value(e, size));
+  scope_end(e, scope);
+  text_line(&e->out, "}");
+}
+
+const char *emit_exported(Program *p, Exprs sizes) {
+  Emitter e = emitter_new(p, false);
+  e.is_exported = true;
+
+  Table outlines = {0};
+  FOR_EACH(Kernel, kernel, p->kernels) emit_kernel(&e, kernel, &outlines);
+  EACH(i, sizes) emit_size(&e, i, sizes.at[i]);
+  return whole_source(&e);
 }

@@ -8,5 +8,8 @@ enum { MOST_SOURCE_MIB = 32 };
 
 /* The C source of all the program's CPU kernels. It exports `berth_kernels`, an array of KernelFn. */
 const char *emit_cpu(Program *p);
+/* The same for an export, as static functions: kernel0 and so on, and size0 and so on for these expressions of scalars.
+ */
+const char *emit_exported(Program *p, Exprs sizes);
 /* The source of its kernels on those of these devices that are GPUs. It compiles as CUDA and as OpenCL C. */
 const char *emit_gpu(Program *p, DeviceSet devices);

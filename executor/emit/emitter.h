@@ -21,6 +21,7 @@ typedef struct {
   ExprPool *x;
   Arena *arena;
   bool gpu;
+  bool is_exported;         /* someone else chooses the compiler's flags and the processor */
   Text prelude, parts, out; /* the second has the functions that long bodies are cut into */
   int part_count;
   Table declared;     /* the types and functions in the prelude */

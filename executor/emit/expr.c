@@ -335,7 +335,7 @@ static void single_store(Emitter *e, const Store *store, const char *value) {
               memory_space(store->buffer), place, value);
   else if (store->keeps_least)
     text_line(&e->out, "%slower_word((GLOBAL u64 *)&%s, %s);", guard, place, value);
-  else if (store->adds && e->gpu && is_integer(store->buffer->dtype))
+  else if (store->adds && (e->gpu || e->is_exported) && is_integer(store->buffer->dtype))
     text_line(&e->out, "%1$s%2$s = (u64)%2$s + (u64)%3$s;", guard, place, value);
   else
     text_line(&e->out, "%s%s;", guard, assignment_text(e, store, place, value, false));

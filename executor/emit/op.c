@@ -173,7 +173,7 @@ static const char *cast_text(Emitter *e, const Expr *x, const char *arg, bool ve
   return converted(e, narrow ? converted(e, arg, BERTH_I32) : arg, x->dtype);
 }
 
-/* GPU compilers cannot be told that signed overflow wraps. */
+/* A GPU's compiler cannot be told that signed overflow wraps, and that of an export may not have been. */
 static const char *wrapping_text(Emitter *e, const Expr *x, const char *const *args) {
   const char *operands[2] = {0};
   for (int i = 0; i < x->count; i++)
@@ -201,7 +201,7 @@ const char *op_text(Emitter *e, const Expr *x, const char *const *args, bool vec
 
   /* A result that is known to be in a smaller range cannot wrap. */
   bool may_wrap = op_is(x->op, WRAPS) && is_integer(dtype) && x->low == DTYPES[dtype].arithmetic.low;
-  if (e->gpu && may_wrap) return wrapping_text(e, x, args);
+  if ((e->gpu || e->is_exported) && may_wrap && !vector) return wrapping_text(e, x, args);
 
   const char *text = fill_in(e, source, dtype, args, vector);
   return vector && op_is(x->op, GIVES_BOOL) ? mask_from(e, text, dtype) : text;

@@ -132,13 +132,20 @@ static const char *defined_function(Emitter *e, const char *function, Dtype dtyp
   const char *symbol =
       body ? NULL
            : cpu_vector_function(e->arena, library, operands, e->vectors.width, e->vectors.width * dtype_size(dtype));
-  if (body)
+  if (body) {
     define_function(e, name, body, operands, dtype, vector);
-  else if (symbol)
+    return name;
+  }
+
+  /* An export may be compiled for a processor or a C library that lacks it. */
+  if (symbol && e->is_exported)
+    text_line(&e->prelude, "#if LIBRARY_VECTOR_BYTES >= %d", e->vectors.width * dtype_size(dtype));
+  if (symbol)
     text_line(&e->prelude, "__attribute__((const)) %s %s(%s%s%s) __asm__(\"%s\");", type, name, type,
               operands > 1 ? ", " : "", operands > 1 ? type : "", symbol);
-  else
-    define_lanewise(e, name, scalar, type, type, operands);
+  if (symbol && e->is_exported) text_line(&e->prelude, "#else");
+  if (!symbol || e->is_exported) define_lanewise(e, name, scalar, type, type, operands);
+  if (symbol && e->is_exported) text_line(&e->prelude, "#endif");
   return name;
 }
 

@@ -308,6 +308,11 @@ struct Kernel {
   int64_t positions;      /* the most elements that one check covers, by which faults are ranked */
 };
 
+/* The work of one task, if only the run knows how many there are; or 0. */
+static inline double open_task_work(const Kernel *kernel) {
+  return kernel->end ? MAX(kernel->work, 1) / (double)MAX(kernel->tasks, 1) : 0;
+}
+
 static inline int tasks_in_a_group(const Kernel *kernel) { return kernel->threads / kernel->team; }
 
 /* Where a kernel can report a fault or print. */

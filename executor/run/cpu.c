@@ -4,9 +4,6 @@
 
 #include <dlfcn.h>
 
-/* A thread claims a share of a kernel's tasks that is small enough to even out lanes of different lengths. */
-enum { CLAIMS_PER_THREAD = 64, FEWEST_CLAIMS = 4, CLAIM_WORK = 64000, KEY_SHIFT = 48 };
-
 typedef struct Thread {
   _Alignas(TENSOR_ALIGNMENT) Worker worker;
   Runner *runner;
@@ -67,17 +64,6 @@ static void on_sort(const void *keys, unsigned dtype, i64 count, i64 wanted, i64
   stable_argsort(keys, dtype, count, wanted, order, spare);
 }
 
-static void set_tasks(Runner *r, const Kernel *kernel, int64_t tasks) {
-  r->tasks[kernel->number] = tasks;
-  int64_t threads = pool_size(r->options.pool), grain = divide_up(tasks, CLAIMS_PER_THREAD * threads);
-
-  /* Lanes that are quick are claimed in larger shares, so that the claims cost little beside them. */
-  double lanes_worth_a_claim = CLAIM_WORK * (double)kernel->tasks / MAX(kernel->work, 1);
-  if (kernel->end)
-    grain = MAX(grain, (int64_t)MIN(lanes_worth_a_claim, (double)tasks / (double)(FEWEST_CLAIMS * threads)));
-  r->grains[kernel->number] = MAX(grain, 1);
-}
-
 void cpu_prepare(Runner *r) {
   Program *p = r->p;
   const RunnerOptions *options = &r->options;
@@ -106,9 +92,7 @@ void cpu_prepare(Runner *r) {
   r->printed = (Concrete){.values = NEW_ARRAY(p->arena, Value, most_printed),
                           .list = NEW_ARRAY(p->arena, Value *, most_printed)};
 
-  r->tasks = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
-  r->grains = NEW_ARRAY(p->arena, int64_t, p->kernels.count);
-  FOR_EACH(Kernel, kernel, p->kernels) set_tasks(r, kernel, kernel->tasks);
+  r->portions = NEW_ARRAY(p->arena, Portion, p->kernels.count);
 }
 
 bool cpu_load(Runner *r) {
@@ -136,54 +120,36 @@ bool cpu_load(Runner *r) {
   return true;
 }
 
-static int64_t claims_of(const Runner *r, const Kernel *kernel) {
-  return divide_up(r->tasks[kernel->number], r->grains[kernel->number]);
-}
-
-static int64_t share_of(const Runner *r, int at) {
-  return divide_up(claims_of(r, r->launch->kernels.at[at]), r->stretches);
-}
-
 static bool is_shared(const Launch *launch) { return launch->kernels.count > 1 || launch->kernels.at[0]->tasks > 1; }
 
-static void run_claim(void *runner, int thread, int64_t claim) {
+static void run_claim(void *runner, int thread, int64_t item) {
   Runner *r = runner;
-  if (notice_cancel(r)) return;
+  Claim claim = claim_at(&r->deal, item);
+  if (notice_cancel(r) || claim.first >= claim.last) return;
 
-  /* Each stretch of a launch's claims has a share of each of its kernels, one after another. */
-  int64_t stretch = claim / r->stretch_claims;
-  int at = 0;
-  for (claim %= r->stretch_claims; claim >= share_of(r, at); at++) claim -= share_of(r, at);
-
-  const Kernel *kernel = r->launch->kernels.at[at];
-  claim += stretch * share_of(r, at);
-  if (claim >= claims_of(r, kernel)) return;
-
-  int64_t grain = r->grains[kernel->number];
+  const Kernel *kernel = r->launch->kernels.at[claim.at];
   Worker *worker = &r->threads[thread].worker;
-  worker->first_key = (int64_t)MIN(at, INT16_MAX - 1) << KEY_SHIFT;
+  worker->first_key = claim.first_key;
 
   struct Span *span = r->costs && is_shared(r->launch) ? &r->threads[thread].spans[kernel->number] : NULL;
   if (span && span->begin == 0) span->begin = seconds_now();
-  r->cpu_kernels[kernel->number](worker, claim * grain, MIN((claim + 1) * grain, r->tasks[kernel->number]));
+  r->cpu_kernels[kernel->number](worker, claim.first, claim.last);
   if (span) span->end = seconds_now();
 }
 
 void cpu_launch(Runner *r, const Launch *launch) {
   double work = 0;
-  r->launch = launch;
-  r->stretches = launch->kernels.count > 1 ? pool_size(r->options.pool) : 1;
-  FOR_EACH(Kernel, kernel, launch->kernels) {
-    if (kernel->end) set_tasks(r, kernel, host_value(r, kernel->end));
+  int threads = pool_size(r->options.pool);
+  EACH(i, launch->kernels) {
+    const Kernel *kernel = launch->kernels.at[i];
+    r->portions[i] =
+        portion_of(kernel->end ? host_value(r, kernel->end) : kernel->tasks, open_task_work(kernel), threads);
     work += scaled_work(r, kernel);
-
-    /* Where it can, a thread takes the same part of every kernel, which is the part that its cache holds. */
-    if (claims_of(r, kernel) < r->stretches) r->stretches = 1;
   }
 
-  r->stretch_claims = 0;
-  EACH(at, launch->kernels) r->stretch_claims += share_of(r, at);
-  int64_t claims = r->stretches * r->stretch_claims;
+  r->launch = launch;
+  r->deal = deal_claims(r->portions, launch->kernels.count, threads);
+  int64_t claims = r->deal.stretches * r->deal.stretch_claims;
 
   const Thresholds *at = &r->p->target->thresholds;
   bool wakes = work >= at->waking_work || (launch->repeats && work >= at->repeated_work);

@@ -72,18 +72,6 @@ static void allocate(Runner *r) {
   FOR_EACH(Buffer, buffer, p->buffers) place_buffer(r, buffer, block);
 }
 
-typedef struct {
-  Runner *r;
-  Buffers pending; /* variables written since the last point where the run can fail */
-} Exposure;
-
-static void note_write(Buffer *buffer, bool writes, void *exposure) {
-  Exposure *x = exposure;
-  if (!writes || buffer->role != BUFFER_VARIABLE || x->r->written[buffer->id]) return;
-  x->r->written[buffer->id] = true;
-  if (buffer->count) PUSH(x->r->p->arena, x->pending, buffer);
-}
-
 static void note_long_loop(Stmt *stmt, void *found) { *(bool *)found |= is_long_loop(stmt); }
 
 static bool can_stop_in(Stmt *stmt) {
@@ -101,22 +89,16 @@ static void add_backup(Runner *r, Buffer *variable) {
   PUSH(r->p->arena, r->backups, backup);
 }
 
-/* Only a variable that is written before or during something that can fail, or be cancelled, needs a copy to go back
- * to. */
-static void plan_backups(Runner *r) {
-  Program *p = r->p;
-  r->written = NEW_ARRAY(p->arena, bool, p->buffers.count);
+static bool never_stops_in(Stmt *stmt) {
+  (void)stmt;
+  return false;
+}
 
-  Exposure exposure = {r, {0}};
-  EACH(i, p->body->stmts) {
-    Stmt *stmt = p->body->stmts.at[i];
-    stmt_touches_within(p, stmt, note_write, &exposure);
-    if (r->options.rollback && can_stop_in(stmt)) {
-      FOR_EACH(Buffer, variable, exposure.pending) add_backup(r, variable);
-      exposure.pending.count = 0;
-    }
-    if (!r->options.rollback || !exposure.pending.count) r->undoable = i + 1;
-  }
+static void plan_backups(Runner *r) {
+  Exposure exposure = find_exposure(r->p, r->options.rollback ? can_stop_in : never_stops_in);
+  r->written = exposure.written;
+  r->undoable = r->options.rollback ? exposure.undoable : r->p->body->stmts.count;
+  FOR_EACH(Buffer, variable, exposure.exposed) add_backup(r, variable);
 }
 
 static void destroy_lock(void *lock) { pthread_mutex_destroy(lock); }

@@ -27,3 +27,11 @@ berth_error *runner_run(Runner *runner, const RunData *data, RunStats *stats);
 Strings watchdog_warnings(Program *p);
 /* Where a result of the last run is. */
 Residence *runner_result(const Runner *runner, int output);
+
+typedef struct {
+  bool *written;   /* by buffer: a variable that the plan changes */
+  Buffers exposed; /* those that need a copy to go back to */
+  int undoable;    /* the statements of the body that come before any write with no such copy */
+} Exposure;
+
+Exposure find_exposure(Program *p, bool (*can_stop_in)(Stmt *));

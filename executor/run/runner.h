@@ -4,6 +4,7 @@
 #include "executor/ir/abi.h"
 #include "executor/run/run.h"
 #include "ops/sizes/sizes.h"
+#include "runtime/claims.h"
 
 #include <pthread.h>
 
@@ -52,7 +53,7 @@ struct Runner {
   int undoable; /* the statements of the body that come before any write with no backup */
 
   const KernelFn *cpu_kernels;
-  int64_t *tasks, *grains; /* by kernel: those of its last launch, and how many are in one claim */
+  Portion *portions; /* of the kernels of the launch in progress */
   struct Thread *threads;
 
   GpuState *gpus;          /* by device; NULL if the plan uses none */
@@ -63,9 +64,9 @@ struct Runner {
   const RunData *data;
   RunStats *stats;
   const Launch *launch;
-  int64_t stretches, stretch_claims; /* into which its claims are dealt */
-  double clock;                      /* when the statement in progress began, if it is profiled */
-  const Launch *untimed;             /* the last launch, which ends with the run */
+  Deal deal;
+  double clock;          /* when the statement in progress began, if it is profiled */
+  const Launch *untimed; /* the last launch, which ends with the run */
   pthread_mutex_t lock;
   Failure failure;
   _Atomic i64 stop;

@@ -262,21 +262,26 @@ void session_start_variables(Session *s) {
   run_setup(s, needed);
 }
 
+void session_set_up(Session *s, const Request *request, bool may_lack_inputs) {
+  bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
+  find_needed(s->scratch, s->graph, request, needed);
+  EACH(i, s->graph->inputs) needed[i] &= !may_lack_inputs || s->graph->inputs.at[i].node->args.count;
+
+  const GraphFormat *format = s->builder->format;
+  if (format && s->graph->variables.count)
+    format->needed_variables(s->scratch, s->builder, request, needed + s->graph->inputs.count);
+  run_setup(s, needed);
+}
+
 static void prepare(Session *s, bool read_only) {
   if (s->devices.pretended)
     fail(&s->trap, BERTH_ERROR_USAGE, NOWHERE, "a graph can be explained and shown on pretended devices, but not run");
   Request request = session_request(s, FOR_RUN);
   request.read_only = read_only;
   arena_free(s->scratch);
-  bool *needed = NEW_ARRAY(s->scratch, bool, s->graph->inputs.count + s->graph->variables.count);
-  find_needed(s->scratch, s->graph, &request, needed);
-
-  const GraphFormat *format = s->builder->format;
-  if (format && s->graph->variables.count)
-    format->needed_variables(s->scratch, s->builder, &request, needed + s->graph->inputs.count);
 
   double start = profile_clock(s);
-  run_setup(s, needed);
+  session_set_up(s, &request, false);
   if (s->bounds.count) measure_dimensions(s->scratch, s->graph, &request, s->dimensions);
 
   double fed = profile_clock(s);

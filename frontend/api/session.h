@@ -88,6 +88,8 @@ berth_error *plan_run(Session *s, const Plan *plan, RunStats *stats);
 /* Make the host's tensors up to date. */
 void inputs_to_host(Session *s, RunStats *stats);
 void variable_to_host(Session *s, int slot, RunStats *stats);
+/* Computes the defaults and first values that the request needs. */
+void session_set_up(Session *s, const Request *request, bool may_lack_inputs);
 /* Gives every variable that has no value its first one, unless it is optional. */
 void session_start_variables(Session *s);
 /* Fails unless the tensor, which `source` describes, can replace the variable. replace_variable then cannot fail. */

@@ -64,6 +64,11 @@ berth_graph *berth_at(berth_graph *g, const char *file, int line, int column) {
   return g;
 }
 
+void berth_graph_source(berth_graph *g, const char *file, const char *text) {
+  BUILDING(g, );
+  builder_add_source(g, required_text(g, file, "the name of a file"), required_text(g, text, "the text of a file"));
+}
+
 const Source *builder_add_source(berth_graph *g, const char *name, const char *text) {
   BUILDING(g, NULL);
   Source *source = source_new(&g->arena, name, text);

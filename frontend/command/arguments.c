@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ON_GRAPHS = RUN | EXPLAIN | SHOW, ALL = ON_GRAPHS | OPS | DEVICES };
+enum { ON_GRAPHS = RUN | EXPLAIN | SHOW | EXPORT, ALL = ON_GRAPHS | OPS | DEVICES };
 
 static const struct {
   const char *name, *operands, *help;
@@ -15,6 +15,7 @@ static const struct {
     {"run", "FILE [NAME=VALUE...]", "run a graph and print its outputs"},
     {"explain", "FILE [LOG] [NAME=...]", "prune and place without running, or read a log: what goes where, and why"},
     {"show", "FILE [NAME=VALUE...]", "print a stage of the compiler"},
+    {"export", "FILE [NAME=VALUE...]", "write the CPU's plan to --out as C that needs no Berth"},
     {"ops", "", "print the kernel table, in the form that --kernels reads"},
     {"devices", "", "list the devices of this machine"},
 };
@@ -25,7 +26,7 @@ static const struct {
   const char *help;
 } FLAGS[] = {
     {"inputs", "PATH", ON_GRAPHS, "feed inputs by name from .safetensors, .npz or a folder of .npy"},
-    {"out", "DIR", RUN, "write each output to DIR/NAME.npy"},
+    {"out", "DIR", RUN | EXPORT, "write each output to DIR/NAME.npy, or an export into DIR"},
     {"fetch", "A,B", ON_GRAPHS, "ask for these names in place of the file's outputs"},
     {"signature", "NAME", ON_GRAPHS, "take this signature of a SavedModel (default: serving_default)"},
     {"steps", "N", RUN, "run N times, keeping variables"},
@@ -40,7 +41,7 @@ static const struct {
     {"json", NULL, RUN | EXPLAIN, "print one JSON object, and nothing else, on stdout"},
     {"device", "SPEC", ON_GRAPHS, "the request for nodes that have none, such as /gpu:0"},
     {"soft", NULL, ON_GRAPHS, "move what cannot be placed as requested, and say so"},
-    {"devices", "LIST", ALL & ~RUN, "pretend to have these devices, such as cpu=1,gpu=2"},
+    {"devices", "LIST", ALL & ~(RUN | EXPORT), "pretend to have these devices, such as cpu=1,gpu=2"},
     {"kernels", "FILE", ON_GRAPHS | OPS, "change the kernel table"},
     {"no-loop-copies", NULL, RUN | EXPLAIN, "make any copy between devices inside a loop an error"},
     {"log-placement", NULL, ON_GRAPHS, "log each node's device and the reason"},
@@ -143,7 +144,8 @@ static void read_operand(Command *command, const char *word, int *feeds) {
     return;
   }
   if (!command->verb)
-    quit(command, EXIT_USAGE, "there is no command `%s`: the commands are run, explain, show, ops and devices", word);
+    quit(command, EXIT_USAGE, "there is no command `%s`: the commands are run, explain, show, export, ops and devices",
+         word);
   if (!(command->verb & ON_GRAPHS)) quit(command, EXIT_USAGE, "unexpected argument `%s`", word);
 
   /* A model and its log may come in either order. */
@@ -202,6 +204,8 @@ void read_arguments(Command *command, int argc, char **argv) {
   if (command->brief && (command->full || command->why))
     quit(command, EXIT_USAGE, "--brief prints only the verdict, so it does not go with --%s",
          command->full ? "full" : "why");
+  if (command->verb == EXPORT && command->file && !command->out)
+    quit(command, EXIT_USAGE, "`berth export` needs --out DIR");
   if (command->verb & ON_GRAPHS && !command->file)
     quit(command, EXIT_USAGE, "`berth %s` needs a file", VERBS[__builtin_ctz(command->verb)].name);
 }

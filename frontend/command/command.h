@@ -8,7 +8,7 @@
 
 enum { EXIT_FAULT = 1, EXIT_USAGE = 2 };
 
-typedef enum { RUN = 1, EXPLAIN = 2, SHOW = 4, OPS = 8, DEVICES = 16 } Verb;
+typedef enum { RUN = 1, EXPLAIN = 2, SHOW = 4, EXPORT = 8, OPS = 16, DEVICES = 32 } Verb;
 
 typedef struct {
   Verb verb;

@@ -2,6 +2,8 @@
 #include "frontend/command/command.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -174,6 +176,15 @@ static void print_text(Command *command) {
   berth_free(text);
 }
 
+/* The files are named after the graph's own, or after its folder. */
+static void export_graph(Command *command) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s", command->file);
+  char *stem = basename(path), *ending = strrchr(stem, '.');
+  if (ending && ending != stem) *ending = '\0';
+  check(command, berth_export(command->session, stem, command->out));
+}
+
 int main(int argc, char **argv) {
   Command command = {.stage = "plan",
                      .steps = 1,
@@ -185,6 +196,12 @@ int main(int argc, char **argv) {
   berth_options_set_log(command.options, log_line, &command);
   read_arguments(&command, argc, argv);
   if (command.file) open_session(&command);
-  (command.verb == RUN ? run_graph : command.verb == EXPLAIN ? explain : print_text)(&command);
+
+  switch (command.verb) {
+  case RUN: run_graph(&command); break;
+  case EXPLAIN: explain(&command); break;
+  case EXPORT: export_graph(&command); break;
+  default: print_text(&command);
+  }
   finish(&command, EXIT_SUCCESS);
 }

@@ -71,6 +71,7 @@ typedef struct {
   const Onnx__Tensor *stored;
   int64_t count;
   bool is_sparse;
+  bool is_table;        /* a run reads only some of its rows */
   bool is_turned;       /* a matrix that is held as its transpose */
   const char *location; /* of external data, within the model's folder; or NULL */
   uint64_t offset;

@@ -6,10 +6,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { NO_DTYPE = -1, EXTERNAL = 1, FEWEST_TURNED = 1 << 14, TURNED_ROWS = 16 };
+enum { NO_DTYPE = -1, EXTERNAL = 1, FEWEST_TURNED = 1 << 14, TURNED_ROWS = 16, FEWEST_MAPPED = 1 << 20 };
 
 /* By ONNX's number. Integers of half a byte are read into whole bytes. */
 static const struct {
@@ -172,6 +173,9 @@ void choose_layouts(const OnnxModel *model) {
   FOR_EACH(OnnxNode, node, model->nodes) {
     OnnxTensor *tensor = is_right_factor(node, 1) && argument_at(node->inputs, 1) ? node->inputs.at[1]->tensor : NULL;
     if (tensor) tensor->is_turned = tensor->stored->n_dims == 2 && tensor->count >= FEWEST_TURNED;
+
+    OnnxTensor *table = node_is(node, " Gather ") && argument_at(node->inputs, 0) ? node->inputs.at[0]->tensor : NULL;
+    if (table) table->is_table = table->count >= FEWEST_MAPPED;
   }
 
   FOR_EACH(OnnxNode, node, model->nodes)
@@ -262,8 +266,37 @@ static void spread_half_bytes(uint8_t *bytes, int64_t count, bool is_signed) {
   }
 }
 
+static size_t place_in_page(uint64_t address) { return address % (uint64_t)sysconf(_SC_PAGESIZE); }
+
+static void unmap_table(void *table) {
+  const Tensor *tensor = table;
+  size_t before = place_in_page((uintptr_t)tensor->data);
+  munmap((char *)tensor->data - before, before + type_bytes(&tensor->type));
+}
+
+/* Only the rows that are used then take memory. NULL if the elements cannot be used where they lie in the file. */
+static Tensor *mapped_table(Arena *arena, int file, const OnnxTensor *table) {
+  Type type = tensor_type(table);
+  if (file < 0 || !is_float(type.dtype) || offset_of(table) % (uint64_t)dtype_size(type.dtype)) return NULL;
+
+  size_t before = place_in_page(offset_of(table)), bytes = type_bytes(&type);
+  char *start = mmap(NULL, before + bytes, PROT_READ, MAP_PRIVATE, file, (off_t)(offset_of(table) - before));
+  if (start == MAP_FAILED) return NULL;
+
+  Tensor *tensor = NULL;
+  berth_error *error =
+      berth_tensor_wrap(type.dtype, type.rank, type.dims, start + before, bytes, unmap_table, NULL, &tensor);
+  if (error) munmap(start, before + bytes);
+  fail_if(arena->trap, error);
+  tensor->user = tensor;
+  return arena_adopt_tensor(arena, tensor);
+}
+
 static Tensor *read_elements(Arena *arena, const OnnxModel *model, const OnnxTensor *tensor) {
   int file = file_of(arena, model, tensor);
+  Tensor *mapped = tensor->is_table ? mapped_table(arena, file, tensor) : NULL;
+  if (mapped) return mapped;
+
   Type type = tensor_type(tensor);
   if (tensor->is_turned) type = (Type){type.dtype, 2, {type.dims[1], type.dims[0]}};
   Tensor *elements = arena_adopt_tensor(arena, tensor_new(arena->trap, &type, NOWHERE));
