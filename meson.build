@@ -47,7 +47,13 @@ static_library('berth', hidden, install: true)
 
 install_headers('runtime/berth.h')
 install_man('docs/berth.1')
-install_subdir('docs', install_dir: get_option('datadir') / 'doc/berth', strip_directory: true, exclude_files: 'berth.1')
+
+# The manual links to the examples.
+manual = get_option('datadir') / 'doc/berth'
+install_data('README.md', install_dir: manual)
+install_subdir('docs', install_dir: manual, exclude_files: 'berth.1')
+install_subdir('examples', install_dir: manual, exclude_files: 'meson.build')
+
 import('pkgconfig').generate(libberth, libraries_private: libraries, description: 'A dataflow graph runtime for nested maps, loops and reductions')
 
 subdir('frontend/python')

@@ -58,6 +58,17 @@ class Package(unittest.TestCase):
         for flag in re.findall(r"--[a-z-]+", self.shell(f"{prefix}/bin/berth --help")):
             self.assertIn(flag, page)
 
+    def test_the_installed_manual_has_no_dead_link(self):
+        pages = list(self.install('"$BUILD"').rglob("*.md"))
+        self.assertGreater(len(pages), 10)
+        for page in pages:
+            for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+                linked = page.parent / target if target else page
+                self.assertTrue(linked.exists(), f"{page.name}: {target}")
+                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else []
+                anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                self.assertIn(anchor, anchors or [""], f"{page.name}: {target}")
+
     def test_both_libraries_export_the_listed_symbols_and_no_others(self):
         self.install('"$BUILD"')
         listed = (ROOT / "tests/symbols.txt").read_text().split()

@@ -2,10 +2,11 @@
 
 It downloads the models' published weights from Hugging Face.
 
-usage: library.py BUILD [WORD]     from the project's root; a word picks the rows that have it
+usage: library.py BUILD [WORD]     from the project's root, with the package on PYTHONPATH; a word picks the rows that have it
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,11 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import berth
+import jax
 import numpy as np
 from huggingface_hub import hf_hub_download
-from onnx_rivals import minilm_rival, resnet_rival
-from rows import HEADING, Call, Row, report
-from session import Session
+from onnx_rivals import minilm_rival, opened, resnet_rival
+from rows import HEADING, Call, Row, calling, report
 
 BUILD, WORD = Path(sys.argv[1]), "".join(sys.argv[2:])
 RANDOM = np.random.default_rng(1)
@@ -26,32 +28,56 @@ RANDOM = np.random.default_rng(1)
 
 def program(text: str, **inputs: Any) -> Call:
     lines = [f"input {name}: f{8 * array.itemsize}{list(array.shape)}" for name, array in inputs.items()]
-    session = Session(BUILD, text="\n".join([*lines, text, "output y"]))
-    session.feed(**inputs)
-    return lambda: session.run("y")
+    return calling(berth.parse("\n".join([*lines, text, "output y"])), "y", **inputs)
 
 
-def minilm() -> Session:
+def minilm() -> berth.Model:
     weights = hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
-    return Session(BUILD, path="examples/models/minilm.berth", weights=weights)
+    return berth.load("examples/models/minilm.berth", inputs=weights)
 
 
 def minilm_rows() -> Iterator[Row]:
-    session, rival = minilm(), minilm_rival(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model, rival = minilm(), minilm_rival(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     for length in [9, 32, 128, 256]:
         ids = RANDOM.integers(1000, 30000, length)
-        session.feed(ids=ids)
-        yield Row(
-            f"MiniLM, {length} tokens", "ONNX Runtime", 1.1, lambda: session.run("embedding"), partial(rival, ids)
-        )
+        ours = calling(model, "embedding", ids=ids)
+        yield Row(f"MiniLM, {length} tokens", "ONNX Runtime", 1.1, ours, partial(rival, ids))
+
+
+def tokens(length: int) -> dict[str, Any]:
+    ids = RANDOM.integers(1000, 30000, (1, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+def onnx_rows() -> Iterator[Row]:
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model, rival = berth.load(path, bound={"sequence_length": 512}), opened(path)
+
+    def theirs(feeds: dict[str, Any]) -> Any:
+        return rival.run(None, feeds)[0]
+
+    for length in [9, 32, 128, 256]:
+        feeds = tokens(length)
+        ours = calling(model, "last_hidden_state", **feeds)
+        yield Row(f"MiniLM's ONNX file, {length} tokens", "ONNX Runtime", 1.1, ours, partial(theirs, feeds))
+
+
+def python_rows() -> Iterator[Row]:
+    def scaled(a: Any, b: Any) -> Any:
+        return 2 * a + b
+
+    a, b = RANDOM.normal(0, 1, (2, 4)).astype(np.float32)
+    ours, theirs = berth.jit(scaled), jax.jit(scaled)
+    yield Row("a call from Python on four floats", "jax.jit", 1, lambda: ours(a, b), lambda: theirs(a, b))
 
 
 def resnet_rows() -> Iterator[Row]:
     weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    session, rival = Session(BUILD, path="examples/models/resnet18.berth", weights=weights), resnet_rival(weights)
+    model, rival = berth.load("examples/models/resnet18.berth", inputs=weights), resnet_rival(weights)
     images = RANDOM.integers(0, 256, (1, 224, 224, 3), np.uint8)
-    session.feed(images=images)
-    yield Row("ResNet-18, one image", "ONNX Runtime", 1.1, lambda: session.run("chances"), lambda: rival(images))
+    yield Row(
+        "ResNet-18, one image", "ONNX Runtime", 1.1, calling(model, "chances", images=images), lambda: rival(images)
+    )
 
 
 def sort_rows() -> Iterator[Row]:
@@ -90,20 +116,50 @@ def algebra_rows() -> Iterator[Row]:
 def report_sentences() -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["BERTH_CACHE"] = cache
-        began, session = time.perf_counter(), minilm()
+        began, model = time.perf_counter(), minilm()
         for length in range(5, 65):
-            session.feed(ids=RANDOM.integers(1000, 30000, length))
-            session.run("embedding")
+            model(ids=RANDOM.integers(1000, 30000, length))
         print(f"| sixty sentences, from an empty cache | {time.perf_counter() - began:.2f} s | | | 3 s |")
+
+
+def report_first_call() -> None:
+    """Of the command, whose memory GNU time measures."""
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in tokens(256).items():
+            np.save(f"{folder}/{name}.npy", array)
+
+        command = [
+            "time",
+            "-f",
+            "%e %M",
+            f"{BUILD}/berth",
+            "run",
+            path,
+            "--inputs",
+            folder,
+            "--bound",
+            "sequence_length=512",
+        ]
+        environment = os.environ | {"BERTH_CACHE": f"{folder}/cache"}
+        seconds, kilobytes = subprocess.run(command, env=environment, capture_output=True, check=True).stderr.split()[
+            -2:
+        ]
+
+    peak, weights = int(kilobytes) * 1024 / 1e6, os.path.getsize(path) / 1e6
+    print(f"| its first call, at 256 tokens | {float(seconds):.2f} s | | | 3 s |")
+    print(f"| its peak memory there | {peak:.0f} MB | the file, {weights:.0f} MB | {peak / weights:.2f}x | 1.3x |")
 
 
 def main() -> None:
     print(HEADING)
-    for rows in [minilm_rows, resnet_rows, sort_rows, neighbour_rows, algebra_rows]:
+    for rows in [minilm_rows, onnx_rows, python_rows, resnet_rows, sort_rows, neighbour_rows, algebra_rows]:
         for row in rows() if WORD in rows.__name__ else []:
             report(row)
     if WORD in "minilm":
         report_sentences()
+    if WORD in "onnx":
+        report_first_call()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,10 @@ class Row:
     theirs: Call
 
 
+def calling(model: Any, output: str, /, **inputs: Any) -> Call:
+    return lambda: model(**inputs)[output]
+
+
 def best_of_round(call: Call) -> float:
     time.sleep(0.15)  # for the other side's threads to stop spinning
     best, end = float("inf"), time.perf_counter() + ROUND_SECONDS

@@ -3,7 +3,7 @@
 With no folders it takes the Keras models of the tests, and two of Keras's applications with random weights. A folder
 holds a SavedModel, and beside it or in `inputs` a .npy file for each input.
 
-usage: saved_models.py BUILD [FOLDER...]     from the project's root
+usage: saved_models.py [FOLDER...]     from the project's root, with the package on PYTHONPATH
 """
 
 import shutil
@@ -12,13 +12,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import berth
 import keras
 import numpy as np
 import tensorflow as tf
-from rows import HEADING, Row, report
-from session import Session
+from rows import HEADING, Row, calling, report
 
-BUILD, FOLDERS = Path(sys.argv[1]), [Path(word) for word in sys.argv[2:]]
+FOLDERS = [Path(word) for word in sys.argv[1:]]
 TESTED = "residual_network u_net text_convolution masked_recurrence transformer recommender half_precision"
 RANDOM = np.random.default_rng(1)
 
@@ -30,10 +30,8 @@ def model_row(folder: Path) -> Row:
     inputs = {name: np.load(next(folder.rglob(f"{name}.npy"))) for name in signature.structured_input_signature[1]}
     tensors, output = {name: tf.constant(array) for name, array in inputs.items()}, min(signature.structured_outputs)
 
-    session = Session(BUILD, path=str(model))
-    session.feed(**inputs)
     function = tf.function(lambda: loaded.signatures["serving_default"](**tensors)[output])
-    return Row(folder.name, "tf.function", 1, lambda: session.run(output), lambda: function().numpy())
+    return Row(folder.name, "tf.function", 1, calling(berth.load(model), output, **inputs), lambda: function().numpy())
 
 
 def default_folders(scratch: Path) -> Iterator[Path]:
@@ -51,13 +49,10 @@ def default_folders(scratch: Path) -> Iterator[Path]:
 
 def pairwise_row() -> Row:
     a, b = (RANDOM.normal(0, 1, (count, 256)).astype(np.float32) for count in [64, 65536])
-    imported = Session(BUILD, path="tests/tensorflow/graphs/pairwise_full_size_v1.pb")
-    imported.feed(Placeholder=a, Placeholder_1=b)
-    native = Session(BUILD, path="examples/pairwise_dot.berth")
-    native.feed(a=a, b=b)
-
-    result = "map/TensorArrayStack/TensorArrayGatherV3"
-    return Row("nested v1 `map_fn`", "written in Berth", 1.1, lambda: imported.run(result), lambda: native.run("c"))
+    imported = berth.load("tests/tensorflow/graphs/pairwise_full_size_v1.pb")
+    ours = calling(imported, "map/TensorArrayStack/TensorArrayGatherV3", Placeholder=a, Placeholder_1=b)
+    native = calling(berth.load("examples/pairwise_dot.berth"), "c", a=a, b=b)
+    return Row("nested v1 `map_fn`", "written in Berth", 1.1, ours, native)
 
 
 def main() -> None:
