@@ -53,12 +53,12 @@ class Calls(unittest.TestCase):
 
     def test_operators_and_methods_are_numpys(self):
         whole = RANDOM.integers(1, 9, (3, 5))
-        for text in """-x ** 2 / 3 | 2 - x @ x.T | x.mean(0, keepdims=True) | x.max(axis=(0, 1)) | x[::-1, None, 1:3] | x[..., -1]
-            | x[x[:, 0] > 0] | x[[2, 0]] | x.reshape(5, -1).transpose(1, 0) | x.argmax(1) | x.cumsum() | x.clip(-1, 0.5)
-            | x.std(1) | np.exp(x) + np.float32(2) * x | np.sum(x, axis=1) | A[0] * x | x.astype(np.int32) | x[:1].squeeze()
-            | (n << 2 ^ n) // 3 % 5 | ~(n > 4) & (n != 2) | (n == 3).any(0) | x.argsort() | sum(x) / len(x)""".split(
-            "|"
-        ):
+        expressions = """-x ** 2 / 3 | 2 - x @ x.T | x.mean(0, keepdims=True) | x.max(axis=(0, 1)) | x[::-1, None, 1:3]
+            | x[..., -1] | x[x[:, 0] > 0] | x[[2, 0]] | x.reshape(5, -1).transpose(1, 0) | x.argmax(1) | x.cumsum()
+            | x.clip(-1, 0.5) | x.std(1) | np.exp(x) + np.float32(2) * x | np.sum(x, axis=1) | A[0] * x
+            | x.astype(np.int32) | x[:1].squeeze() | (n << 2 ^ n) // 3 % 5 | ~(n > 4) & (n != 2) | (n == 3).any(0)
+            | x.argsort() | sum(x) / len(x)"""
+        for text in expressions.split("|"):
             with self.subTest(text):
                 function = eval(f"lambda x, n: {text.strip()}")
                 got, want = interpreted(function, A, whole), function(A, whole)

@@ -67,13 +67,14 @@ static void *room_for(Room *room, double size) {
   bool is_huge = size >= 2 * HUGE_PAGE;
   free(room->bytes);
   *room = (Room){NULL, size < 0x1p60 ? (size_t)size : 0};
-  if (size >= 0x1p60 || posix_memalign(&room->bytes, is_huge ? HUGE_PAGE : ALIGNMENT, room->size + ALIGNMENT)) return room->bytes = NULL;
+  if (size >= 0x1p60 || posix_memalign(&room->bytes, is_huge ? HUGE_PAGE : ALIGNMENT, room->size + ALIGNMENT))
+    return room->bytes = NULL;
   if (is_huge) madvise(room->bytes, room->size, MADV_HUGEPAGE);
   return room->bytes;
 }
 
-/* Gives a buffer the caller's memory if there is some and it is not empty, and otherwise its own. A kernel goes on after
- * a failed subscript by reading place 0 of that axis, so an empty axis has room for one. */
+/* Gives a buffer the caller's memory if there is some and it is not empty, and otherwise its own. A kernel goes on
+ * after a failed subscript by reading place 0 of that axis, so an empty axis has room for one. */
 static void bind_memory(Running *r, int buffer, const void *given, int element_size, int rank, const int64_t *sizes) {
   double bytes = element_size;
   for (int axis = 0; axis < rank; axis++) {
@@ -82,7 +83,8 @@ static void bind_memory(Running *r, int buffer, const void *given, int element_s
   }
 
   r->memory[buffer] = given ? (void *)given : room_for(&r->rooms[buffer], bytes);
-  if (!r->memory[buffer]) complain(r, "error: out of memory: a tensor needs \1 bytes", (int64_t)MIN(bytes, 0x1p62), 0, 0);
+  if (!r->memory[buffer])
+    complain(r, "error: out of memory: a tensor needs \1 bytes", (int64_t)MIN(bytes, 0x1p62), 0, 0);
 }
 
 static void bind_output(Running *r, int output, int buffer, int element_size, int rank, const int64_t *sizes) {
@@ -164,8 +166,9 @@ static Running *new_running(int threads, int64_t memory_bytes, int64_t scratch_b
   }
 
   for (int i = 0; i < threads; i++)
-    r->threads[i] = (Thread){{r->memory, (char *)(r->threads + threads) + i * scratch_bytes, (const volatile i64 *)&r->stop,
-                              .busy = on_busy, .fault = on_fault, .sort = stable_argsort}, r};
+    r->threads[i] = (Thread){{r->memory, (char *)(r->threads + threads) + i * scratch_bytes,
+                              (const volatile i64 *)&r->stop, .busy = on_busy, .fault = on_fault,
+                              .sort = stable_argsort}, r};
   r->host = &r->threads[0].worker;
   return r;
 }

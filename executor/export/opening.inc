@@ -79,4 +79,5 @@ static int pool_size(const Pool *pool);
 static bool pool_run(Pool *pool, ItemFn run, void *job, int64_t items, bool wake);
 static void pool_wake(Pool *pool);
 static double seconds_now(void);
-static void stable_argsort(const void *keys, Dtype dtype, int64_t count, int64_t wanted, int64_t *order, int64_t *spare);
+static void stable_argsort(const void *keys, Dtype dtype, int64_t count, int64_t wanted, int64_t *order,
+                           int64_t *spare);

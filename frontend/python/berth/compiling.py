@@ -145,7 +145,7 @@ class Function:
             arguments = Arguments(args, keywords, self.static)
             tensors, key = arguments.tensors, arguments.key
         else:
-            key = tuple([tensor.type for tensor in tensors])  # type: ignore[assignment]
+            key = tuple([tensor.type for tensor in tensors])
 
         plan = self.plans.get(key)
         if not plan:
@@ -191,9 +191,8 @@ def explain(subject: Callable[..., Any] | Path, *args: Any, **options: Any) -> R
     """Of a function at these arguments, or of a file."""
     if isinstance(subject, str | os.PathLike):
         return load(subject).explain(**options)
-    if not isinstance(subject, Function) and not hasattr(subject, "explain"):
-        subject = Function(subject, (), {})
-    report: Report = subject.explain(*args, **options)
+    explained: Any = subject if hasattr(subject, "explain") else Function(subject, (), {})
+    report: Report = explained.explain(*args, **options)
     return report
 
 

@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
-import berth
 from contestant import Call, Task
+
+import berth
 
 IMPORTED = "tests/tensorflow/runs/pairwise_full_size/graph.pb", ["Identity"]
 

@@ -2,7 +2,9 @@
 
 It downloads the models' published weights from Hugging Face.
 
-usage: library.py BUILD [WORD]     from the project's root, with the package on PYTHONPATH; a word picks the rows that have it
+usage: library.py BUILD [WORD]
+
+Run it from the project's root, with the package on PYTHONPATH. A word picks the rows that have it.
 """
 
 import os
@@ -15,12 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import berth
 import jax
 import numpy as np
 from huggingface_hub import hf_hub_download
 from onnx_rivals import minilm_rival, opened, resnet_rival
 from rows import HEADING, Call, Row, calling, report
+
+import berth
 
 BUILD, WORD = Path(sys.argv[1]), "".join(sys.argv[2:])
 RANDOM = np.random.default_rng(1)

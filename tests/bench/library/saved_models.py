@@ -12,11 +12,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import berth
 import keras
 import numpy as np
 import tensorflow as tf
 from rows import HEADING, Row, calling, report
+
+import berth
 
 FOLDERS = [Path(word) for word in sys.argv[1:]]
 TESTED = "residual_network u_net text_convolution masked_recurrence transformer recommender half_precision"
