@@ -36,6 +36,9 @@ Expr *whole_load(Lowering *l, Buffer *buffer, const Type *type) {
 Buffer *whole_buffer(Lowering *l, const Value *value) {
   Expr *x = lowered(l, value)->expr;
   if (x->kind != X_LOAD || !has_sizes_of(l, x->buffer, &value->type)) return NULL;
+
+  /* A narrow dtype is widened as it is loaded, so a cast to or from it can be that same load. */
+  if (x->buffer->dtype != value->type.dtype) return NULL;
   return x == whole_load(l, x->buffer, &value->type) ? x->buffer : NULL;
 }
 

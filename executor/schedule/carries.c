@@ -78,6 +78,7 @@ static const char *find_obstacle(Turns *t) {
   int64_t trips = stmt_trips(t->loop);
   if (t->carry->count < at->fewest_carry_elements || (trips != UNKNOWN_TRIPS && trips < at->fewest_carry_trips))
     return "copying it costs little";
+  if (t->carry->dtype != t->next->dtype) return "its next value has another dtype";
   if (!is_plannable(t->carry->indices)) return "its size has no bound";
   if (t->lane && !buffers_have(locals_within(t->s->arena, t->lane), t->carry)) return "other lanes share it";
   bool is_run_time_part = x_any_limit(nest_indices(t->s->p, &t->copy->nest)) && !is_whole(t);

@@ -15,6 +15,9 @@ static const char *disagreement(Graph *g, const Node *node, const char *sizes) {
 
 /* The operands from `first` on agree along one axis of each, counted from the back. */
 static void agree_along(Graph *g, Node *node, int first, int back, bool broadcasts) {
+  const char *message = disagreement(g, node, "sizes");
+  if (broadcasts) message = arena_format(g->arena, "%s (a size that only the run knows does not broadcast)", message);
+
   int64_t size = BERTH_ANY;
   for (int pass = 0; pass < 2; pass++)
     for (int i = first; i < node->args.count; i++) {
@@ -25,7 +28,7 @@ static void agree_along(Graph *g, Node *node, int first, int back, bool broadcas
       if (pass)
         ARG(i) = with_size(g, ARG(i), axis, size);
       else
-        size = size == BERTH_ANY ? own : agreed_size(g, size, own, disagreement(g, node, "sizes"));
+        size = size == BERTH_ANY ? own : agreed_size(g, size, own, message);
     }
 }
 
@@ -128,25 +131,65 @@ static Type settle_shape(Graph *g, Node *node, int position) {
   return type;
 }
 
-/* The size that -1 stands for. Run-time sizes that both shapes have are left out of the division. */
+/* A count of elements: a number times some run-time sizes. */
+typedef struct {
+  int64_t known;
+  Values run_time;
+} Factors;
+
+static bool is_size_product(const Value *size) {
+  const Node *node = size->node;
+  if (!node || !node->is_sizing || node->op != OP_MUL) return false;
+  return ARG(0)->low >= 0 && ARG(1)->low >= 0 && ARG(0)->high <= MAX_ELEMENTS && ARG(1)->high <= MAX_ELEMENTS;
+}
+
+static void add_factor(Graph *g, Factors *factors, Value *size) {
+  if (is_constant(size) && (double)factors->known * (double)size->low <= (double)MAX_ELEMENTS) {
+    factors->known *= size->low;
+  } else if (is_size_product(size) && factors->run_time.count < MAX_RANK) {
+    FOR_EACH(Value, factor, size->node->args) add_factor(g, factors, factor);
+  } else {
+    PUSH(g->arena, factors->run_time, size);
+  }
+}
+
+static Factors factors_of(Graph *g, const Type *type) {
+  Factors factors = {.known = 1};
+  for (int axis = 0; axis < type->rank; axis++) add_factor(g, &factors, size_value(g, type->dims[axis]));
+  return factors;
+}
+
+/* Whether it was one of them. */
+static bool take_factor(Factors *factors, const Value *size) {
+  EACH(i, factors->run_time) {
+    if (factors->run_time.at[i] != size) continue;
+
+    factors->run_time.at[i] = factors->run_time.at[--factors->run_time.count];
+    return true;
+  }
+  return false;
+}
+
+static Value *product_of(Graph *g, Factors factors) {
+  Value *product = add_integer(g, 1);
+  FOR_EACH(Value, size, factors.run_time) product = size_times(g, product, size);
+  return size_times(g, product, add_integer(g, factors.known));
+}
+
+/* The size that -1 stands for. Factors that both shapes have are left out of the division, so that from [2 * b, n]
+ * to [b, 2, -1, n] it is the number 1, which broadcasts. */
 static int64_t open_size(Graph *g, Type have, Type given) {
-  for (int i = 0; i < have.rank; i++)
-    for (int j = 0; j < given.rank; j++)
-      if (is_run_time(have.dims[i]) && have.dims[i] == given.dims[j]) have.dims[i] = given.dims[j] = 1;
+  Factors above = factors_of(g, &have), all_below = factors_of(g, &given), below = {.known = all_below.known};
+  FOR_EACH(Value, size, all_below.run_time)
+    if (!take_factor(&above, size)) PUSH(g->arena, below.run_time, size);
 
-  int64_t known = 1, divisor = count_along(g, &given, ~0U);
-  for (int i = 0; i < have.rank; i++)
-    if (is_known(have.dims[i])) known *= have.dims[i];
-
-  if (divisor > 0 && known % divisor == 0) {
-    for (int i = 0; i < have.rank; i++)
-      if (is_known(have.dims[i])) have.dims[i] = 1;
-    Value *rest = size_value(g, count_along(g, &have, ~0U));
-    return checked_size(g, size_op(g, OP_MUL, rest, add_integer(g, known / divisor)), "reshape");
+  if (!below.run_time.count && below.known > 0 && above.known % below.known == 0) {
+    above.known /= below.known;
+    return checked_size(g, product_of(g, above), "reshape");
   }
 
-  Value *safe_divisor = size_op(g, OP_MAXIMUM, size_value(g, divisor), add_integer(g, 1));
-  return size_held_by(size_op(g, OP_FLOORDIV, size_value(g, count_along(g, &have, ~0U)), safe_divisor));
+  Value *safe_divisor = size_op(g, OP_MAXIMUM, product_of(g, below), add_integer(g, 1));
+  return checked_size(g, size_op(g, OP_FLOORDIV, product_of(g, above), safe_divisor), "reshape");
 }
 
 static void settle_reshape(Graph *g, Node *node) {
