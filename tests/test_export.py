@@ -101,7 +101,7 @@ class Export(unittest.TestCase):
         export = berth("export", program, "--out", folder, *options)
         header = "" if export.returncode else (folder / "case.h").read_text()
         given = re.findall(r"^ \*   (?:in|dim)_.*", header, re.M)
-        if "out_" not in header or "bf16" in header or not all(re.search("NULL|not used", line) for line in given):
+        if "out_" not in header or "bf16" in header or not all("NULL" in line for line in given):
             return False
 
         want = berth("run", program, "--out", folder, "--steps", str(steps), *options)

@@ -155,6 +155,11 @@ class Logs(Case):
         self.assertRegex(berth("explain", warning).stdout, "added 2 Memcpy nodes(.|\n)*log_severity_level")
         self.assertIn("the log counts 2 Memcpy nodes", self.report(SAMPLE, warning)["notes"])
 
+        warning.write_text(warning.read_text().replace("2 Memcpy", "84 Memcpy"))
+        self.assertIn("counts 84 Memcpy nodes, and the model explains 2", berth("explain", SAMPLE, warning).stdout)
+        warning.write_text("Node(s) placed on [CPUExecutionProvider]. Number of nodes: 1\n  Det (stranger)\n")
+        self.assertIn("is it of another model?", berth("explain", SAMPLE, warning).stdout)
+
         failure = (
             "Failed to load library libonnxruntime_providers_cuda.so with error: libcudnn.so.9: cannot open shared"
         )

@@ -3,13 +3,17 @@
 usage: test_python.py PACKAGE_FOLDER
 """
 
+import collections
 import contextlib
+import copy
 import inspect
 import io
 import json
 import os
+import pickle
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -45,6 +49,21 @@ class OnlyDLPack:
         self.__dlpack__ = array.__dlpack__
 
 
+class Scaler:
+    def __init__(self, factor):
+        self.factor, self.calls = factor, berth.Variable(0)
+
+    @berth.jit(interpret=True)
+    def apply(self, x):
+        self.calls.assign_add(1)
+        return x * self.factor
+
+
+@berth.jit(interpret=True)
+def halved(x):
+    return x / 2
+
+
 class Calls(unittest.TestCase):
     def test_nested_maps_run_and_soft_placement_says_what_it_moved(self):
         with self.assertWarnsRegex(UserWarning, "test_python.py.*soft placement moves"):
@@ -57,7 +76,9 @@ class Calls(unittest.TestCase):
             | x[..., -1] | x[x[:, 0] > 0] | x[[2, 0]] | x.reshape(5, -1).transpose(1, 0) | x.argmax(1) | x.cumsum()
             | x.clip(-1, 0.5) | x.std(1) | np.exp(x) + np.float32(2) * x | np.sum(x, axis=1) | A[0] * x
             | x.astype(np.int32) | x[:1].squeeze() | (n << 2 ^ n) // 3 % 5 | ~(n > 4) & (n != 2) | (n == 3).any(0)
-            | x.argsort() | sum(x) / len(x)"""
+            | x.argsort() | sum(x) / len(x) | x.clip(min=0) | x.clip(max=0) | np.clip(x, 0, 1) | x.sum(axis=())
+            | (n * 30).astype(np.uint8).sum(dtype=np.int64) | np.std(x) | np.var(x, axis=0, ddof=1) | x.argsort(axis=0)
+            | np.cumsum(x, 1) | np.reshape(x, -1) | np.log10(x * x) | np.log2(x * x) | np.isfinite(x) | np.mean(x)"""
         for text in expressions.split("|"):
             with self.subTest(text):
                 function = eval(f"lambda x, n: {text.strip()}")
@@ -70,6 +91,41 @@ class Calls(unittest.TestCase):
         for n in [1, 2]:
             got = function({"w": A, "b": (7,)}, n, scale=2.0)
             np.testing.assert_equal(got, {"y": (2 * A[:n], None), "z": [7]})
+
+    def test_options_that_it_lacks_are_refused(self):
+        for text in ["x.sum(where=x > 0)", "x.max(initial=9)", "x.sum(dim=1)", "x.reshape(-1, order='F')"]:
+            with self.subTest(text), self.assertRaises(TypeError):
+                interpreted(eval(f"lambda x: {text}"), A)
+
+    def test_functions_take_an_axis(self):
+        got = interpreted(lambda x: (berth.sort(x, axis=0), berth.stack([x, -x], axis=-1)), A)
+        np.testing.assert_equal(got, (np.sort(A, axis=0), np.stack([A, -A], axis=-1)))
+
+    def test_a_static_argument_may_come_by_position_or_by_name(self):
+        for static in [{"static_argnums": 1}, {"static_argnums": -1}, {"static_argnames": "n"}]:
+            function = berth.jit(lambda x, n: x if n > 1 else -x, interpret=True, **static)
+            self.assertEqual([function(3, 2), function(3, n=2), function(3, n=0)], [3, 3, -3])
+
+    def test_an_ordered_dict_keeps_its_order(self):
+        given = collections.OrderedDict(z=1, a=2)
+        self.assertEqual(interpreted(lambda d: list(d.values()), given), [1, 2])
+
+    def test_a_traced_bf16_tells_its_dtype(self):
+        def doubled(x):
+            narrow = x.astype("bfloat16")
+            return narrow + x.astype(narrow.dtype) + berth.zeros_like(narrow)
+
+        self.assertEqual(interpreted(doubled, 1.001), 2)
+
+    def test_copies_of_an_object_compute_with_their_own_state(self):
+        first = Scaler(2)
+        self.assertEqual(first.apply(1), 2)
+        for copied in [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]:
+            second = copied(first)
+            second.factor = 10
+            self.assertEqual([second.apply(1), first.apply(1)], [10, 2])
+            self.assertGreaterEqual(second.calls.numpy(), 2)
+        self.assertEqual(pickle.loads(pickle.dumps(halved))(3.0), 1.5)
 
     def test_it_is_traced_once_for_each_shape(self):
         seen = []
@@ -106,6 +162,29 @@ class Control(unittest.TestCase):
             return berth.scan(lambda total, n: (total + n, total + n), 0, counts)
 
         np.testing.assert_equal(berth.jit(collatz)(np.array([6, 7, 27])), (135, [8, 24, 135]))
+
+    def test_a_scan_goes_backwards_or_for_a_length(self):
+        got = interpreted(
+            lambda x: berth.scan(lambda total, n: (total + n, total), 0, x, reverse=True), np.array([1, 2])
+        )
+        np.testing.assert_equal(got, (3, [2, 0]))
+        np.testing.assert_equal(interpreted(lambda: berth.scan(lambda n, _: (2 * n, n), 1, length=3)), (8, [1, 2, 4]))
+
+    def test_threads_lose_no_update(self):
+        total = berth.Variable(0)
+        add = berth.jit(lambda x: total.assign_add(x.sum()), interpret=True)
+        threads = [threading.Thread(target=lambda n=n: [add(np.ones(n, int)) for _ in range(2000)]) for n in [1, 2]]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        self.assertEqual(total.numpy(), 6000)
+
+    def test_a_variable_can_be_read_at_exit(self):
+        program = """import atexit; atexit.register(lambda: print(w.numpy()))
+import berth; w = berth.Variable(1); step = berth.jit(lambda: w.assign_add(1), interpret=True); step()"""
+        environment = os.environ | {"PYTHONPATH": sys.path[0]}
+        self.assertEqual(subprocess.check_output([sys.executable, "-c", program], env=environment), b"2\n")
 
     def test_a_counted_loop_changes_a_carry(self):
         got = interpreted(lambda x: berth.fori_loop(1, 3, lambda i, y: y.at[i].add(y[i - 1]), x), A)

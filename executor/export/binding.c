@@ -160,7 +160,8 @@ static void write_run(Exporter *x, Buffers exposed) {
   text_line(&x->out, "atomic_store(&r->stop, INT64_MAX);\n");
 
   take_dimensions(x);
-  EACH(i, x->inputs) check_input(x, i);
+  EACH(i, x->inputs)
+    if (x->inputs.at[i]) check_input(x, i);
   FOR_EACH(Buffer, buffer, x->p->buffers)
     if (buffer->role == BUFFER_INPUT && buffer->is_used) bind_input(x, buffer);
   EACH(i, x->outputs) bind_output(x, i);

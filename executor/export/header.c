@@ -28,8 +28,10 @@ static const char *parameter_named(Exporter *x, Table *taken, const char *kind, 
 void name_parameters(Exporter *x) {
   const Graph *g = x->p->graph;
   Table taken = {0};
-  for (int i = 0; i < x->export->input_count; i++)
-    PUSH(x->arena, x->inputs, parameter_named(x, &taken, "in", x->export->declared[i].name));
+  for (int i = 0; i < x->export->input_count; i++) {
+    bool is_used = g->inputs.at[i].node || x->export->keyed[i];
+    PUSH(x->arena, x->inputs, is_used ? parameter_named(x, &taken, "in", x->export->declared[i].name) : NULL);
+  }
   EACH(i, g->outputs) PUSH(x->arena, x->outputs, parameter_named(x, &taken, "out", g->outputs.at[i].name));
   EACH(i, g->bounds) PUSH(x->arena, x->dimensions, parameter_named(x, &taken, "dim", g->bounds.at[i].name));
 }
@@ -38,7 +40,8 @@ const char *run_signature(const Exporter *x) {
   Text text = {.arena = x->arena};
   text_add(&text, "int %1$s_run(struct %1$s *plan", x->export->prefix);
   EACH(i, x->inputs)
-    text_add(&text, ",\n    const %s *%s", c_type(x->export->declared[i].declared.dtype), x->inputs.at[i]);
+    if (x->inputs.at[i])
+      text_add(&text, ",\n    const %s *%s", c_type(x->export->declared[i].declared.dtype), x->inputs.at[i]);
   EACH(i, x->outputs) text_add(&text, ",\n    %s *%s", c_type(x->p->outputs.at[i]->dtype), x->outputs.at[i]);
   EACH(i, x->dimensions) text_add(&text, ",\n    int64_t %s", x->dimensions.at[i]);
   text_add(&text, ")");
@@ -63,7 +66,6 @@ static const char *type_in_c(const Exporter *x, const Type *type) {
 static const char *about_input(const Exporter *x, int slot) {
   const Node *node = x->p->graph->inputs.at[slot].node;
   if (x->export->keyed[slot]) return "NULL, or the value that it was exported with";
-  if (!node) return "not used";
   return arena_format(x->arena, "%s%s", type_in_c(x, &node->results.at[0]->type),
                       x->export->inputs[slot] ? "; NULL for its value at the export" : "");
 }
@@ -83,7 +85,8 @@ const char *header_text(const Exporter *x) {
       "/* Gives 0 on success. Tensors are dense and row-major, and an output may overlap nothing else.\n",
       prefix);
 
-  EACH(i, x->inputs) text_add(&text, " *   %s: %s\n", x->inputs.at[i], about_input(x, i));
+  EACH(i, x->inputs)
+    if (x->inputs.at[i]) text_add(&text, " *   %s: %s\n", x->inputs.at[i], about_input(x, i));
   EACH(i, x->outputs) text_add(&text, " *   %s: %s\n", x->outputs.at[i], type_in_c(x, &g->outputs.at[i].value->type));
   EACH(i, x->dimensions) text_add(&text, " *   %s: from 0 to %" PRId64 "\n", x->dimensions.at[i], g->bounds.at[i].most);
 

@@ -12,6 +12,7 @@
 #define MOVED "Force fallback to CPU execution for node: ([^ \n]+)"
 #define COPIED "Add Memcpy(FromHost after|ToHost before) (.+) for [A-Za-z]+ExecutionProvider"
 #define COUNTED "([0-9]+) Memcpy nodes are added to the graph"
+#define ONLY "All nodes (have been )?placed on \\[([A-Za-z]+)ExecutionProvider"
 #define UNASSIGNED "Some nodes were not assigned to the preferred execution providers"
 #define NOT_LOADED "Failed to create CUDAExecutionProvider|Failed to load library .*providers_cuda"
 
@@ -134,8 +135,8 @@ static void read_copies(Reader *r) {
   }
 }
 
-/* NULL if the log has no count. Each body has a line of its own, and a line may be repeated. */
-static const char *count_of_copies(const Reader *r) {
+/* 0 if the log has no count. Each body has a line of its own, and a line may be repeated. */
+static int64_t count_of_copies(const Reader *r) {
   const regex_t *pattern = log_pattern(r->arena, COUNTED "[^.\n]*");
   Table seen = {0};
   int64_t total = 0;
@@ -143,23 +144,28 @@ static const char *count_of_copies(const Reader *r) {
     if (!name_get(&seen, m.groups[0])) total += MIN(strtoll(m.groups[1], NULL, 10), INT32_MAX);
     *name_slot(r->arena, &seen, m.groups[0]) = &seen;
   }
-  return seen.count ? arena_format(r->arena, "%s Memcpy node%s", rough_number(r->arena, (double)total), plural(total))
-                    : NULL;
+  return total;
+}
+
+static const char *copies_in_words(Arena *arena, int64_t count) {
+  return arena_format(arena, "%s Memcpy node%s", rough_number(arena, (double)count), plural(count));
 }
 
 /* What the log says in place of a list, or NULL. */
 static const char *summary_of(const Reader *r) {
   Arena *arena = r->arena;
-  const char *library = log_find(arena, "with error: ([^ :]+): cannot open", r->text, 1), *copies = count_of_copies(r);
+  const char *library = log_find(arena, "with error: ([^ :]+): cannot open", r->text, 1);
   if (log_find(arena, NOT_LOADED, r->text, 0))
     return arena_format(arena, "CUDA's provider did not load%s%s, so every node runs on the CPU",
                         library ? " for want of " : "", library ? library : "");
 
-  const char *only = log_find(arena, "All nodes (have been )?placed on \\[([A-Za-z]+)ExecutionProvider", r->text, 2);
+  const char *only = log_find(arena, ONLY, r->text, 2);
   if (only && !strcmp(only, "CPU"))
     return "every node is on the CPU: see that the session's providers start with CUDAExecutionProvider";
+
+  int64_t copies = count_of_copies(r);
   if (copies && !r->log->findings.copies.count)
-    return arena_format(arena, "ONNX Runtime added %s, and the log does not say where", copies);
+    return arena_format(arena, "ONNX Runtime added %s, and the log does not say where", copies_in_words(arena, copies));
 
   bool is_vague = !r->log->placed.count && log_find(arena, UNASSIGNED, r->text, 0);
   return is_vague ? "some nodes are on the CPU, and the log does not say which; they may be only shape arithmetic, "
@@ -195,6 +201,37 @@ static void index_model(Reader *r) {
   EACH(i, found->copies) *name_slot(r->arena, &r->model_copies, found->copies.at[i].name) = &found->copies.at[i];
 }
 
+/* A log that names no node adds only its count, or its summary, to what the model tells. */
+static Findings with_summary(const Reader *r, const Findings *of_log) {
+  Arena *arena = r->arena;
+  Findings whole = *r->of_model;
+  int64_t copies = count_of_copies(r);
+  if (!copies) {
+    whole.warnings = of_log->warnings;
+    PUSH(arena, whole.notes, "the log names no node, so these are placed as they would be with CUDA's provider");
+  } else if (copies == whole.copies.count) {
+    PUSH(arena, whole.notes, arena_format(arena, "the log counts %s", copies_in_words(arena, copies)));
+  } else {
+    PUSH(arena, whole.warnings,
+         arena_format(arena,
+                      "warning: the log counts %s, and the model explains %d: the optimiser changed the graph, "
+                      "or the log is of another model or version; explain the file of "
+                      "SessionOptions.optimized_model_filepath",
+                      copies_in_words(arena, copies), whole.copies.count));
+  }
+  return whole;
+}
+
+static bool names_a_node_of_model(const Reader *r) {
+  const Problem *of_model = &r->of_model->placement->problem, *of_log = &r->log->placement->problem;
+  Table names = {0};
+  EACH(i, of_model->items) *name_slot(r->arena, &names, of_model->items.at[i].name) = &of_model->items.at[i];
+
+  EACH(i, of_log->items)
+    if (name_get(&names, of_log->items.at[i].name)) return true;
+  return false;
+}
+
 Findings with_log_beside(Arena *arena, const Findings *of_model, const OnnxTable *table,
                          const PlacingOptions *options) {
   const char *path = arena_string(arena, options->beside), *text = read_text_file(arena, path);
@@ -206,13 +243,12 @@ Findings with_log_beside(Arena *arena, const Findings *of_model, const OnnxTable
   index_model(&r);
   Findings findings = read_log(&r, path, options->as_flags);
 
-  /* A log that names no node adds only its count to what the model tells. */
-  if (!r.log->placed.count) {
-    const char *copies = count_of_copies(&r);
-    Findings whole = *of_model;
-    if (copies) PUSH(arena, whole.notes, arena_format(arena, "the log counts %s", copies));
-    if (!copies) whole.warnings = findings.warnings;
-    return whole;
+  if (!r.log->placed.count) return with_summary(&r, &findings);
+  if (!names_a_node_of_model(&r)) {
+    PUSH(arena, findings.warnings,
+         "warning: the model has no node with a name that is in the log, so this is all from the log: is it of another "
+         "model?");
+    return findings;
   }
 
   findings.specialised = of_model->specialised;
@@ -237,7 +273,7 @@ static Findings explain_log(Arena *arena, const berth_graph *g, const PlacingOpt
   PUSH(arena, findings.notes,
        "only the model could tell each node's dtype and opset, the bytes of a Memcpy, and whether a fix works: "
        "berth explain model.onnx LOG");
-  if (!r.log->placed.count)
+  if (!r.log->placed.count && !log_find(arena, ONLY, r.text, 0))
     PUSH(arena, findings.notes, "a log names the nodes after SessionOptions.log_severity_level = 0");
   return findings;
 }

@@ -6,6 +6,8 @@ class Tensor:
     type: tuple[int, ...]  # the dtype's number, and then the sizes
     address: int
 
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
 def start(make_exception: Callable[[int], Exception], main_thread: int) -> int:
     """Gives the address of the context that every graph shares."""
 

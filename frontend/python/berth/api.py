@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_double, c_int, c_int64, c_uint32, c_uint64, c_void_p
 from typing import Any
@@ -12,6 +13,7 @@ from . import _native
 
 # In the order of berth_dtype. NumPy has no bf16, and sees it as float32.
 DTYPES = [np.dtype(name) for name in "f4 f8 i4 i8 ? u1 i1 u2 i2 u4 u8 f2 f4".split()]
+BF16 = len(DTYPES) - 1
 ANY_SIZE = -1
 
 
@@ -117,14 +119,19 @@ c: Any = Functions()
 CONTEXT = _native.start(exception_for_owned, threading.main_thread().ident or 0)
 
 
+def free_with(owner: object, free: Any, address: Any) -> None:
+    """Nothing is freed at exit, when a handler or a daemon thread may still use it."""
+    weakref.finalize(owner, free, address).atexit = False
+
+
 def listed(kind: Any, items: Sequence[Any]) -> tuple[int, Any]:
     """A count and an array, as berth.h takes them."""
     return len(items), (kind * len(items))(*items)
 
 
 def dtype_number(dtype: Any) -> int:
-    if str(dtype) in ("bf16", "bfloat16"):
-        return len(DTYPES) - 1
+    if getattr(dtype, "__name__", str(dtype)) in ("bf16", "bfloat16"):
+        return BF16
     if np.dtype(dtype) not in DTYPES:
         raise TypeError(f"Berth has no dtype {np.dtype(dtype)}")
     return DTYPES.index(np.dtype(dtype))

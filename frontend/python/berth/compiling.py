@@ -3,7 +3,9 @@
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from ctypes import c_int64
 from typing import Any
 
@@ -18,6 +20,7 @@ from .values import Graph, Value, current, op, tracing
 from .variables import FirstUseInBody, Variable
 
 Positions = int | Sequence[int]
+Static = frozenset[int | str]  # the positions and names of the arguments that stay Python's
 
 
 def positions_from(given: Positions) -> tuple[int, ...]:
@@ -33,16 +36,30 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return [*names, *(f"argument{i}" for i in range(len(names), count))][:count]
 
 
+def static_from(function: Callable[..., Any], argnums: Positions, argnames: str | Sequence[str]) -> Static:
+    """An argument is static whether a call gives it by position or by name."""
+    static: set[int | str] = {*positions_from(argnums), *([argnames] if isinstance(argnames, str) else argnames)}
+    if static:
+        parameters = inspect.signature(function).parameters.values()
+        names = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+        for position, name in enumerate(names):
+            if static & {position, position - len(names), name}:
+                static |= {position, name}
+    return frozenset(static)
+
+
 class Arguments:
     """Those of a call, as its arrays and all the rest. Variables, and those at `static`, are part of the rest."""
 
-    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any], static: tuple[int, ...]) -> None:
-        self.static = {i: args[i] for i in static if i < len(args)}
-        self.leaves, self.structure = flatten(([None if i in static else x for i, x in enumerate(args)], keywords))
+    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any], static: Static) -> None:
+        self.static = {key: x for key, x in [*enumerate(args), *keywords.items()] if key in static}
+        traced_args = [None if i in static else x for i, x in enumerate(args)]
+        traced_keywords = {name: None if name in static else x for name, x in keywords.items()}
+        self.leaves, self.structure = flatten((traced_args, traced_keywords))
         self.tensors = [as_tensor(leaf) for leaf in self.leaves if not isinstance(leaf, Variable)]
 
         variables = tuple(id(leaf) if isinstance(leaf, Variable) else None for leaf in self.leaves)
-        constants = tuple((type(x), x) for x in self.static.values())
+        constants = tuple((key, type(x), x) for key, x in self.static.items())
         self.key = self.structure, variables, constants, tuple(tensor.type for tensor in self.tensors)
 
     def names(self, function: Callable[..., Any]) -> list[str]:
@@ -57,14 +74,16 @@ class Trace:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, known: list[Variable]) -> None:
         self.graph = tracing.graph = Graph()
         self.inputs: list[bytes] = []
-        self.kept = [
-            leaf for leaf in arguments.leaves if isinstance(leaf, Variable)
-        ]  # so that no other takes their ids
+
+        # The plan's key has these variables' ids, which no other object may take.
+        self.kept = [leaf for leaf in arguments.leaves if isinstance(leaf, Variable)]
+
         try:
             args, keywords = unflatten(arguments.structure, self.declared(function, arguments))
             for variable in known:
                 variable.handle_in(self.graph)
-            results = function(*(arguments.static.get(i, x) for i, x in enumerate(args)), **keywords)
+            args = [arguments.static.get(i, x) for i, x in enumerate(args)]
+            results = function(*args, **{name: arguments.static.get(name, x) for name, x in keywords.items()})
             self.declare_outputs(getattr(function, "__name__", "result").replace("<lambda>", "result"), results)
         finally:
             tracing.graph = None
@@ -114,24 +133,44 @@ class Plan:
             self.versions[variable] = variable.version = variable.version + 1
             variable.holder = self.session, self.trace.graph.variables[variable][0]
 
+    def run_with_variables(self, tensors: list[_native.Tensor]) -> Any:
+        # Every thread takes the locks in one order, so none waits for ever.
+        with ExitStack() as locks:
+            for holder in [*sorted(self.trace.graph.variables, key=id), self.session]:
+                locks.enter_context(holder.lock)
+
+            self.take_variables()
+            results = _native.run(self.session.address, self.trace.inputs, tensors)
+            self.give_variables()
+        return results
+
     def run(self, tensors: list[_native.Tensor]) -> Any:
         trace = self.trace
-        with self.session.lock:
-            if trace.graph.variables:
-                self.take_variables()
-            results = _native.run(self.session.address, trace.inputs, tensors)
-            if trace.graph.updated:
-                self.give_variables()
+        if trace.graph.variables:
+            results = self.run_with_variables(tensors)
+        else:
+            with self.session.lock:
+                results = _native.run(self.session.address, trace.inputs, tensors)
         return (
             np.asarray(results[0]) if trace.structure is LEAF else unflatten(trace.structure, map(np.asarray, results))
         )
 
 
+class Methods(dict[Any, "Function"]):
+    """An object's compiled methods. A copy or a pickle of the object starts with none."""
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Methods, ()
+
+
 class Function:
     """What `jit` gives. It is traced and compiled once for each set of shapes and dtypes."""
 
-    def __init__(self, function: Callable[..., Any], static: tuple[int, ...], options: dict[str, Any]) -> None:
-        functools.update_wrapper(self, function)
+    def __init__(self, function: Callable[..., Any], static: Static, options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
         self.function, self.static, self.options = function, static, options
         self.plans: dict[Any, Plan] = {}
 
@@ -156,12 +195,21 @@ class Function:
         """As a method, it has plans of its own for each object."""
         if owner is None:
             return self
-        key = f"_berth_{self.function.__qualname__}"
-        if key not in vars(owner):
-            vars(owner)[key] = Function(
-                self.function.__get__(owner), tuple(i - 1 for i in self.static if i), self.options
-            )
-        return vars(owner)[key]
+
+        methods = vars(owner).get("_berth_methods")
+        if methods is None or methods.owner is not owner:
+            methods = vars(owner)["_berth_methods"] = Methods(owner)
+        if self not in methods:
+            static = frozenset(key - 1 if isinstance(key, int) else key for key in self.static)
+            methods[self] = Function(self.function.__get__(owner), static, self.options)
+        return methods[self]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A pickle has no plans. One that has taken its function's name in a module is found there again."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Function, (self.function, self.static, self.options)
 
     def session_for(self, args: tuple[Any, ...], options: dict[str, Any]) -> Session:
         arguments = Arguments(args, {}, self.static)
@@ -180,18 +228,25 @@ class Function:
         c.export(session.address, self.function.__name__.strip("<>").encode(), os.fsencode(folder))
 
 
-def jit(function: Callable[..., Any] | None = None, *, static_argnums: Positions = (), **options: Any) -> Any:
-    """The function, compiled. The arguments at `static_argnums` stay Python's, and each value gets its own trace."""
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    static_argnums: Positions = (),
+    static_argnames: str | Sequence[str] = (),
+    **options: Any,
+) -> Any:
+    """The function, compiled. Static arguments stay Python's, and each value of one gets its own trace."""
     if function is None:
-        return functools.partial(jit, static_argnums=static_argnums, **options)
-    return Function(function, positions_from(static_argnums), options)
+        return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames, **options)
+    return Function(function, static_from(function, static_argnums, static_argnames), options)
 
 
 def explain(subject: Callable[..., Any] | Path, *args: Any, **options: Any) -> Report:
     """Of a function at these arguments, or of a file."""
     if isinstance(subject, str | os.PathLike):
-        return load(subject).explain(**options)
-    explained: Any = subject if hasattr(subject, "explain") else Function(subject, (), {})
+        loading = {name: options.pop(name) for name in ["inputs", "fetch", "signature"] if name in options}
+        return load(subject, **loading).explain(**options)
+    explained: Any = subject if hasattr(subject, "explain") else Function(subject, frozenset(), {})
     report: Report = explained.explain(*args, **options)
     return report
 
@@ -221,7 +276,7 @@ def value_and_grad(function: Callable[..., Any], argnums: Positions = 0, has_aux
         trees = unflatten(structure, graph.values(slopes))
         return result, trees[0] if isinstance(argnums, int) else tuple(trees)
 
-    return Function(both, (), {})
+    return Function(both, frozenset(), {})
 
 
 def grad(function: Callable[..., Any], argnums: Positions = 0, has_aux: bool = False) -> Function:
@@ -233,4 +288,4 @@ def grad(function: Callable[..., Any], argnums: Positions = 0, has_aux: bool = F
         result, slopes = both(*args, **keywords)
         return (slopes, result[1]) if has_aux else slopes
 
-    return Function(gradient, (), {})
+    return Function(gradient, frozenset(), {})

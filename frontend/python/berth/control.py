@@ -6,7 +6,7 @@ from typing import Any
 
 from .api import c
 from .trees import flatten, unflatten
-from .values import Graph, current
+from .values import Graph, as_value, current, op
 
 
 @contextmanager
@@ -55,8 +55,21 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_
     return while_loop(lambda s: s[0] < upper, lambda s: (s[0] + 1, body_fun(*s)), (lower, init_val))[1]
 
 
-def scan(f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any) -> tuple[Any, Any]:
+def backwards(tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [as_value(leaf)[::-1] for leaf in leaves])
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None, reverse: bool = False
+) -> tuple[Any, Any]:
     """`f(carry, x)` gives the next carry and a value to stack, or None. This gives the last carry and the stack."""
+    if reverse:
+        last, stack = scan(f, init, backwards(xs), length)
+        return last, backwards(stack)
+    if length is not None:
+        return scan(lambda carry, pair: f(carry, pair[0]), init, (xs, op("range", length)))
+
     graph = current()
     (firsts, carried), (tensors, scanned) = flatten(init), flatten(xs)
     (carry_count, carries), (count, elements) = graph.handles(firsts), graph.handles(tensors)

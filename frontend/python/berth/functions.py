@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .api import Handle, dtype_number, listed
-from .values import Value, current, op, operator, reduction
+from .api import Handle, listed
+from .values import Value, along_an_axis, as_value, current, op, operator, reduction, running
 
 __all__ = """
     abs all any arange argmax argmin argsort asarray atan2 avg_pool broadcast_to ceil check cholesky clip
@@ -22,18 +22,15 @@ abs, sign, square, sqrt, relu, maximum, minimum, where, isnan, isinf, floor, cei
 exp, expm1, log, log1p, sigmoid, softplus, erf, sin, cos, tan, tanh, atan2 = map(
     operator, "exp expm1 log log1p sigmoid softplus erf sin cos tan tanh atan2".split()
 )
-matmul, softmax, argsort, sort, clip, solve, cholesky, eye, linspace, uniform, normal, stop_gradient = map(
-    operator, "matmul softmax argsort sort clip solve cholesky eye linspace uniform normal stop_gradient".split()
+matmul, clip, solve, cholesky, eye, linspace, uniform, normal, stop_gradient = map(
+    operator, "matmul clip solve cholesky eye linspace uniform normal stop_gradient".split()
 )
+softmax, argsort, sort = map(along_an_axis, ["softmax", "argsort", "sort"])
+asarray, cumsum = as_value, running("cumsum")
 arange, broadcast_to, reshape = map(operator, ["range", "broadcast", "reshape"])
 sum, prod, mean, max, min, argmax, argmin, any, all, logsumexp = map(
     reduction, "sum prod mean max min argmax argmin any all logsumexp".split()
 )
-
-
-def asarray(x: Any, dtype: Any = None) -> Value:
-    graph = current()
-    return Value(graph, graph.handle(x) if dtype is None else graph.build("cast", graph.handle(x), dtype_number(dtype)))
 
 
 def full(shape: Any, value: Any, dtype: Any = None) -> Value:
@@ -52,16 +49,18 @@ def zeros_like(x: Any) -> Value:
     return zeros(x.shape, x.dtype)
 
 
-def stack(parts: Sequence[Any]) -> Value:
-    return op("stack", *parts)
+def stack(parts: Sequence[Any], axis: int = 0) -> Value:
+    stacked = op("stack", *parts)
+    if not axis:
+        return stacked
+
+    axes = list(range(1, stacked.ndim))
+    axes.insert(range(stacked.ndim)[axis], 0)
+    return stacked.transpose(axes)
 
 
 def concatenate(parts: Sequence[Any], axis: int = 0) -> Value:
     return op("concat", *parts, axis=axis)
-
-
-def cumsum(x: Any, axis: int | None = None) -> Value:
-    return asarray(x).cumsum(axis)
 
 
 def pad(x: Any, amounts: Any, value: Any = None) -> Value:

@@ -2,11 +2,10 @@
 
 import html
 import json
-import weakref
 from ctypes import byref, c_char_p, c_void_p
 from typing import TYPE_CHECKING, Any
 
-from .api import c, decoded
+from .api import c, decoded, free_with
 
 if TYPE_CHECKING:
     from .session import Session
@@ -18,7 +17,7 @@ class Report:
     def __init__(self, session: "Session") -> None:
         self.session, self.address = session, c_void_p()
         c.explain(session.address, byref(self.address))
-        weakref.finalize(self, c.report_free, self.address)
+        free_with(self, c.report_free, self.address)
 
     @property
     def ok(self) -> bool:

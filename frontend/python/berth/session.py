@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import warnings
-import weakref
 from collections.abc import Iterable, Sequence
 from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from .api import DTYPES, as_tensor, c, decoded, listed
+from .api import DTYPES, as_tensor, c, decoded, free_with, listed
 from .report import Report
 from .values import Graph
 
@@ -52,7 +51,7 @@ class Session:
 
         self.address = opened.value or 0
         self.lock = threading.RLock()
-        weakref.finalize(self, c.session_close, opened)
+        free_with(self, c.session_close, opened)
 
     def feed(self, names: Iterable[bytes], tensors: Iterable[_native.Tensor]) -> None:
         for name, tensor in zip(names, tensors, strict=True):

@@ -1,5 +1,6 @@
 """Tuples, lists and dicts of values, taken apart and put together again."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ def flatten(tree: Any) -> tuple[list[Any], Any]:
     leaves: list[Any] = []
 
     def structure(part: Any) -> Any:
+        if isinstance(part, OrderedDict):
+            return OrderedDict, tuple(part), tuple(structure(item) for item in part.values())
         if isinstance(part, dict):
             return dict, tuple(sorted(part)), tuple(structure(part[key]) for key in sorted(part))
         if isinstance(part, tuple | list):
@@ -29,8 +32,8 @@ def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
 
         kind, keys, parts = part
         items = [built(item, rest) for item in parts]
-        if kind is dict:
-            return dict(zip(keys, items, strict=True))
+        if keys is not None:
+            return kind(zip(keys, items, strict=True))
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
     return built(structure, iter(leaves))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import linecache
+import math
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import c_int64
 from types import FrameType
@@ -14,7 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from .api import ANY_SIZE, CONTEXT, DTYPES, Handle, Subscript, as_tensor, c, dtype_number, exception_for, listed
+from .api import (
+    ANY_SIZE,
+    BF16,
+    CONTEXT,
+    DTYPES,
+    Handle,
+    Subscript,
+    as_tensor,
+    c,
+    dtype_number,
+    exception_for,
+    free_with,
+    listed,
+)
 
 PACKAGE = os.path.dirname(__file__)
 Axes = int | Sequence[int] | None
@@ -26,6 +39,13 @@ UFUNCS = dict(
     negative=neg absolute=abs less=lt less_equal=le greater=gt greater_equal=ge equal=eq not_equal=ne logical_and=and
     logical_or=or logical_not=not rint=round arcsin=asin arccos=acos arctan=atan arctan2=atan2""".split()
 )
+COMPOSED_UFUNCS: dict[str, Any] = {
+    "log2": lambda x: op("div", op("log", x), math.log(2)),
+    "log10": lambda x: op("div", op("log", x), math.log(10)),
+    "exp2": lambda x: 2**x,
+    "reciprocal": lambda x: 1 / x,
+    "isfinite": lambda x: op("not", op("or", op("isnan", x), op("isinf", x))),
+}
 
 
 class Graph:
@@ -33,7 +53,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.address: int = c.graph_new_in(CONTEXT)
-        weakref.finalize(self, c.graph_free, self.address)
+        free_with(self, c.graph_free, self.address)
         self.files: set[str] = set()
         self.names: set[str] = set()
         self.variables: dict[Any, tuple[str, Handle]] = {}
@@ -118,7 +138,10 @@ tracing = Tracing()
 
 def current() -> Graph:
     if not tracing.graph:
-        raise RuntimeError("this builds a graph, so it must be called inside a function that berth.jit is tracing")
+        raise RuntimeError(
+            "this builds a graph, so it must be called inside a function that berth.jit is tracing; "
+            "outside one, use a Variable's .numpy()"
+        )
     return tracing.graph
 
 
@@ -136,16 +159,55 @@ def operator(name: str, is_reflected: bool = False) -> Any:
     def apply(*operands: Any) -> Value:
         return op(name, *(operands[::-1] if is_reflected else operands))
 
+    apply.__qualname__ = name
     return apply
 
 
-def reduction(name: str) -> Any:
-    def apply(x: Any, axis: Axes = None, keepdims: bool = False, **_: None) -> Value:
-        if not keepdims:
-            return op(name, x, axis=axis)
-        graph = current()
-        return Value(graph, graph.build("op_keepdims", name.encode(), graph.handle(x), *axes_from(axis)))
+def refuse_out(out: Any) -> None:
+    """NumPy's functions pass out=None to the method of their name."""
+    if out is not None:
+        raise TypeError("a traced value cannot be written to `out`: use the result")
 
+
+def as_value(x: Any, dtype: Any = None) -> Value:
+    graph = current()
+    return Value(graph, graph.handle(x) if dtype is None else graph.build("cast", graph.handle(x), dtype_number(dtype)))
+
+
+def reduction(name: str) -> Any:
+    def apply(x: Any, axis: Axes = None, *, dtype: Any = None, out: None = None, keepdims: bool = False) -> Value:
+        refuse_out(out)
+        value = as_value(x, dtype)
+        if isinstance(axis, Sequence) and not axis:
+            return op(name, value[..., None], axis=-1)
+        if not keepdims:
+            return op(name, value, axis=axis)
+        return Value(value.graph, value.graph.build("op_keepdims", name.encode(), value.handle, *axes_from(axis)))
+
+    apply.__qualname__ = name
+    return apply
+
+
+def running(name: str) -> Any:
+    def apply(x: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Value:
+        refuse_out(out)
+        value = as_value(x, dtype)
+        return op(name, value.ravel() if axis is None else value, axis=axis)
+
+    apply.__qualname__ = name
+    return apply
+
+
+def along_an_axis(name: str) -> Any:
+    """For Berth's functions that work on the last one."""
+
+    def apply(x: Any, axis: int = -1) -> Value:
+        value = as_value(x)
+        if axis in (-1, value.ndim - 1):
+            return op(name, value)
+        return op(name, value.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+    apply.__qualname__ = name
     return apply
 
 
@@ -164,9 +226,10 @@ class Operand:
         return tuple(op("len", self, axis=axis) if size == ANY_SIZE else size for axis, size in enumerate(sizes))
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = DTYPES[c.value_dtype(current().address, self.handle_in(current()))]
-        return dtype
+    def dtype(self) -> Any:
+        """NumPy's, or the name of the one that it lacks."""
+        number = c.value_dtype(current().address, self.handle_in(current()))
+        return "bfloat16" if number == BF16 else DTYPES[number]
 
     @property
     def ndim(self) -> int:
@@ -208,7 +271,8 @@ class Operand:
 
     sum, prod, mean, max, min = (reduction(name) for name in ["sum", "prod", "mean", "max", "min"])
     argmax, argmin, any, all = (reduction(name) for name in ["argmax", "argmin", "any", "all"])
-    argsort, round = operator("argsort"), operator("round")
+    argsort, round = along_an_axis("argsort"), operator("round")
+    cumsum, cumprod = running("cumsum"), running("cumprod")
 
     def __pos__(self) -> Operand:
         return self
@@ -221,14 +285,20 @@ class Operand:
         raise TypeError("a traced value cannot be changed in place: write x = x.at[i].set(v)")
 
     def astype(self, dtype: Any) -> Value:
-        graph = current()
-        return Value(graph, graph.build("cast", self.handle_in(graph), dtype_number(dtype)))
+        return as_value(self, dtype)
 
-    def reshape(self, *shape: Any, **_: str) -> Value:
+    def reshape(self, *shape: Any, order: str = "C") -> Value:
+        if order != "C":
+            raise TypeError("a traced value is reshaped only in the order C: transpose it first")
         return op("reshape", self, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape)
 
     def transpose(self, *axes: Any) -> Value:
         return op("transpose", self, axis=axes[0] if len(axes) == 1 else axes)
+
+    def swapaxes(self, first: int, second: int) -> Value:
+        axes = list(range(self.ndim))
+        axes[first], axes[second] = axes[second], axes[first]
+        return self.transpose(axes)
 
     def ravel(self) -> Value:
         return self.reshape(-1)
@@ -240,26 +310,30 @@ class Operand:
             return self.reshape([size for size in self.shape if not isinstance(size, int) or size != 1])
         return self.reshape([size for at, size in enumerate(self.shape) if at != range(self.ndim)[axis]])
 
-    def cumsum(self, axis: int | None = None, **_: None) -> Value:
-        return op("cumsum", self.ravel() if axis is None else self, axis=axis)
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> Operand:
+        refuse_out(out)
+        raised = self if min is None else op("maximum", self, min)
+        return raised if max is None else op("minimum", raised, max)
 
-    def cumprod(self, axis: int | None = None, **_: None) -> Value:
-        return op("cumprod", self.ravel() if axis is None else self, axis=axis)
+    def var(self, axis: Axes = None, *, dtype: Any = None, ddof: int = 0, **options: Any) -> Any:
+        x = as_value(self, dtype)
+        means = x.mean(axis, keepdims=True)
+        spread = op("square", x - means).mean(axis, **options)
+        if not ddof:
+            return spread
 
-    def clip(self, low: Any = None, high: Any = None, **_: None) -> Operand:
-        raised = self if low is None else op("maximum", self, low)
-        return raised if high is None else op("minimum", raised, high)
+        count = as_value(x.size // means.size, spread.dtype)
+        return spread * count / (count - ddof)
 
-    def var(self, axis: Axes = None, keepdims: bool = False) -> Any:
-        return op("square", self - self.mean(axis, True)).mean(axis, keepdims)
-
-    def std(self, axis: Axes = None, keepdims: bool = False) -> Value:
-        return op("sqrt", self.var(axis, keepdims))
+    def std(self, axis: Axes = None, **options: Any) -> Value:
+        return op("sqrt", self.var(axis, **options))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         """So `np.exp(x)` and `array + x` add nodes too."""
         if method != "__call__" or options:
             return NotImplemented
+        if ufunc.__name__ in COMPOSED_UFUNCS:
+            return COMPOSED_UFUNCS[ufunc.__name__](*operands)
         return op(UFUNCS.get(ufunc.__name__, ufunc.__name__), *operands)
 
     def __len__(self) -> int:
@@ -291,13 +365,14 @@ class Value(Operand):
         raise TypeError(
             "a traced value is not known yet, so Python's `if`, `while`, `and`, `or` and `not` cannot test it. Write "
             "berth.cond(test, if_true, if_false), berth.while_loop(test, body, first), berth.where(test, a, b), "
-            "or &, | and ~"
+            "or &, | and ~. To keep an argument Python's, use jit's static_argnums, or a lambda that holds it"
         )
 
     def has_no_elements(self, *_: Any, **__: Any) -> Any:
         raise TypeError(
             "a traced value has no elements yet, so Python and NumPy cannot use it as a number or an array. Use "
-            "Berth's function of that name, berth.fori_loop for a range, or jit's static_argnums"
+            "Berth's function of that name, berth.asarray(table)[i] for a subscript, berth.fori_loop for a range, "
+            "or jit's static_argnums"
         )
 
     __int__ = __float__ = __index__ = __array__ = has_no_elements

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,9 +29,13 @@ class Variable(Operand):
             raise RuntimeError("a Variable must be made outside the function that is traced")
 
         self.name = name
-        self.array: np.ndarray[Any, Any] = np.array(as_tensor(first))
+        self.array: np.ndarray[Any, Any] = np.array(memoryview(as_tensor(first)))
         self.version = 0
         self.holder: tuple[Session, str] | None = None  # which has a newer value than `array`
+        self.lock = threading.RLock()  # which a run holds from its start to its end
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.numpy(), self.name)
 
     def handle_in(self, graph: Graph) -> Handle:
         if self not in graph.variables:
@@ -52,10 +57,11 @@ class Variable(Operand):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy of its value."""
-        if self.holder:
-            session, name = self.holder
-            self.array, self.holder = session.get_variable(name), None
-        return self.array.copy()
+        with self.lock:
+            if self.holder:
+                session, name = self.holder
+                self.array, self.holder = session.get_variable(name), None
+            return self.array.copy()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
         if tracing.graph:
@@ -84,12 +90,13 @@ class Variable(Operand):
             graph.updated.add(self)
             return
 
-        self.array = self.numpy()
-        if function == "assign":
-            self.array[at] = value
-        else:
-            np.add.at(self.array, at, value)
-        self.version += 1
+        with self.lock:
+            self.array = self.numpy()
+            if function == "assign":
+                self.array[at] = value
+            else:
+                np.add.at(self.array, at, value)
+            self.version += 1
 
     def assign(self, value: Any, at: Any = ()) -> None:
         """`at` is what would stand between brackets."""
