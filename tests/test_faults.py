@@ -102,7 +102,7 @@ class Faults(InScratchFolder):
             ("y = " + "map i in [1] { " * 201 + "1" + " }" * 201, "200"),
             (
                 "input y0: f32[8] = fill([8], 1.0)\n"
-                + "".join(f"y{i + 1} = sin(y{i}) * cos(y{i})\n" for i in range(50000))
+                + "".join(f"y{i + 1} = sin(y{i}) * cos(y{i} + {i})\n" for i in range(50000))
                 + "y = grad(sum(y50000), y0)",
                 "MiB of source",
             ),
