@@ -186,10 +186,10 @@ static const char *define_philox(Emitter *e, int lanes) {
     const char *body =
         with_x86(e, 8, "return ($u)__builtin_ia32_pmuludq128((Words)a, (Words)($z + b));",
                  "return ($u)__builtin_ia32_pmuludq256((Words)a, (Words)($z + b));", "return (a & 0xFFFFFFFFu) * b;");
-    const char *product = arena_format(
-        e->arena,
-        "INLINE $u product_$t($u a, u32 b) {\ntypedef int Words __attribute__((vector_size(sizeof a), unused));\n%s\n}\n%s",
-        body, PHILOX);
+    const char *product = arena_format(e->arena,
+                                       "INLINE $u product_$t($u a, u32 b) {\ntypedef int Words "
+                                       "__attribute__((vector_size(sizeof a), unused));\n%s\n}\n%s",
+                                       body, PHILOX);
     const char *text = fill_in(e, product, BERTH_I64, NULL, true);
     text_add(&e->prelude, "%s", text);
   }
