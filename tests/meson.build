@@ -53,9 +53,11 @@ endif
 device_suite = executable('test_device', 'test_device.c', kwargs: suite_settings)
 # No package brings a CUDA card, so its suites may always skip.
 wrappers = {'cuda': find_program('env'), 'opencl': must_run}
+# PoCL would otherwise compile each kernel twice.
+compiled_once = 'POCL_WORK_GROUP_SPECIALIZATION=0'
 foreach driver, wrapper : wrappers
-  test('device ' + driver, wrapper, args: device_suite, suite: 'gpu', env: 'BERTH_GPU=' + driver, priority: 1, kwargs: settings)
-  test('cliffs ' + driver, wrapper, args: suites['cliffs'], suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver], kwargs: settings)
+  test('device ' + driver, wrapper, args: device_suite, suite: 'gpu', env: ['BERTH_GPU=' + driver, compiled_once], priority: 1, kwargs: settings)
+  test('cliffs ' + driver, wrapper, args: suites['cliffs'], suite: 'gpu', env: [cache, 'BERTH_GPU=' + driver, compiled_once], kwargs: settings)
 endforeach
 
 if with_cuda
@@ -109,9 +111,9 @@ test('cases interpreted', python, args: [files('test_cases.py'), command, '--int
 
 foreach driver, wrapper : wrappers
   foreach name : ['ops', 'cases', 'numerics'] + (with_tensorflow ? ['extremes'] : [])
-    # PoCL would otherwise compile each kernel twice. These are the longest suites, so they start first.
+    # These are the longest suites, so they start first.
     test(name + ' ' + driver, wrapper, suite: 'gpu', priority: 1, kwargs: settings,
-      env: [cache, 'BERTH_GPU=' + driver, 'POCL_WORK_GROUP_SPECIALIZATION=0'],
+      env: [cache, 'BERTH_GPU=' + driver, compiled_once],
       args: [python.full_path(), files('on_gpu.py'), files('test_' + name + '.py'), command],
     )
   endforeach
