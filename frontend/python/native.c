@@ -96,7 +96,7 @@ static PyObject *get_address(PyObject *self, void *unused) {
 }
 
 static PyTypeObject tensor_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "berth._native.Tensor",
     .tp_basicsize = sizeof(Tensor),
     .tp_dealloc = free_tensor,
