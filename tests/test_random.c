@@ -130,9 +130,9 @@ void add_tests(TCase *tests) {
   tcase_add_loop_test(named_case("dtypes"), every_integer_dtype_agrees_with_the_interpreter, seeds(12).first,
                       seeds(12).end);
   tcase_add_loop_test(named_case("sizes"), run_time_sizes_keep_the_meaning, seeds(60).first, seeds(60).end);
-  tcase_add_loop_test(named_case("compiled sizes"), run_time_sizes_compile, seeds(12).first, seeds(12).end);
+  tcase_add_loop_test(named_case("compiled sizes"), run_time_sizes_compile, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(named_case("large"), any_optional_pass_may_be_left_out, seeds(4).first, seeds(4).end);
   tcase_add_loop_test(named_case("search"), each_device_agrees_with_the_interpreter, seeds(3).first, seeds(3).end);
-  tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(12).first, seeds(12).end);
+  tcase_add_loop_test(tests, every_schedule_agrees_with_the_interpreter, seeds(24).first, seeds(24).end);
   tcase_add_loop_test(tests, optimising_and_printing_keep_the_meaning, seeds(200).first, seeds(200).end);
 }
