@@ -3,8 +3,10 @@
  *
  *   for task < 4000000, shared by threads {      for chunk < 977, shared by workers {
  *     v[at[task]] += x[task], atomically    =>     each i: own[i] = 0
- *   }                                              alone: for task of the chunk { own[at[task]] += x[task], atomically
- * } each i: v[i] += own[i], atomically
+ *   }                                              alone: for task of the chunk {
+ *                                                    own[at[task]] += x[task], atomically
+ *                                                  }
+ *                                                  each i: v[i] += own[i], atomically
  *                                                }
  */
 #include "executor/schedule/pass.h"

@@ -1,10 +1,13 @@
 /* The pass `lockstep`, on a GPU. The lanes of a map advance together, each statement for all of them at once. Lanes
  * that share weights then make one tile, and a few large lanes fill the card.
  *
- *   for lane < 256, in any order {                          local h: f32[256 * 512]
- *     local h: f32[512]                                     for trip < 100 {
- *     for trip < 100 {                               =>       each lane, j: next[lane, j] = sum(k: h[lane, k] * w[k,
- * j]) each j: next[j] = sum(k: h[k] * w[k, j])              ...
+ *   for lane < 256, in any order {                  local h: f32[256 * 512]
+ *     local h: f32[512]                             for trip < 100 {
+ *     for trip < 100 {                         =>     each lane, j: next[lane, j] = sum(k: h[lane, k] * w[k, j])
+ *       each j: next[j] = sum(k: h[k] * w[k, j])      ...
+ *       ...                                         }
+ *     }
+ *   }
  *
  * A `repeat` goes on while any lane does, and the lanes that have stopped store nothing. */
 #include "executor/schedule/gpu_tile.h"

@@ -1,8 +1,8 @@
 /* A convolution is a matrix product of the filters with the windows. Each channel is first laid out in one line, so
  * that neighbouring places are neighbours in memory all along it, however short the image's rows are:
  *
- *   product[f, p] = sum(c, i, j: w[f, c, i, j] * line[c, i * width + j + p])       y[f, y, x] = product[f, y * width +
- * x]
+ *   product[f, p] = sum(c, i, j: w[f, c, i, j] * line[c, i * width + j + p])
+ *   y[f, y, x] = product[f, y * width + x]
  *
  * That also computes a few places that straddle two rows, which are dropped. With a stride, the line holds several
  * smaller images one after another: those of every second row and column, say, from each of the four starts. */
